@@ -1,0 +1,1 @@
+"""The mathematics: kernels, losses, problems, solutions and certificates. It imports nothing above it."""

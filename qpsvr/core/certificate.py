@@ -1,0 +1,165 @@
+"""The proof that comes with every answer, and how it prints. ``scoring.certify`` computes it."""
+
+from __future__ import annotations
+
+import html
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Region(IntEnum):
+    """Where a point lies against the tube (17). Inside, β = 0. Outside, β is at its bound."""
+
+    INSIDE = 0
+    ON = 1
+    OUTSIDE = 2
+
+
+@dataclass(frozen=True)
+class Residual:
+    """How far one optimality condition is from holding, in its worst row.
+
+    ``value`` is in the problem's units. ``relative`` is divided by the natural size of its terms, and so
+    is unchanged when the problem is rescaled. ``row`` is ``None`` where the condition is not one a row.
+    """
+
+    value: float
+    relative: float
+    row: int | None = None
+
+    def __float__(self) -> float:
+        return self.value
+
+
+#: Each residual's attribute, its equation, and the condition that it measures.
+CONDITIONS = {
+    "stationarity": ("(9)", "w = Σβφ(x)"),
+    "balance": ("(10)", "Σβ = 0"),
+    "bounds": ("(14)", "0 ≤ α ≤ C"),
+    "feasibility": ("(5)", "−ε − ξ∨ ≤ r ≤ ε + ξ∧, ξ ≥ 0"),
+    "lower_complementarity": ("(15)", "α∨(ε + ξ∨ + r) = 0"),
+    "upper_complementarity": ("(16)", "α∧(ε + ξ∧ − r) = 0"),
+    "slack_complementarity": ("(11–12)", "(C − α)ξ = 0"),
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Certificate:
+    """The optimum lies between ``dual_objective`` (13) and ``primal_objective`` (5).
+
+    Where no dual bound is known, it and all that depends on it are NaN, and ``certified`` is false.
+    """
+
+    primal_objective: float
+    dual_objective: float
+    #: (primal − dual) / primal.
+    relative_gap: float
+    #: How much more relative gap rounding could hide.
+    rounding: float
+    tol: float
+    #: Whether the answer is feasible, and within ``tol`` of optimal even after allowing for rounding.
+    certified: bool
+    stationarity: Residual
+    balance: Residual
+    bounds: Residual
+    feasibility: Residual
+    lower_complementarity: Residual
+    upper_complementarity: Residual
+    slack_complementarity: Residual
+    #: The largest change to an entry of β that made it feasible, for the dual bound.
+    projection: float
+    #: One ``Region`` a training row.
+    regions: NDArray[np.int8]
+    #: Every b that is optimal for this w.
+    intercept_interval: tuple[float, float]
+    #: The tube's half-width, where the problem leaves it to the solver.
+    epsilon: float | None
+    #: What the proof assumes or leaves out.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def gap(self) -> float:
+        """primal − dual, summed row by row so that the two objectives need not cancel."""
+        return self.relative_gap * self.primal_objective
+
+    @property
+    def residuals(self) -> dict[str, Residual]:
+        return {name: getattr(self, name) for name in CONDITIONS}
+
+    @property
+    def region_counts(self) -> dict[Region, int]:
+        return {region: int(np.count_nonzero(self.regions == region)) for region in Region}
+
+    @property
+    def verdict(self) -> str:
+        """One sentence in plain words."""
+        if self.certified:
+            return f"Certified: the objective is within {self.tol:g} of optimal, relative to its size."
+        if self.feasibility.relative > self.tol:
+            return f"Not certified: a constraint is violated by {self.feasibility.value:.2g}."
+        if math.isnan(self.dual_objective):
+            return "Not certified: the answer is feasible, but no dual bound is known for this problem."
+        if self.relative_gap < -self.tol - self.rounding:
+            return "Not certified: the dual objective exceeds the primal, so they are not each other's duals."
+        if self.relative_gap > max(self.tol, 10 * self.rounding):
+            if self.relative_gap < 0.5:
+                distance = f"{self.relative_gap:.2g} of itself above the optimum"
+            elif self.dual_objective > 0:
+                distance = f"{self.primal_objective / self.dual_objective:,.3g} times the optimum"
+            else:
+                distance = "any number of times the optimum"
+            return f"Not certified to {self.tol:g}: the objective may be {distance}."
+        if self.rounding < self.tol / 10:
+            return f"Not certified to {self.tol:g}: the KKT conditions are not met that closely."
+        return (
+            f"Not certified to {self.tol:g}: the gap is {self.relative_gap:.2g}, and float64 rounding "
+            f"could hide {self.rounding:.2g} more."
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, for a row of a table or for JSON. Residuals are the relative ones."""
+        names = "certified", "primal_objective", "dual_objective", "relative_gap", "rounding", "tol"
+        return {
+            **{name: getattr(self, name) for name in names},
+            **{name: residual.relative for name, residual in self.residuals.items()},
+            **{region.name.lower(): count for region, count in self.region_counts.items()},
+        }
+
+    def _summary(self) -> list[tuple[str, str]]:
+        inside, on, outside = self.region_counts.values()
+        lines = [
+            ("primal objective (5)", f"{self.primal_objective:.12g}"),
+            ("dual objective (13)", f"{self.dual_objective:.12g}"),
+            ("relative gap", f"{self.relative_gap:.1e} (rounding: {self.rounding:.1e})"),
+            ("points (17)", f"{inside} inside the tube, {on} on it, {outside} outside"),
+            ("optimal b", "[{:.10g}, {:.10g}]".format(*self.intercept_interval)),
+        ]
+        if self.epsilon is not None:
+            lines.append(("ε found", f"{self.epsilon:.10g}"))
+        if self.projection > 0:
+            lines.append(("β moved by", f"{self.projection:.1e}, to be feasible"))
+        return lines + [("note", note) for note in self.notes]
+
+    def _conditions(self) -> list[tuple[str, ...]]:
+        lines: list[tuple[str, ...]] = [("", "condition", "residual", "relative", "worst row")]
+        for name, residual in self.residuals.items():
+            row = "" if residual.row is None else str(residual.row)
+            lines.append((*CONDITIONS[name], f"{residual.value:.1e}", f"{residual.relative:.1e}", row))
+        return lines
+
+    def __repr__(self) -> str:
+        summary = [f"  {label:22}{text}" for label, text in self._summary()]
+        conditions = ["  {:9}{:30}{:>9}{:>10}{:>11}".format(*line).rstrip() for line in self._conditions()]
+        return "\n".join([self.verdict, *summary, "", *conditions])
+
+    def _repr_html_(self) -> str:
+        def table(lines: list[Any]) -> str:
+            rows = ("".join(f"<td>{html.escape(cell)}</td>" for cell in line) for line in lines)
+            return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
+
+        return f"<p><b>{html.escape(self.verdict)}</b></p>{table(self._summary())}{table(self._conditions())}"

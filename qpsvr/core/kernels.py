@@ -1,0 +1,250 @@
+"""Kernels k(x, z). A new one is a subclass of ``Kernel`` with a ``tile``, or any callable k(A, B)."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .arrays import EPS, Index, Matrix, Points, Vector, as_count, as_number, as_points, dense, squared_norms
+from .distances import decay_sums, decay_tile, dot_tile, uses_differences
+from .features import Monomials
+from .threads import pieces, using_threads
+from .tiles import kernel_matrix
+
+
+class Kernel(ABC):
+    """k(x, z) = φ(x)·φ(z). Only ``tile`` is required: the rest lets a kernel be faster or better known."""
+
+    #: Whether several threads may call ``tile`` at once.
+    thread_safe: ClassVar[bool] = False
+
+    @abstractmethod
+    def tile(self, A: Points, B: Points) -> Matrix:
+        """k(a, b) for every row a of A and b of B, on checked input of a modest size."""
+
+    def __call__(self, A: Any, B: Any = None) -> Matrix:
+        """The kernel matrix of the rows of A against those of B, which defaults to A."""
+        A = as_points(A, "A")
+        B = A if B is None else as_points(B, "B")
+        if A.shape[1] != B.shape[1]:
+            raise ValueError(f"A has {A.shape[1]} columns and B has {B.shape[1]}: they must match.")
+        with using_threads():
+            return kernel_matrix(self, A, self.anchors(B, np.arange(B.shape[0])))
+
+    @property
+    def known_semidefinite(self) -> bool:
+        """Whether theory vouches for the kernel. Otherwise it is tested on each problem's points."""
+        return False
+
+    def anchors(self, X: Points, rows: Index) -> Points:
+        """What stands for these training rows as the B of ``tile``."""
+        return X[rows]
+
+    def tile_sums(self, A: Points, B: Points, coef: Vector) -> Vector:
+        return self.tile(A, B) @ coef
+
+    def diagonal(self, X: Points) -> Vector:
+        """k(x, x) for every training row."""
+        rows = np.arange(X.shape[0])
+        tiles = (self.tile(X[piece], self.anchors(X, rows[piece])) for piece in pieces(len(rows), 64))
+        return np.concatenate([tile.diagonal() for tile in tiles])
+
+    def features(self, inputs: int) -> Monomials | None:
+        """The explicit feature map on points with this many columns, if there is one."""
+        return None
+
+    def entry_cost(self, X: Points) -> float:
+        """Roughly the floating-point operations of one k(x, z), by which solvers plan their work."""
+        return 400.0 + _stored_columns(X)
+
+    def entry_error(self, tile: Matrix, size_a: Vector, size_b: Vector) -> Matrix:
+        """The likely rounding error of each entry of a tile, given ‖φ‖ of its rows and columns."""
+        return EPS * np.abs(tile)
+
+
+def _stored_columns(X: Points) -> float:
+    return float(X.size / X.shape[0])
+
+
+@dataclass(frozen=True)
+class _Decay(Kernel):
+    """exp(−γ·distance)."""
+
+    gamma: float = 1.0
+    thread_safe = True
+    _squared: ClassVar[bool]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "gamma", as_number(self.gamma, "gamma", at_least=0))
+
+    @property
+    def known_semidefinite(self) -> bool:
+        return True
+
+    def tile(self, A: Points, B: Points) -> Matrix:
+        return decay_tile(A, B, self.gamma, self._squared)
+
+    def tile_sums(self, A: Points, B: Points, coef: Vector) -> Vector:
+        if uses_differences(A, B, self._squared):
+            return decay_sums(A, B, coef, self.gamma, self._squared)
+        return super().tile_sums(A, B, coef)
+
+    def diagonal(self, X: Points) -> Vector:
+        return np.ones(X.shape[0])
+
+    def entry_cost(self, X: Points) -> float:
+        return (40.0 if uses_differences(X, X, self._squared) else 100.0) + 2.5 * _stored_columns(X)
+
+    def entry_error(self, tile: Matrix, size_a: Vector, size_b: Vector) -> Matrix:
+        # A relative error δ in the exponent t moves exp(−t) by δ·t·exp(−t), which is below δ·√K.
+        return EPS * np.sqrt(tile)
+
+
+@dataclass(frozen=True)
+class RBF(_Decay):
+    """k(x, z) = exp(−γ‖x − z‖²)."""
+
+    _squared = True
+
+
+@dataclass(frozen=True)
+class Laplacian(_Decay):
+    """k(x, z) = exp(−γ‖x − z‖₁)."""
+
+    _squared = False
+
+
+class _OfDotProduct(Kernel):
+    """A function of x·z."""
+
+    thread_safe = True
+
+    @abstractmethod
+    def of(self, dots: Matrix) -> Matrix:
+        """The kernel's values, given the dot products."""
+
+    def tile(self, A: Points, B: Points) -> Matrix:
+        with np.errstate(over="ignore", invalid="ignore"):  # Callers refuse what is not finite.
+            return self.of(dot_tile(A, B))
+
+    def diagonal(self, X: Points) -> Vector:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self.of(squared_norms(X))
+
+    def entry_cost(self, X: Points) -> float:
+        return 100.0 + 2 * _stored_columns(X)
+
+    def entry_error(self, tile: Matrix, size_a: Vector, size_b: Vector) -> Matrix:
+        # A dot product errs in proportion to its factors, however small it comes out.
+        return EPS * np.outer(size_a, size_b)
+
+
+@dataclass(frozen=True)
+class Linear(_OfDotProduct):
+    """k(x, z) = x·z."""
+
+    @property
+    def known_semidefinite(self) -> bool:
+        return True
+
+    def of(self, dots: Matrix) -> Matrix:
+        return dots
+
+    def features(self, inputs: int) -> Monomials:
+        return Monomials(inputs)
+
+
+@dataclass(frozen=True)
+class Polynomial(_OfDotProduct):
+    """k(x, z) = (γ x·z + coef0)^degree."""
+
+    degree: int = 3
+    gamma: float = 1.0
+    coef0: float = 0.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "degree", as_count(self.degree, "degree", at_least=0))
+        object.__setattr__(self, "gamma", as_number(self.gamma, "gamma", at_least=0))
+        object.__setattr__(self, "coef0", as_number(self.coef0, "coef0"))
+
+    @property
+    def known_semidefinite(self) -> bool:
+        return self.coef0 >= 0
+
+    def of(self, dots: Matrix) -> Matrix:
+        base = self.gamma * dots + self.coef0
+        power = np.ones_like(base)
+        for bit in f"{self.degree:b}":  # By squaring, since NumPy's general power is ten times slower.
+            power *= power
+            if bit == "1":
+                power *= base
+        return power
+
+    def features(self, inputs: int) -> Monomials | None:
+        return Monomials(inputs, self.degree, self.gamma, self.coef0) if self.coef0 >= 0 else None
+
+    def entry_error(self, tile: Matrix, size_a: Vector, size_b: Vector) -> Matrix:
+        return max(1.0, self.degree / 2) * super().entry_error(tile, size_a, size_b)
+
+
+@dataclass(frozen=True)
+class Sigmoid(_OfDotProduct):
+    """k(x, z) = tanh(γ x·z + coef0). It is indefinite on most data, and is then refused."""
+
+    gamma: float = 1.0
+    coef0: float = 0.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "gamma", as_number(self.gamma, "gamma", at_least=0))
+        object.__setattr__(self, "coef0", as_number(self.coef0, "coef0"))
+
+    def of(self, dots: Matrix) -> Matrix:
+        return np.tanh(self.gamma * dots + self.coef0)
+
+
+@dataclass(frozen=True)
+class Precomputed(Kernel):
+    """X is the kernel matrix itself: a row for each point, and a column for each training row."""
+
+    thread_safe = True
+
+    def anchors(self, X: Points, rows: Index) -> Points:
+        if X.shape[0] != X.shape[1]:
+            raise ValueError(f"A precomputed kernel needs a square X, but X has shape {X.shape}.")
+        return rows
+
+    def tile(self, A: Points, B: Points) -> Matrix:
+        return dense(A[:, B])
+
+    def entry_cost(self, X: Points) -> float:
+        return 100.0
+
+
+@dataclass(frozen=True)
+class FromCallable(Kernel):
+    """Wraps a function k(A, B), such as one of ``sklearn.gaussian_process.kernels``."""
+
+    function: Callable[[Any, Any], Any]
+
+    def tile(self, A: Points, B: Points) -> Matrix:
+        tile = np.asarray(dense(self.function(A, B)), dtype=np.float64)
+        if tile.shape != (A.shape[0], B.shape[0]):
+            raise ValueError(
+                f"kernel(A, B) must return a row for each row of A and a column for each row of B, "
+                f"here shape {(A.shape[0], B.shape[0])}, but returned shape {tile.shape}."
+            )
+        return tile
+
+
+def as_kernel(kernel: object) -> Kernel:
+    if isinstance(kernel, Kernel):
+        return kernel
+    if callable(kernel) and not isinstance(kernel, type):
+        return FromCallable(kernel)
+    raise ValueError(
+        f"kernel must be a kernel such as RBF(gamma=0.1), or a function k(A, B), not {kernel!r}."
+    )

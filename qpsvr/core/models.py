@@ -1,0 +1,100 @@
+"""The fitted function f, in the form that is scored, predicted from and saved."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .arrays import Points, Vector, as_points, is_sparse
+from .features import Monomials
+from .kernels import Kernel
+from .threads import using_threads
+from .tiles import kernel_sums
+
+if TYPE_CHECKING:
+    from .problem import Problem
+
+
+class Model(ABC):
+    """f(x) = ``variation(x)`` + ``offset``. A model keeps no more of the training set than it needs."""
+
+    offset: float
+
+    @property
+    @abstractmethod
+    def inputs(self) -> int:
+        """The number of columns of X."""
+
+    @property
+    def intercept(self) -> float:
+        """The b of f(x) = w·φ(x) + b."""
+        return self.offset
+
+    @abstractmethod
+    def variation(self, X: Points) -> Vector:
+        """f − offset, on checked input."""
+
+    def predict(self, X: Any) -> Vector:
+        """f at each row of X. Raises ``ValueError`` on bad input, or if the kernel overflows there."""
+        X = as_points(X)
+        if X.shape[1] != self.inputs:
+            raise ValueError(f"X has {X.shape[1]} columns, but the model was fitted on {self.inputs}.")
+        with using_threads(), np.errstate(over="ignore", invalid="ignore"):
+            f = self.variation(X) + self.offset
+        if not np.isfinite(f).all():
+            raise ValueError(
+                f"The kernel overflows: f is not finite in row {np.argmin(np.isfinite(f))} of X."
+            )
+        return f
+
+
+@dataclass(frozen=True, eq=False)
+class KernelModel(Model):
+    """f(x) = Σⱼ coefⱼ k(x, anchorⱼ) + offset. Usually the anchors are the support vectors, and coef is β."""
+
+    kernel: Kernel
+    anchors: Points
+    coef: Vector
+    offset: float
+    columns: int
+
+    @classmethod
+    def of(cls, problem: Problem, coef: Vector, intercept: float) -> KernelModel:
+        """From one coefficient for each training row."""
+        support = np.flatnonzero(coef)
+        anchors = problem.kernel.anchors(problem.X, support)
+        return cls(problem.kernel, anchors, coef[support], intercept, problem.X.shape[1])
+
+    @property
+    def inputs(self) -> int:
+        return self.columns
+
+    def variation(self, X: Points) -> Vector:
+        return kernel_sums(self.kernel, X, self.anchors, self.coef)
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureModel(Model):
+    """f(x) = w·(φ(x) − centre) + offset. On badly scaled data this is far more accurate than Σβk(x, ·)."""
+
+    features: Monomials
+    centre: Vector
+    w: Vector
+    offset: float
+
+    @property
+    def inputs(self) -> int:
+        return self.features.inputs
+
+    @property
+    def intercept(self) -> float:
+        return self.offset - float(self.w @ self.centre)
+
+    def variation(self, X: Points) -> Vector:
+        if is_sparse(X) and self.features.is_identity and not self.centre.any():
+            return np.asarray(X @ self.w)
+        pieces = self.features.row_pieces(X.shape[0])
+        return np.concatenate([(self.features(X[piece]) - self.centre) @ self.w for piece in pieces])

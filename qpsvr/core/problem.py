@@ -1,0 +1,120 @@
+"""One problem, stated once for every solver."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .arrays import Points, Vector, as_nonnegative_vector, as_number, as_points, as_vector, frozen, is_sparse
+from .definiteness import check_semidefinite
+from .dual import Dual
+from .kernels import Kernel, as_kernel
+from .losses import EpsilonInsensitive, Loss
+from .threads import using_threads
+
+_DEFAULT_LOSS = EpsilonInsensitive()
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Problem:
+    """min ½‖w‖² + ΣCᵢℓ(yᵢ − f(xᵢ)) over f(x) = w·φ(x) + b, where Cᵢ = C·sample_weightᵢ.
+
+    With the default loss this is (5). ``X`` is dense or sparse, and ``kernel`` is a ``Kernel`` or any
+    function k(A, B). The input is copied, and a ``ValueError`` names whatever is wrong with it.
+    """
+
+    X: Points
+    y: Vector
+    kernel: Kernel
+    loss: Loss
+    C: float
+    sample_weight: Vector
+    fit_intercept: bool
+    #: Cᵢ.
+    cost: Vector
+    #: The loss's part of the dual, or ``None`` where the loss states only its primal.
+    dual: Dual | None
+    #: k(xᵢ, xᵢ).
+    kernel_diagonal: Vector
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        kernel: Any,
+        loss: Loss = _DEFAULT_LOSS,
+        C: float = 1.0,
+        *,
+        sample_weight: Any = None,
+        fit_intercept: bool = True,
+    ) -> None:
+        X, kernel = as_points(X), as_kernel(kernel)
+        rows = X.shape[0]
+        weights = np.ones(rows) if sample_weight is None else sample_weight
+        weights = as_nonnegative_vector(weights, "sample_weight", rows)
+        if not weights.any():
+            raise ValueError("sample_weight is zero in every row, so there is nothing to fit.")
+        if not isinstance(fit_intercept, bool | np.bool_):
+            raise ValueError(f"fit_intercept must be True or False, not {fit_intercept!r}.")
+        vars(self).update(
+            X=X if is_sparse(X) else frozen(X),
+            kernel=kernel,
+            sample_weight=frozen(weights),
+            fit_intercept=bool(fit_intercept),
+        )
+        self._set_objective(y, loss, C)
+        diagonal = kernel.diagonal(X)
+        if not np.isfinite(diagonal).all():
+            raise ValueError(
+                f"The kernel overflows: k(x, x) is not finite in row {np.argmin(np.isfinite(diagonal))}. "
+                "Standardise X, or lower gamma or the degree."
+            )
+        vars(self).update(kernel_diagonal=frozen(diagonal))
+
+    def _set_objective(self, y: Any, loss: Loss, C: float) -> None:
+        y, C = frozen(as_vector(y, "y", self.X.shape[0])), as_number(C, "C", above=0)
+        if not isinstance(loss, Loss):
+            raise ValueError(f"loss must be a loss such as EpsilonInsensitive(epsilon=0.1), not {loss!r}.")
+        loss.check_targets(y)
+        cost = frozen(C * self.sample_weight)
+        box = loss.dual_box(cost, y)
+        vars(self).update(y=y, loss=loss, C=C, cost=cost, dual=None if box is None else Dual.of(box, cost))
+
+    def replace(self, *, y: Any = None, loss: Loss | None = None, C: float | None = None) -> Problem:
+        """The problem with other targets, loss or C. It shares this one's points and their checks."""
+        other = copy.copy(self)
+        other._set_objective(self.y if y is None else y, loss or self.loss, self.C if C is None else C)
+        return other
+
+    def require_dual(self, solver: str) -> Dual:
+        """The dual, for a solver that works on it. Raises ``ValueError`` if it does not state the problem."""
+        if self.dual is None:
+            raise ValueError(f"{solver} needs a dual, and {self.loss} has no dual_box. Use CvxpyPrimal.")
+        return self.dual
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.y)
+
+    @property
+    def y_scale(self) -> float:
+        """The size of what there is to fit: the range of y, or its largest size without an intercept."""
+        y = self.y[self.cost > 0]
+        return float((np.ptp(y) if self.fit_intercept else 0.0) or np.abs(y).max() or 1.0)
+
+    @cached_property
+    def kernel_assumptions(self) -> tuple[str, ...]:
+        """What is taken on trust about K. Raises ``ValueError`` if the kernel is indefinite."""
+        with using_threads():
+            return check_semidefinite(self.kernel, self.X, np.flatnonzero(self.cost))
+
+    def __repr__(self) -> str:
+        extras = ", weighted" * bool((self.sample_weight != 1).any()) + ", no intercept" * (
+            not self.fit_intercept
+        )
+        with np.printoptions(threshold=6):
+            return f"Problem({self.n_rows} × {self.X.shape[1]}, {self.kernel}, {self.loss}, C={self.C:g}{extras})"

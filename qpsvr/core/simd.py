@@ -1,0 +1,208 @@
+"""Arithmetic on ``WIDTH`` floats at once, for compiled code. Every bit trick of the package is here.
+
+LLVM does not vectorise a search for the largest value, nor a call of ``exp``, and those two are
+nearly all of SMO. ``Lanes`` is LLVM's own portable vector, which becomes AVX or NEON registers. It
+takes ``+ - * /`` and ``>``, and a plain number beside it counts for every lane.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from .arrays import Matrix
+from .jit import inlined
+
+#: Several registers wide, so that the steps of one long chain, as in ``exp2``, overlap.
+WIDTH = 16
+
+Lanes: TypeAlias = Any
+
+_FLOATS = ir.VectorType(ir.DoubleType(), WIDTH)
+_BITS = ir.VectorType(ir.IntType(64), WIDTH)
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, name: str, llvm_type: Any) -> None:
+        super().__init__(name)
+        self.llvm_type = llvm_type
+
+
+_lanes = _VectorType("Lanes", _FLOATS)
+_flags = _VectorType("LaneFlags", ir.VectorType(ir.IntType(1), WIDTH))
+register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.llvm_type))
+
+
+def padded(count: int) -> int:
+    """``count`` rounded up to whole vectors."""
+    return -(-count // WIDTH) * WIDTH
+
+
+def padded_columns(matrix: Matrix, fill: float = 0.0) -> Matrix:
+    """A copy whose last axis is filled up to whole vectors."""
+    count = matrix.shape[-1]
+    result = np.empty((*matrix.shape[:-1], padded(count)))
+    result[..., :count] = matrix
+    result[..., count:] = fill
+    return result
+
+
+def _as_lanes(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    if isinstance(kind, _VectorType):
+        return value
+    number = context.cast(builder, value, kind, types.float64)
+    first = builder.insert_element(_FLOATS(ir.Undefined), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
+
+
+def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """A code generator that spreads plain numbers over the lanes, then calls ``emit``."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values, signature.args, strict=True)
+        return emit(builder, *(_as_lanes(context, builder, value, kind) for value, kind in pairs))
+
+    return generate
+
+
+def _define(operation: Any, result: Any, emit: Callable[..., Any]) -> None:
+    type_callable(operation)(lambda context: lambda a, b: result if _lanes in (a, b) else None)
+    for kinds in (_VectorType, _VectorType), (_VectorType, types.Number), (types.Number, _VectorType):
+        lower_builtin(operation, *kinds)(_lanewise(emit))
+
+
+# "contract" lets a * b + c become one fused instruction, and permits no other rewriting.
+for _operation in operator.add, operator.iadd:
+    _define(_operation, _lanes, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
+_define(operator.sub, _lanes, lambda builder, a, b: builder.fsub(a, b, flags=["contract"]))
+_define(operator.mul, _lanes, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
+_define(operator.truediv, _lanes, lambda builder, a, b: builder.fdiv(a, b))
+_define(operator.gt, _flags, lambda builder, a, b: builder.fcmp_ordered(">", a, b))
+
+_intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
+
+
+@_intrinsic
+def spread(_: Any, value: Any) -> Any:
+    """``value`` in every lane."""
+    return _lanes(value), _lanewise(lambda builder, lanes: lanes)
+
+
+@_intrinsic
+def where(_: Any, flags: Any, a: Any, b: Any) -> Any:
+    return _lanes(flags, a, b), _lanewise(lambda builder, *operands: builder.select(*operands))
+
+
+@_intrinsic
+def absolute(_: Any, a: Any) -> Any:
+    def clear_sign(builder: Any, lanes: Any) -> Any:
+        return builder.bitcast(builder.and_(builder.bitcast(lanes, _BITS), _BITS(2**63 - 1)), _FLOATS)
+
+    return _lanes(a), _lanewise(clear_sign)
+
+
+@_intrinsic
+def lane(_: Any, lanes: Any, position: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.extract_element(*values)
+
+    return types.float64(lanes, types.intp), generate
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    view = context.make_array(kind)(context, builder, array)
+    indices = cgutils.unpack_tuple(builder, index) if kind.ndim > 1 else [index]
+    return builder.bitcast(
+        cgutils.get_item_pointer(context, builder, kind, view, indices), _FLOATS.as_pointer()
+    )
+
+
+def _index_type(array: Any) -> Any:
+    if array.layout != "C" or array.dtype != types.float64:
+        raise TypeError(f"Lanes need a C-ordered float64 array, not {array}.")
+    return types.UniTuple(types.intp, array.ndim) if array.ndim > 1 else types.intp
+
+
+@_intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """``WIDTH`` values from ``array[index]`` on. Bounds are not checked: see ``padded_columns``."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, array, *values), align=8)
+
+    return _lanes(array, _index_type(array)), generate
+
+
+@_intrinsic
+def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        builder.store(values[2], _address(context, builder, array, *values[:2]), align=8)
+        return context.get_dummy_value()
+
+    return types.none(array, _index_type(array), lanes), generate
+
+
+@_intrinsic
+def _add_to_exponent(_: Any, value: Any, shifted: Any) -> Any:
+    """value·2ᵏ, where the low bits of ``shifted`` hold k: a float keeps its exponent from bit 52 up."""
+
+    def emit(builder: Any, value: Any, shifted: Any) -> Any:
+        exponent = builder.shl(builder.bitcast(shifted, _BITS), _BITS(52))
+        return builder.bitcast(builder.add(builder.bitcast(value, _BITS), exponent), _FLOATS)
+
+    return _lanes(value, shifted), _lanewise(emit)
+
+
+# Floats near this one are whole numbers, so adding it rounds, and leaves the integer in the low bits.
+_ROUNDER = 1.5 * 2.0**52
+# (2ʳ − 1)/r interpolated at the 11 Chebyshev points of [−½, ½], highest power first.
+_EXP2 = (
+    4.4549605981865186e-10, 7.072585949269223e-09, 1.0178062445845774e-07, 1.321544258792169e-06,
+    1.525273382983612e-05, 0.0001540353044173605, 0.0013333558146416936, 0.009618129107606888,
+    0.0555041086648216, 0.24022650695910097, 0.6931471805599453,
+)  # fmt: skip
+# About 1e-100. Products of smaller values become subnormal, which many processors are very slow at.
+_SMALLEST_EXPONENT = -332.0
+
+
+@inlined
+def exp2(x: Lanes) -> Lanes:
+    """2ˣ for x ≤ 0, to one unit in the last place, and 0 where that is below 1e-100."""
+    shifted = x + _ROUNDER
+    r = x - (shifted - _ROUNDER)
+    c = _EXP2
+    power = ((((c[0] * r + c[1]) * r + c[2]) * r + c[3]) * r + c[4]) * r + c[5]
+    power = (((((power * r + c[6]) * r + c[7]) * r + c[8]) * r + c[9]) * r + c[10]) * r + 1.0
+    return where(x > _SMALLEST_EXPONENT, _add_to_exponent(power, shifted), 0.0)
+
+
+@inlined
+def total(lanes: Lanes) -> float:
+    result = 0.0
+    for position in range(WIDTH):
+        result += lane(lanes, position)
+    return result
+
+
+@inlined
+def keep_larger(best: Lanes, starts: Lanes, values: Lanes, start: int) -> tuple[Lanes, Lanes]:
+    """One step of an argmax: each lane keeps its best value, and the start of the vector that held it."""
+    larger = values > best
+    return where(larger, values, best), where(larger, start, starts)
+
+
+@inlined
+def largest(best: Lanes, starts: Lanes) -> tuple[float, int]:
+    """The end of an argmax: the best value of all lanes, and its index."""
+    value, winner = lane(best, 0), 0
+    for position in range(1, WIDTH):
+        if lane(best, position) > value:
+            value, winner = lane(best, position), position
+    return value, int(lane(starts, winner)) + winner

@@ -1,0 +1,157 @@
+"""What every solver returns."""
+
+from __future__ import annotations
+
+import html
+import math
+import warnings
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from .arrays import Index, Vector
+from .certificate import Certificate
+from .problem import Problem
+from .scoring import DEFAULT_TOL, Variables, score
+
+
+class Status(StrEnum):
+    """``OPTIMAL`` if and only if the certificate holds. The others say why it does not."""
+
+    OPTIMAL = "optimal"
+    #: The solver finished, but its answer cannot be certified to ``tol``.
+    INACCURATE = "inaccurate"
+    MAX_ITER = "max_iter"
+    MAX_TIME = "max_time"
+    STALLED = "stalled"
+    #: The callback asked to stop.
+    STOPPED = "stopped"
+    #: The constraints hold, but no dual bound is known for the problem.
+    FEASIBLE = "feasible"
+    INFEASIBLE = "infeasible"
+
+
+class Progress(NamedTuple):
+    """One moment of a solve. The gap is the solver's running figure, and is no certificate."""
+
+    seconds: float
+    #: SMO steps and factorisations so far.
+    steps: int
+    gap: float
+    #: The largest violation of the KKT conditions, in the units of y.
+    violation: float
+    #: Variables that are neither 0 nor at a bound.
+    free: int
+    #: Variables that shrinking has not set aside.
+    active: int
+    #: "smo", "newton" or "interior".
+    phase: str
+
+
+_CAUSES = {
+    Status.INACCURATE: ("could get no nearer", "Standardise X and y, lower C, or raise tol."),
+    Status.MAX_ITER: ("reached max_iter", "Raise max_iter."),
+    Status.MAX_TIME: ("reached max_time", "Raise max_time."),
+    Status.STALLED: ("stalled", "Standardise X and y or lower C, and use Hybrid with a large cache_size."),
+    Status.STOPPED: ("was stopped by its callback", "Let it run on for a certified answer."),
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution(Variables):
+    """An answer and its certificate. A solver of your own builds one with ``Solution.from_dual``."""
+
+    status: Status
+    certificate: Certificate
+    solver: str = "The solver"
+    #: Why the status is not optimal, and what to do about it.
+    message: str = ""
+    iterations: int = 0
+    build_seconds: float = 0.0
+    solve_seconds: float = math.nan
+    trace: tuple[Progress, ...] = ()
+    #: For an infeasible hard tube, the least ε that is feasible.
+    narrowest_epsilon: float | None = None
+
+    @classmethod
+    def from_dual(
+        cls,
+        problem: Problem,
+        beta: Any,
+        intercept: float | None = None,
+        *,
+        tol: float = DEFAULT_TOL,
+        solver: str = "The solver",
+        otherwise: Status = Status.INACCURATE,
+        **own: Any,
+    ) -> Solution:
+        """Certify an answer, with the arguments of ``certify``. ``otherwise`` is the status if that fails."""
+        return cls.from_score(*score(problem, beta, intercept, tol=tol, **own), solver, otherwise)
+
+    @classmethod
+    def from_score(
+        cls, variables: Variables, certificate: Certificate, solver: str, otherwise: Status
+    ) -> Solution:
+        status, message = otherwise, ""
+        unbounded = math.isnan(certificate.dual_objective) and otherwise is Status.INACCURATE
+        if certificate.certified:
+            status = Status.OPTIMAL
+        elif unbounded and certificate.feasibility.relative <= certificate.tol:
+            status, message = Status.FEASIBLE, certificate.verdict
+        elif status in _CAUSES:
+            cause, remedy = _CAUSES[status]
+            message = f"{solver} {cause}. {certificate.verdict} {remedy}"
+        return cls(**vars(variables), status=status, certificate=certificate, solver=solver, message=message)
+
+    @property
+    def intercept(self) -> float:
+        return self.model.intercept
+
+    @property
+    def objective(self) -> float:
+        """The value of the primal."""
+        return self.certificate.primal_objective
+
+    @property
+    def epsilon(self) -> float | None:
+        """The half-width that ν-SVR found."""
+        return self.certificate.epsilon
+
+    @property
+    def support(self) -> Index:
+        """The rows whose β is not 0."""
+        return np.flatnonzero(self.beta)
+
+    def predict(self, X: Any) -> Vector:
+        """f at each row of X. Raises ``ValueError`` if the problem was infeasible."""
+        if self.status is Status.INFEASIBLE:
+            raise ValueError(f"There is no model to predict from. {self.message}")
+        return self.model.predict(X)
+
+    def warn_if_missed(self) -> Solution:
+        """Raise a ``ConvergenceWarning`` with the cause and a remedy, unless all is well. Returns self."""
+        if self.status not in (Status.OPTIMAL, Status.FEASIBLE):
+            from .convergence_warning import ConvergenceWarning
+
+            warnings.warn(self.message, ConvergenceWarning, stacklevel=3)
+        return self
+
+    def _heading(self) -> str:
+        return f"Solution({self.status}, {len(self.support)} support vectors of {len(self.beta)} rows)"
+
+    def __repr__(self) -> str:
+        detail = self.message if self.status is Status.INFEASIBLE else repr(self.certificate)
+        return f"{self._heading()}\n{detail}"
+
+    def _repr_html_(self) -> str:
+        infeasible = self.status is Status.INFEASIBLE
+        detail = html.escape(self.message) if infeasible else self.certificate._repr_html_()
+        return f"<p>{html.escape(self._heading())}</p>{detail}"
+
+
+class Solver(Protocol):
+    """Anything with this method can be compared and verified."""
+
+    def solve(self, problem: Problem) -> Solution: ...

@@ -1,0 +1,104 @@
+"""Kernel matrices and kernel sums of any size, a cache-sized tile at a time and on several threads."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .arrays import Matrix, Points, Vector
+from .jit import compiled
+from .threads import for_each, pieces
+
+if TYPE_CHECKING:
+    from .kernels import Kernel
+
+_TILE_COLUMNS = 1024
+#: Operations in a task: enough to pay for waking a thread, and few enough that Ctrl-C is prompt.
+_SMALLEST_TASK, _LARGEST_TASK = 4e6, 2e9
+
+
+def kernel_matrix(kernel: Kernel, A: Points, B: Points) -> Matrix:
+    """K(A, B), where B holds anchors."""
+    matrix = np.empty((A.shape[0], B.shape[0]))
+    fill_kernel_matrix(kernel, A, B, matrix)
+    return matrix
+
+
+def fill_kernel_matrix(kernel: Kernel, A: Points, B: Points, out: Matrix, *, lower: bool = False) -> None:
+    """Write K(A, B) into ``out``. With ``lower``, most of what lies above the diagonal is left out."""
+
+    def fill(task: tuple[slice, slice]) -> None:
+        rows, columns = task
+        if lower:
+            columns = slice(columns.start, min(columns.stop, rows.stop))
+        if columns.start < columns.stop:
+            out[rows, columns] = kernel.tile(A[rows], B[columns])
+
+    tasks = [(r, c) for r in _row_pieces(kernel, A, B) for c in pieces(B.shape[0], _TILE_COLUMNS)]
+    for_each(fill, tasks[::-1], parallel=kernel.thread_safe)
+
+
+def kernel_sums(kernel: Kernel, A: Points, B: Points, coef: Vector) -> Vector:
+    """K(A, B) @ coef, without ever holding K."""
+    features = kernel.features(A.shape[1])
+    if features is not None and features.is_identity:
+        return np.asarray(A @ (B.T @ coef))
+    sums = np.zeros(A.shape[0])
+    row_pieces = [(rows, A[rows]) for rows in _row_pieces(kernel, A, B)]
+    cost = kernel.entry_cost(A) * math.ceil(A.shape[0] / len(row_pieces))
+    for band in pieces(len(coef), max(_TILE_COLUMNS, int(_LARGEST_TASK / cost))):
+        anchors, weights = B[band], coef[band]
+        tiles = [(anchors[columns], weights[columns]) for columns in pieces(len(weights), _TILE_COLUMNS)]
+
+        def add(task: tuple[slice, Points], tiles: list[tuple[Points, Vector]] = tiles) -> None:
+            rows, points = task
+            for tile in tiles:
+                sums[rows] += kernel.tile_sums(points, *tile)
+
+        for_each(add, row_pieces, parallel=kernel.thread_safe)
+    return sums
+
+
+def careful_sums(
+    kernel: Kernel, A: Points, B: Points, coef: Vector, size_a: Vector, size_b: Vector
+) -> tuple[Vector, Vector]:
+    """``kernel_sums`` by compensated summation, and the error that the entries' own rounding leaves.
+
+    The entries err independently, so their errors add in quadrature.
+    """
+    sums, carries, variances = np.zeros((3, A.shape[0]))
+
+    def add(rows: slice) -> None:
+        for columns in pieces(len(coef), _TILE_COLUMNS):
+            tile = kernel.tile(A[rows], B[columns])
+            _add_compensated(np.multiply(tile, coef[columns], order="C"), sums[rows], carries[rows])
+            errors = kernel.entry_error(tile, size_a[rows], size_b[columns]) * coef[columns]
+            variances[rows] += np.einsum("ij,ij->i", errors, errors)
+
+    for_each(add, pieces(A.shape[0], 64), parallel=kernel.thread_safe)
+    return sums + carries, np.sqrt(variances)
+
+
+def _row_pieces(kernel: Kernel, A: Points, B: Points) -> list[slice]:
+    """An even number of them where the work is worth sharing."""
+    rows, cost = A.shape[0], kernel.entry_cost(A)
+    # Costly kernels multiply matrices, which wants taller tiles. Narrow tiles can afford more rows.
+    height = (256 if cost < 200 else 384) * max(1, _TILE_COLUMNS // max(1, B.shape[0]))
+    if rows * B.shape[0] * cost < 2 * _SMALLEST_TASK:
+        return pieces(rows, height)
+    return pieces(rows, math.ceil(rows / (2 * math.ceil(rows / (2 * height)))))
+
+
+@compiled
+def _add_compensated(terms: Matrix, sums: Vector, carries: Vector) -> None:
+    """Add up each row, and collect what each addition rounds away (Knuth's two-sum)."""
+    for i in range(len(terms)):
+        total, carry = sums[i], carries[i]
+        for j in range(terms.shape[1]):
+            rounded = total + terms[i, j]
+            taken = rounded - total
+            carry += (total - (rounded - taken)) + (terms[i, j] - taken)
+            total = rounded
+        sums[i], carries[i] = total, carry
