@@ -1,0 +1,240 @@
+"""What the four estimators share: fitting, scikit-learn's attributes, and evaluating f."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from ..core.arrays import Index, Matrix, Points, Vector, frozen
+from ..core.certificate import Certificate
+from ..core.kernels import Kernel, Linear, Precomputed
+from ..core.losses import Loss
+from ..core.models import FeatureModel, KernelModel, Model
+from ..core.problem import Problem
+from ..core.solution import Solution, Solver, Status
+from ..core.threads import using_threads
+from .inputs import build_kernel, column_names, is_precomputed, read_weights, read_X, read_y
+from .solving import build_solver, require_warm_start, solve
+
+
+class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
+    """An estimator that states a ``Problem``, has it solved, and keeps the support vectors.
+
+    A fit leaves six attributes, which are the arguments of ``restore``. The others follow from them.
+    """
+
+    kernel: Any
+    degree: int
+    gamma: float | str
+    coef0: float
+    C: float
+    tol: float
+    shrinking: bool
+    cache_size: float
+    verbose: bool
+    max_iter: int | None
+    max_time: float | None
+    solver: Any
+    fit_intercept: bool
+    warm_start: bool
+    n_jobs: int | None
+
+    #: The function that predicts.
+    model_: Model
+    #: Σβk(x, ·) + b over the support vectors. It is ``model_`` unless the solver has a more accurate w.
+    expansion_: KernelModel
+    #: The training row of each support vector. This and the next two are ``None`` for a LIBSVM file.
+    support_: Index | None
+    certificate_: Certificate | None
+    status_: Status | None
+    n_iter_: Any
+
+    @abstractmethod
+    def build_loss(self) -> Loss:
+        """The loss that the arguments name."""
+
+    def build_solver(self) -> Solver:
+        """The solver that the arguments name."""
+        return build_solver(
+            self.solver,
+            tol=self.tol,
+            max_iter=None if self.max_iter == -1 else self.max_iter,
+            max_time=self.max_time,
+            cache_size=self.cache_size,
+            shrinking=self.shrinking,
+            verbose=bool(self.verbose),
+        )
+
+    def build_problem(self, X: Any, y: Any, sample_weight: Any = None) -> Problem:
+        """The problem that ``fit`` would solve."""
+        return self._state_problem(X, y, sample_weight)[0]
+
+    def _state_problem(self, X: Any, y: Any, sample_weight: Any) -> tuple[Problem, dict[str, Any]]:
+        X = read_X(X)
+        weights = read_weights(sample_weight, X.shape[0])
+        y, costs, learnt = self._encode(read_y(y), weights)
+        kernel = build_kernel(self.kernel, self.gamma, self.degree, self.coef0, X, weights)
+        loss = self.build_loss()
+        return Problem(
+            X, y, kernel, loss, self.C, sample_weight=costs, fit_intercept=self.fit_intercept
+        ), learnt
+
+    def _encode(self, y: Any, weights: Vector) -> tuple[Any, Vector, dict[str, Any]]:
+        """The problem's targets and weights, and any further arguments of ``restore``."""
+        return y, weights, {}
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solve to a relative duality gap of ``tol``. Row i's C is multiplied by ``sample_weight[i]``.
+
+        A miss gives a ``ConvergenceWarning``. Bad input, an indefinite kernel and an infeasible hard tube
+        raise ``ValueError``, and leave an earlier fit as it was.
+        """
+        solver = self.build_solver()
+        problem, learnt = self._state_problem(X, y, sample_weight)
+        names = column_names(X)
+        solution = solve(solver, problem, self._start(solver, problem.n_rows), self.n_jobs)
+        self.adopt(problem, solution, feature_names=names, **learnt)
+        solution.warn_if_missed()
+        return self
+
+    def _start(self, solver: Solver, rows: int) -> Vector | None:
+        if not isinstance(self.warm_start, bool | np.bool_):
+            raise ValueError(f"warm_start must be True or False, not {self.warm_start!r}.")
+        if not self.warm_start:
+            return None
+        require_warm_start(solver)
+        support = getattr(self, "support_", None)
+        if support is None or support.max(initial=0) >= rows:
+            return None
+        beta = np.zeros(rows)
+        beta[support] = self.expansion_.coef
+        return beta
+
+    def adopt(self, problem: Problem, solution: Solution, **more: Any) -> Self:
+        """Become fitted with a solution of ``build_problem``'s problem. ``more`` goes to ``restore``."""
+        if solution.status is Status.INFEASIBLE:
+            raise ValueError(solution.message)
+        model = solution.model
+        is_expansion = isinstance(model, KernelModel) and np.array_equal(
+            model.coef, solution.beta[solution.support]
+        )
+        return self.restore(
+            model,
+            expansion=None if is_expansion else KernelModel.of(problem, solution.beta, solution.intercept),
+            support=solution.support,
+            certificate=solution.certificate,
+            status=solution.status,
+            n_iter=solution.iterations,
+            **more,
+        )
+
+    def restore(
+        self,
+        model: Model,
+        *,
+        expansion: KernelModel | None = None,
+        support: Index | None = None,
+        certificate: Certificate | None = None,
+        status: Status | None = None,
+        n_iter: int = 0,
+        feature_names: Any = None,
+    ) -> Self:
+        """Become fitted from stored parts, each of which is the attribute of that name.
+
+        ``expansion`` may be left out when ``model`` is the ``KernelModel`` of the support vectors.
+        """
+        given = model if expansion is None else expansion
+        if not isinstance(given, KernelModel):
+            raise ValueError("A model that has its own w needs expansion, which holds the support vectors.")
+        order = self._order(given.coef)
+        if (np.diff(order) < 0).any():
+            given = replace(given, anchors=given.anchors[order], coef=given.coef[order])
+        self.model_, self.expansion_ = given if expansion is None else model, given
+        self.support_ = None if support is None else np.asarray(support)[order]
+        self.certificate_, self.status_, self.n_iter_ = certificate, status, n_iter
+        self.n_features_in_ = model.inputs
+        vars(self).pop("feature_names_in_", None)
+        if feature_names is not None:
+            self.feature_names_in_ = np.asarray(feature_names, dtype=object)
+        return self
+
+    def _order(self, beta: Vector) -> Index:
+        """The order in which scikit-learn lists the support vectors."""
+        return np.arange(len(beta))
+
+    def _evaluate(self, X: Any) -> Vector:
+        check_is_fitted(self)
+        points = read_X(X)
+        validate_data(self, X, reset=False, skip_check_array=True)
+        with using_threads(self.n_jobs):
+            return self.model_.predict(points)
+
+    @property
+    def kernel_(self) -> Kernel:
+        """The kernel of the fit, whose ``gamma`` is a number."""
+        check_is_fitted(self)
+        return self.expansion_.kernel
+
+    @property
+    def support_vectors_(self) -> Points:
+        """Their rows of X. As in scikit-learn, it is empty for a precomputed kernel."""
+        return np.empty((0, 0)) if isinstance(self.kernel_, Precomputed) else self.expansion_.anchors
+
+    @property
+    def dual_coef_(self) -> Matrix:
+        """β of each support vector, with shape (1, support vectors)."""
+        check_is_fitted(self)
+        return frozen(self.expansion_.coef[np.newaxis])
+
+    @property
+    def intercept_(self) -> Vector:
+        check_is_fitted(self)
+        return frozen(np.array([self.model_.intercept]))
+
+    @property
+    def coef_(self) -> Matrix:
+        """w of a linear kernel, with shape (1, columns)."""
+        if not isinstance(self.kernel_, Linear):
+            raise AttributeError("coef_ is only available when using a linear kernel.")
+        model = self.model_ if isinstance(self.model_, FeatureModel | KernelModel) else self.expansion_
+        w = model.w if isinstance(model, FeatureModel) else model.anchors.T @ model.coef
+        return frozen(w[np.newaxis])
+
+    @property
+    def n_support_(self) -> Any:
+        return np.array([self.dual_coef_.size], dtype=np.int32)
+
+    @property
+    def objective_(self) -> float | None:
+        """The value of the primal."""
+        check_is_fitted(self)
+        return None if self.certificate_ is None else self.certificate_.primal_objective
+
+    @property
+    def fit_status_(self) -> int:
+        """1 if the fit gave a ``ConvergenceWarning``, and otherwise 0."""
+        check_is_fitted(self)
+        return int(self.status_ not in (None, Status.OPTIMAL, Status.FEASIBLE))
+
+    @property
+    def shape_fit_(self) -> tuple[int, int] | None:
+        check_is_fitted(self)
+        return None if self.certificate_ is None else (len(self.certificate_.regions), self.n_features_in_)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "model_" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = is_precomputed(self.kernel)
+        tags.input_tags.sparse = True
+        return tags
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's ``locals()``. scikit-learn wants each subclass to spell them all out."""
+        vars(self).update({name: value for name, value in arguments.items() if name != "self"})

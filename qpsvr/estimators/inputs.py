@@ -1,0 +1,114 @@
+"""scikit-learn's kinds of data and its kernel arguments, turned into what ``Problem`` takes.
+
+Values are left for ``Problem`` to check, since its errors name the row.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
+
+from ..core.arrays import Points, Vector, as_nonnegative_vector, as_points, is_sparse
+from ..core.kernels import RBF, Kernel, Laplacian, Linear, Polynomial, Precomputed, Sigmoid, as_kernel
+
+KERNELS: dict[str, type[Kernel]] = {
+    "rbf": RBF,
+    "laplacian": Laplacian,
+    "linear": Linear,
+    "poly": Polynomial,
+    "sigmoid": Sigmoid,
+    "precomputed": Precomputed,
+}
+
+
+def read_X(X: Any) -> Points:
+    """X as a 2-D numeric array or CSR matrix, copied only if it is neither."""
+    if isinstance(X, np.ndarray) and X.dtype.kind in "fiub" and X.ndim == 2 and X.size:
+        return X
+    return check_array(X, accept_sparse="csr", dtype=np.float64, ensure_all_finite=False, input_name="X")
+
+
+def read_y(y: Any) -> Any:
+    """y as a 1-D array. A single column is accepted with scikit-learn's warning."""
+    if y is None:
+        raise ValueError("Fitting requires y to be passed, but the target y is None.")
+    return y if isinstance(y, np.ndarray) and y.ndim == 1 else column_or_1d(y, warn=True)
+
+
+def read_weights(sample_weight: Any, rows: int) -> Vector:
+    if sample_weight is None:
+        return np.ones(rows)
+    weights = as_nonnegative_vector(sample_weight, "sample_weight", rows)
+    if not weights.any():
+        raise ValueError("sample_weight is zero in every row, so there is nothing to fit.")
+    return weights
+
+
+def column_names(X: Any) -> Any:
+    """What ``feature_names_in_`` would be, read without touching an estimator whose fit may yet fail."""
+    reader = BaseEstimator()
+    validate_data(reader, X, skip_check_array=True)
+    return getattr(reader, "feature_names_in_", None)
+
+
+def is_precomputed(kernel: object) -> bool:
+    return isinstance(kernel, Precomputed) or (isinstance(kernel, str) and kernel == "precomputed")
+
+
+def kernel_arguments(kernel: object) -> tuple[str, ...]:
+    """Which of ``gamma``, ``degree`` and ``coef0`` the kernel reads. An object or a function reads none."""
+    if not isinstance(kernel, str):
+        return ()
+    if kernel not in KERNELS:
+        raise ValueError(
+            f"kernel must be one of {', '.join(map(repr, KERNELS))}, a Kernel or a function k(A, B), "
+            f"not {kernel!r}."
+        )
+    return tuple(KERNELS[kernel].__match_args__)  # type: ignore[attr-defined]
+
+
+def build_kernel(kernel: object, gamma: Any, degree: int, coef0: float, X: Points, weights: Vector) -> Kernel:
+    """The kernel that scikit-learn's four arguments name, for this training set."""
+    if not isinstance(kernel, str):
+        return as_kernel(kernel)
+    wanted = kernel_arguments(kernel)
+    if "gamma" in wanted and isinstance(gamma, str):
+        if gamma not in ("scale", "auto"):
+            raise ValueError(f"gamma must be 'scale', 'auto' or a number ≥ 0, not {gamma!r}.")
+        gamma = scale_gamma(X, weights) if gamma == "scale" else 1 / X.shape[1]
+    given = {"gamma": gamma, "degree": degree, "coef0": coef0}
+    return KERNELS[kernel](**{name: given[name] for name in wanted})
+
+
+def scale_gamma(X: Points, weights: Vector) -> float:
+    """1 / (columns × the variance of all X's entries), with each row counted by its weight."""
+    columns = X.shape[1]
+    if is_sparse(X):
+        X = X if X.has_canonical_format else as_points(X)
+        stored = np.diff(X.indptr)
+        # All the zeros that are not stored make one more entry.
+        counts = np.append(np.repeat(weights, stored), weights @ (columns - stored))
+        spread = variance(np.append(X.data, 0.0), counts)
+    else:
+        spread = variance(np.asarray(X), weights)
+    gamma = 1 / (columns * spread) if spread else 1.0
+    if not 0 < gamma < math.inf:
+        as_points(X)  # Names the cell, if that is the cause.
+        raise ValueError("The variance of X overflows, so gamma='scale' is not finite. Standardise X.")
+    return float(gamma)
+
+
+def variance(values: Any, weights: Vector) -> float:
+    """Of all entries, given one weight a row. It takes two passes, so an offset costs no digits."""
+    if not weights.all():
+        values, weights = values[weights > 0], weights[weights > 0]
+    shares = weights / weights.sum()
+    with np.errstate(over="ignore", invalid="ignore"):
+        # Measured from one of them, equal values have a variance of exactly 0.
+        deviations = np.subtract(values, values.flat[0], dtype=np.float64).reshape(len(shares), -1)
+        deviations -= np.einsum("i,ij->", shares, deviations) / deviations.shape[1]
+        return float(np.einsum("i,ij,ij->", shares, deviations, deviations) / deviations.shape[1])

@@ -1,0 +1,174 @@
+"""The regressors. Each is a choice of loss."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from ..core.arrays import Vector, as_number
+from ..core.losses import (
+    EpsilonInsensitive,
+    HardTube,
+    Huber,
+    Loss,
+    NuTube,
+    Pinball,
+    SquaredEpsilonInsensitive,
+)
+from ..core.scoring import DEFAULT_TOL
+from .base import KernelMachine
+
+_DEFAULT_EPSILON = 0.1
+#: ``SVR``'s losses, each made from ε and δ.
+LOSSES: dict[str, Callable[[Any, float], Loss]] = {
+    "epsilon_insensitive": lambda epsilon, _: EpsilonInsensitive(epsilon),
+    "squared_epsilon_insensitive": lambda epsilon, _: SquaredEpsilonInsensitive(epsilon),
+    "huber": lambda epsilon, delta: Huber(delta, epsilon),
+    "hard_tube": lambda epsilon, _: HardTube(epsilon),
+}
+
+
+class _Regressor(RegressorMixin, KernelMachine):  # type: ignore[misc]
+    def predict(self, X: Any) -> Vector:
+        """f at each row of X. With a precomputed kernel, X has a column for each training row."""
+        return self._evaluate(X)
+
+
+class SVR(_Regressor):
+    """ε-support vector regression (5), solved to a certified gap. It stands in for ``sklearn.svm.SVR``.
+
+    Parameters
+    ----------
+    C : the weight of the loss against ½‖w‖².
+    epsilon : the tube's half-width in the units of y. One number, or one a training row.
+    loss : "epsilon_insensitive", "squared_epsilon_insensitive", "huber", "hard_tube" or a ``Loss``.
+    delta : where the "huber" loss turns from quadratic to linear, in the units of y.
+    kernel : "rbf", "laplacian", "linear", "poly", "sigmoid", "precomputed", a ``Kernel`` or k(A, B).
+    degree, gamma, coef0 : as in scikit-learn, except that ``gamma="scale"`` counts rows by their weight.
+    fit_intercept : whether f has a b.
+    solver : "hybrid", "smo", "cvxpy-primal", "cvxpy-dual", or any object with ``solve(problem)``.
+    tol : the relative duality gap to reach, (primal − dual) / primal.
+    max_iter, max_time : limits in steps and seconds, at which the best model so far is kept, with a warning.
+    warm_start : whether to start from the last fit's β.
+    shrinking : whether to set aside variables that seem settled.
+    cache_size : the solver's memory budget in MB.
+    n_jobs : the most threads in ``fit`` and ``predict``. ``None`` is all that the process may use.
+    verbose : whether to show progress on standard error.
+
+    Attributes
+    ----------
+    certificate_, status_, objective_ : how near optimal the fit is, and the value of the primal.
+    model_, kernel_ : the function that predicts, and its kernel.
+    support_, support_vectors_, dual_coef_, intercept_, coef_, n_support_, n_iter_ : as in scikit-learn.
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        epsilon: Any = _DEFAULT_EPSILON,
+        loss: str | Loss = "epsilon_insensitive",
+        delta: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        fit_intercept: bool = True,
+        solver: Any = "hybrid",
+        tol: float = DEFAULT_TOL,
+        max_iter: int | None = -1,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        shrinking: bool = True,
+        cache_size: float = 2000,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def build_loss(self) -> Loss:
+        if isinstance(self.loss, Loss):
+            if not np.array_equal(self.epsilon, _DEFAULT_EPSILON):
+                raise ValueError(
+                    f"epsilon would have no effect beside loss={self.loss}. Give it to the loss."
+                )
+            return self.loss
+        if not isinstance(self.loss, str) or self.loss not in LOSSES:
+            raise ValueError(
+                f"loss must be one of {', '.join(map(repr, LOSSES))} or a Loss, not {self.loss!r}."
+            )
+        return LOSSES[self.loss](self.epsilon, self.delta)
+
+
+class NuSVR(_Regressor):
+    """ν-support vector regression, which finds the tube's half-width ``epsilon_`` itself.
+
+    At most a fraction ``nu`` of the weight lies outside the tube. The other arguments are ``SVR``'s.
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        nu: float = 0.5,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        fit_intercept: bool = True,
+        solver: Any = "hybrid",
+        tol: float = DEFAULT_TOL,
+        max_iter: int | None = -1,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        shrinking: bool = True,
+        cache_size: float = 2000,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def build_loss(self) -> Loss:
+        return NuTube(self.nu)
+
+    @property
+    def epsilon_(self) -> float | None:
+        check_is_fitted(self)
+        return None if self.certificate_ is None else self.certificate_.epsilon
+
+
+class QuantileSVR(_Regressor):
+    """Kernel quantile regression: at ``epsilon=0``, a fraction ``quantile`` of the weight lies below f.
+
+    The loss is ``Pinball(quantile, epsilon)``. The other arguments are ``SVR``'s, and ``score`` is R².
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        quantile: float = 0.5,
+        epsilon: Any = 0.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        fit_intercept: bool = True,
+        solver: Any = "hybrid",
+        tol: float = DEFAULT_TOL,
+        max_iter: int | None = -1,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        shrinking: bool = True,
+        cache_size: float = 2000,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def build_loss(self) -> Loss:
+        return Pinball(as_number(self.quantile, "quantile", above=0, below=1), self.epsilon)

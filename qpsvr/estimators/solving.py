@@ -1,0 +1,91 @@
+"""From an estimator's arguments to a solver, and solves whose misses the caller reports."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from .. import solvers
+from ..core.arrays import Vector
+from ..core.convergence_warning import ConvergenceWarning
+from ..core.problem import Problem
+from ..core.scoring import DEFAULT_TOL
+from ..core.solution import Solution, Solver
+from ..core.threads import using_threads
+
+#: Classes by name, so that CVXPY is imported only by those who ask for it.
+SOLVERS = {"hybrid": "Hybrid", "smo": "SMO", "cvxpy-primal": "CvxpyPrimal", "cvxpy-dual": "CvxpyDual"}
+_DEFAULTS = {
+    "tol": DEFAULT_TOL,
+    "max_iter": None,
+    "max_time": None,
+    "cache_size": 2000,
+    "shrinking": True,
+    "verbose": False,
+}
+
+
+def build_solver(solver: Any, **settings: Any) -> Solver:
+    """The solver of this name, or this object, with every setting that is not at its default.
+
+    Raises ``ValueError`` if the solver has no such setting.
+    """
+    if isinstance(solver, str) and solver in SOLVERS:
+        solver = getattr(solvers, SOLVERS[solver])()
+    if isinstance(solver, type) or not callable(getattr(solver, "solve", None)):
+        raise ValueError(
+            f"solver must be one of {', '.join(map(repr, SOLVERS))} or an object such as SMO(), "
+            f"not {solver!r}."
+        )
+    if changed := {name: value for name, value in settings.items() if value != _DEFAULTS[name]}:
+        known = (
+            [field.name for field in dataclasses.fields(solver)] if dataclasses.is_dataclass(solver) else []
+        )
+        for name, value in changed.items():
+            if name not in known:
+                raise ValueError(
+                    f"{type(solver).__name__} cannot honour {name}={value!r}. "
+                    f"Leave {name} at its default, or use solver='hybrid'."
+                )
+        solver = dataclasses.replace(solver, **changed)
+    built: Solver = solver
+    return built
+
+
+@contextmanager
+def misses_silenced() -> Iterator[None]:
+    """Drop the warnings of this module's solves, whose statuses say the same.
+
+    Filters belong to the whole process, so this one is too narrow to hide another thread's warning.
+    """
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=ConvergenceWarning, module=__name__)
+        yield
+
+
+def solve(solver: Any, problem: Problem, start: Vector | None, n_jobs: int | None) -> Solution:
+    """One solution, with no warning if it misses."""
+    with _threads(solver, n_jobs), misses_silenced():
+        solution: Solution = solver.solve(problem) if start is None else solver.solve(problem, start=start)
+    return solution
+
+
+def solve_each(solver: Any, problems: Iterable[Problem]) -> Iterator[Solution]:
+    """Solutions of problems on the same points, which share work if the solver knows how.
+
+    Consume it inside ``misses_silenced``.
+    """
+    yield from solver.solve_path(problems) if hasattr(solver, "solve_path") else map(solver.solve, problems)
+
+
+def require_warm_start(solver: Solver) -> None:
+    if "start" not in inspect.signature(solver.solve).parameters:
+        raise ValueError(f"{type(solver).__name__} cannot honour warm_start=True. Use solver='hybrid'.")
+
+
+def _threads(solver: Solver, n_jobs: int | None) -> Any:
+    return using_threads(getattr(solver, "n_jobs", None) if n_jobs is None else n_jobs)
