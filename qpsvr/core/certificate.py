@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
@@ -82,6 +82,25 @@ class Certificate:
     #: What the proof assumes or leaves out.
     notes: tuple[str, ...] = ()
 
+    def without_bound(self, reason: str) -> Certificate:
+        """What is left for a problem that the dual (14) does not state: the objective and feasibility."""
+        unknown = Residual(math.nan, math.nan)
+        blanks: dict[str, Any] = {name: unknown for name in CONDITIONS if name != "feasibility"}
+        blanks |= dict.fromkeys(("dual_objective", "relative_gap", "rounding"), math.nan)
+        return replace(
+            self,
+            **blanks,
+            certified=False,
+            projection=0.0,
+            intercept_interval=(math.nan, math.nan),
+            notes=(*self.notes, f"there is no bound on the optimum, since {reason}"),
+        )
+
+    def violated_by(self, value: float, scale: float) -> Certificate:
+        """With one more constraint's violation counted under ``feasibility``."""
+        residual = Residual(value, value / scale)
+        return self if residual.relative <= self.feasibility.relative else replace(self, feasibility=residual)
+
     @property
     def gap(self) -> float:
         """primal − dual, summed row by row so that the two objectives need not cancel."""
@@ -100,7 +119,9 @@ class Certificate:
         """One sentence in plain words."""
         if self.certified:
             return f"Certified: the objective is within {self.tol:g} of optimal, relative to its size."
-        if self.feasibility.relative > self.tol:
+        if math.isinf(self.primal_objective):
+            return "Not certified: no answer meets the constraints."
+        if not self.feasibility.relative <= self.tol:
             return f"Not certified: a constraint is violated by {self.feasibility.value:.2g}."
         if math.isnan(self.dual_objective):
             return "Not certified: the answer is feasible, but no dual bound is known for this problem."

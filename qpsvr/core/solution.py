@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
@@ -103,6 +103,16 @@ class Solution(Variables):
         elif status in _CAUSES:
             cause, remedy = _CAUSES[status]
             message = f"{solver} {cause}. {certificate.verdict} {remedy}"
+        return cls(**vars(variables), status=status, certificate=certificate, solver=solver, message=message)
+
+    @classmethod
+    def infeasible(cls, problem: Problem, message: str, tol: float, solver: str) -> Solution:
+        """The report that no f meets the constraints. Its variables are those of a flat f."""
+        flat = 0.0 if problem.dual is None else None
+        variables, certificate = score(problem, np.zeros(problem.n_rows), flat, tol=tol)
+        certificate = certificate.without_bound("the problem is infeasible")
+        certificate = replace(certificate, primal_objective=math.inf)
+        status = Status.INFEASIBLE
         return cls(**vars(variables), status=status, certificate=certificate, solver=solver, message=message)
 
     @property

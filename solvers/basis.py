@@ -1,0 +1,104 @@
+"""Finite coordinates for feature space, so that w can be a variable whatever the kernel."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack, solve_triangular
+
+from qpsvr.core.arrays import EPS, Index, Matrix, Points, Vector, is_sparse
+from qpsvr.core.features import Monomials
+from qpsvr.core.kernels import Kernel
+from qpsvr.core.models import FeatureModel, KernelModel, Model
+from qpsvr.core.problem import Problem
+from qpsvr.core.tiles import kernel_matrix
+
+#: Explicit features are used while a dense array of them has at most this many entries.
+_MOST_ENTRIES = 20_000_000
+#: Below this many they are used even where they outnumber the rows, since they are more accurate than K.
+_FEW_FEATURES = 1000
+
+
+def pivoted_factor(K: Matrix) -> tuple[Matrix, Index]:
+    """F with FFᵀ = K up to rounding, in as few columns as that takes, and the rows where F is triangular."""
+    factor, order, rank, _ = lapack.dpstrf(K, tol=4 * EPS * K.diagonal().max(), lower=True)
+    F = np.empty((len(K), rank))
+    F[order - 1] = np.tril(factor[:, :rank])
+    return F, order[:rank].astype(np.intp) - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Basis(ABC):
+    #: A row for each point, such that f = ``coordinates`` @ w + offset there.
+    coordinates: Matrix
+
+    @abstractmethod
+    def model(self, w: Vector, offset: float) -> Model:
+        """The function with these coordinates, which predicts anywhere."""
+
+    @property
+    def centre(self) -> Vector:
+        """What was taken off every row, so that b = offset − w·centre."""
+        return np.zeros(self.coordinates.shape[1])
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureBasis(Basis):
+    """φ(x) itself, centred where there is an intercept."""
+
+    features: Monomials
+    mean: Vector
+
+    def model(self, w: Vector, offset: float) -> Model:
+        return FeatureModel(self.features, self.mean, w, offset)
+
+    @property
+    def centre(self) -> Vector:
+        return self.mean
+
+
+@dataclass(frozen=True, eq=False)
+class FactorBasis(Basis):
+    """The rows of a factor of K. They span φ of the points, where the optimal w lies."""
+
+    kernel: Kernel
+    points: Points
+    pivots: Index
+
+    def model(self, w: Vector, offset: float) -> Model:
+        rank = len(self.pivots)
+        coef = solve_triangular(self.coordinates[self.pivots, :rank], w[:rank], lower=True, trans="T")
+        used = np.flatnonzero(coef)
+        anchors = self.kernel.anchors(self.points, self.pivots[used])
+        return KernelModel(self.kernel, anchors, coef[used], offset, self.points.shape[1])
+
+
+def explicit_features(problem: Problem) -> Monomials | None:
+    """The kernel's feature map, where it is a better way to state the problem than K is."""
+    features = problem.kernel.features(problem.X.shape[1])
+    if features is None or features.size > max(problem.n_rows, _FEW_FEATURES):
+        return None
+    return features if features.size * problem.n_rows <= _MOST_ENTRIES else None
+
+
+def basis_for(problem: Problem, extra: list[Matrix] | None = None) -> Basis:
+    """Coordinates of the training rows and then of the ``extra`` points. Weightless rows may get zeros."""
+    points = problem.X
+    if extra:
+        blocks = [points, *extra]
+        points = sparse.csr_array(sparse.vstack(blocks)) if is_sparse(points) else np.vstack(blocks)
+    counted = np.flatnonzero(problem.cost)
+    if (features := explicit_features(problem)) is not None:
+        raw = features(points)
+        mean = raw[counted].mean(axis=0) * problem.fit_intercept
+        return FeatureBasis(raw - mean, features, mean)
+    rows = np.concatenate([counted, np.arange(problem.n_rows, points.shape[0])])
+    K = kernel_matrix(problem.kernel, points[rows], problem.kernel.anchors(points, rows))
+    F, pivots = pivoted_factor(K)
+    # CVXPY has no empty variables, so a kernel that is 0 everywhere gets one column of zeros.
+    coordinates = np.zeros((points.shape[0], max(len(pivots), 1)))
+    coordinates[rows, : len(pivots)] = F
+    return FactorBasis(coordinates, problem.kernel, points, rows[pivots])

@@ -1,0 +1,208 @@
+"""Whether the hard tube (4) can be met, decided by a linear program for the narrowest tube:
+
+    min t   with   |yᵢ − f(xᵢ)| ≤ εᵢ + t
+
+A QP solver misjudges this in both directions near the threshold, so every solver asks here first.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from qpsvr.core.arrays import EPS, Index, Matrix, Points, Vector, is_sparse, squared_norms
+from qpsvr.core.problem import Problem
+from qpsvr.core.solution import Solution, Status
+from qpsvr.core.threads import using_threads
+from qpsvr.core.tiles import kernel_matrix
+
+#: Beyond this rank the linear program would take far longer than a fit.
+MOST_RANK = 500
+#: In exact arithmetic an RBF kernel fits any tube on distinct rows, by coefficients so large that f is
+#: lost in their rounding. A direction counts only as far as coefficients of this size, against y, reach.
+_LARGEST_COEFFICIENT = 1e7
+#: Fractions of the range of y: what the linear program resolves, and the room left in a reported tube.
+_RESOLUTION, _ROOM = 1e-10, 2e-9
+
+
+@dataclass(frozen=True)
+class NarrowestTube:
+    """The least ε, the same in every row, for which (4) is feasible."""
+
+    epsilon: float
+    #: The numerical rank of K on the distinct rows, centred if there is an intercept. Above ``MOST_RANK``
+    #: it is ``None``: K is then taken to have full rank, and ``epsilon`` is a lower bound.
+    rank: int | None
+
+    def __float__(self) -> float:
+        return self.epsilon
+
+
+def narrowest_tube(problem: Problem) -> NarrowestTube:
+    """The narrowest tube that holds every row of weight above 0. The problem's loss and C play no part.
+
+    ε is rounded up by 2e-9 of the range of y, so that it can itself be solved for.
+    """
+    with using_threads():
+        fits = _Fits(problem, np.flatnonzero(problem.cost))
+        return NarrowestTube(fits.with_room(fits.least_widening(problem.y, problem.y)), fits.rank)
+
+
+def infeasible_solution(problem: Problem, tol: float, solver_name: str) -> Solution | None:
+    """The solution that says so if the problem is a hard tube that cannot be met, and otherwise ``None``."""
+    dual = problem.dual
+    if dual is None or not dual.is_hard:
+        return None
+    has_floor, has_ceiling = (np.isinf(side) & (dual.diagonal == 0) for side in (dual.upper, dual.lower))
+    floor, ceiling = np.where(has_floor, problem.y, -np.inf), np.where(has_ceiling, problem.y, np.inf)
+    with using_threads():
+        fits = _Fits(problem, np.flatnonzero(has_floor | has_ceiling))
+        widening = fits.least_widening(floor - dual.epsilon, ceiling + dual.epsilon)
+        if widening <= _RESOLUTION * problem.y_scale:
+            return None
+        given = dual.epsilon[fits.rows]
+        uniform = np.ptp(given) == 0
+        narrowest = fits.with_room(given[0] + widening if uniform else fits.least_widening(floor, ceiling))
+    if fits.rank is None:
+        message = f"The hard tube is infeasible: repeated rows alone need epsilon={narrowest:.10g}."
+    else:
+        message = (
+            f"The hard tube is infeasible: the narrowest that the kernel can meet, at numerical rank "
+            f"{fits.rank}, has epsilon={narrowest:.10g}."
+        )
+    if not uniform:
+        message += f" Your own ε, one a row, would each have to grow by {fits.with_room(widening):.10g}."
+    message += " Widen the tube, or use EpsilonInsensitive."
+    return replace(Solution.infeasible(problem, message, tol, solver_name), narrowest_epsilon=narrowest)
+
+
+class _Fits:
+    """The values that f can take on some training rows."""
+
+    def __init__(self, problem: Problem, rows: Index) -> None:
+        _ = problem.kernel_assumptions  # Refuses an indefinite kernel.
+        self.problem, self.rows = problem, rows
+        first, self.group = _distinct(problem.X[rows])
+        self.distinct = rows[first]
+
+    def with_room(self, epsilon: float) -> float:
+        return float(epsilon + _ROOM * self.problem.y_scale) if epsilon > 0 else 0.0
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.span is None else len(self.span[1]) - self.problem.fit_intercept
+
+    def least_widening(self, floors: Vector, ceilings: Vector) -> float:
+        """The least t ≥ 0 with floor − t ≤ f ≤ ceiling + t, given both for every training row."""
+        scale, y = self.problem.y_scale, self.problem.y[self.rows]
+        shift = float(np.median(y)) * self.problem.fit_intercept
+        floor, ceiling = np.full(len(self.distinct), -np.inf), np.full(len(self.distinct), np.inf)
+        np.maximum.at(floor, self.group, (floors[self.rows] - shift) / scale)
+        np.minimum.at(ceiling, self.group, (ceilings[self.rows] - shift) / scale)
+        # Repeats of a row share one f, whatever the kernel.
+        least = max(float((floor - ceiling).max()) / 2, 0.0)
+        flat = floor.max() <= ceiling.min() if self.problem.fit_intercept else False
+        if flat or self.span is None:
+            return least * scale
+        return _minimax(*self.span, floor, ceiling, least) * scale
+
+    @cached_property
+    def span(self) -> tuple[Matrix, Vector] | None:
+        """Orthonormal columns that span f, and how much of each can be used. ``None`` past ``MOST_RANK``."""
+        problem, count = self.problem, len(self.distinct)
+        features = problem.kernel.features(problem.X.shape[1])
+        if features is not None and features.size > (MOST_RANK if count > MOST_RANK else 40 * MOST_RANK):
+            features = None
+        if features is not None:
+            # Scaled before centring, so that what rounding leaves of a constant column stays negligible.
+            F = features(problem.X[self.distinct])
+            F = F / np.where(F.any(axis=0), np.abs(F).max(axis=0), 1) / np.sqrt(count)
+        elif (factor := _low_rank_factor(problem, self.distinct)) is not None:
+            F = factor
+        else:
+            return None
+        U, sizes, _ = np.linalg.svd(F - F.mean(axis=0) * problem.fit_intercept, full_matrices=False)
+        reach = _LARGEST_COEFFICIENT * sizes**2 if features is None else np.where(sizes > 1e-12, np.inf, 0)
+        U, reach = U[:, reach > 100 * _RESOLUTION], reach[reach > 100 * _RESOLUTION]
+        if problem.fit_intercept:
+            return np.column_stack([U, np.full(count, count**-0.5)]), np.append(reach, np.inf)
+        return U, reach
+
+
+def _distinct(X: Points) -> tuple[Index, Index]:
+    """The first of each set of equal rows, and the set that each row is in."""
+    if is_sparse(X):
+        X = X.sorted_indices()
+        X.eliminate_zeros()
+        spans = map(slice, X.indptr[:-1], X.indptr[1:])
+        keys = np.array([X.indices[span].tobytes() + X.data[span].tobytes() for span in spans], dtype=object)
+    else:
+        keys = np.ascontiguousarray(X + 0.0).view(f"V{X.itemsize * X.shape[1]}").ravel()  # −0 + 0 is 0.
+    _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+    return first, group
+
+
+def _low_rank_factor(problem: Problem, rows: Index) -> Matrix | None:
+    """F with FFᵀ = K / max Kᵢᵢ on these rows, or ``None`` past ``MOST_RANK``. K is never held whole."""
+    from scipy.linalg import solve_triangular
+
+    from .basis import pivoted_factor
+
+    kernel, X, diagonal = problem.kernel, problem.X, problem.kernel_diagonal[rows]
+    if diagonal.max() <= 0:
+        return np.zeros((len(rows), 1))
+    sample = rows[:: -(-len(rows) // (4 * MOST_RANK))]
+    sample = np.union1d(sample, rows[diagonal.argmax()])
+    for _ in range(8):
+        L, pivots = pivoted_factor(kernel_matrix(kernel, X[sample], kernel.anchors(X, sample)))
+        if len(pivots) > MOST_RANK:
+            return None
+        columns = kernel_matrix(kernel, X[rows], kernel.anchors(X, sample[pivots]))
+        F: Matrix = solve_triangular(L[pivots], columns.T, lower=True, overwrite_b=True).T
+        missed = (diagonal - squared_norms(F)) / diagonal.max()
+        if missed.max() <= 1000 * EPS:
+            return np.asarray(F / np.sqrt(diagonal.max()))
+        sample = np.union1d(sample[pivots], rows[np.argsort(missed)[-2 * MOST_RANK :]])
+    return None
+
+
+def _minimax(U: Matrix, reach: Vector, floor: Vector, ceiling: Vector, least: float) -> float:
+    """min t ≥ least with floor − t ≤ Ua ≤ ceiling + t and |a| ≤ reach.
+
+    At most one more edge than there are columns decides t, so edges join only once they are violated.
+    """
+    count, rank = U.shape
+    edges = np.concatenate([floor, -ceiling])
+
+    def excess(a: Vector) -> Vector:
+        f = U @ a
+        return np.asarray(edges - np.concatenate([f, -f]))
+
+    ends = np.where(np.isinf(floor), ceiling, floor), np.where(np.isinf(ceiling), floor, ceiling)
+    # Least squares comes first. It is the answer if U has full rank, and often shows a tube to be feasible.
+    beyond = excess(np.clip((ends[0] + ends[1]) / 2 @ U, -reach, reach))
+    if beyond.max() <= least + _RESOLUTION / 10:
+        return least
+
+    from scipy.optimize import linprog
+
+    unit = np.sqrt(count)  # Makes the entries of U about 1, which HiGHS's tolerances expect.
+    bounds = [*zip(-reach / unit, reach / unit, strict=True), (least, None)]
+    options = {"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9, "presolve": False}
+    chosen, t = np.zeros(2 * count, dtype=bool), -np.inf
+    while (violated := np.flatnonzero(~chosen & (beyond > t + _RESOLUTION / 10))).size:
+        chosen[violated[np.argsort(beyond[violated])[-4 * rank - 200 :]]] = True
+        at = np.flatnonzero(chosen)
+        A = np.column_stack([np.where(at < count, -unit, unit)[:, None] * U[at % count], -np.ones(len(at))])
+        for method in "highs-ipm", "highs-ds":
+            result = linprog(
+                np.eye(rank + 1)[-1], A, -edges[at], bounds=bounds, method=method, options=options
+            )
+            if result.success:
+                break
+        else:
+            raise ValueError(f"The narrowest tube could not be found: {result.message} Standardise X and y.")
+        beyond, t = excess(unit * result.x[:-1]), float(result.x[-1])
+    return t
