@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack, solve_triangular
 
 from qpsvr.core.arrays import EPS, Index, Matrix, Points, Vector, is_sparse
+from qpsvr.core.definiteness import check_semidefinite
 from qpsvr.core.features import Monomials
 from qpsvr.core.kernels import Kernel
 from qpsvr.core.models import FeatureModel, KernelModel, Model
@@ -34,6 +36,8 @@ def pivoted_factor(K: Matrix) -> tuple[Matrix, Index]:
 class Basis(ABC):
     #: A row for each point, such that f = ``coordinates`` @ w + offset there.
     coordinates: Matrix
+    #: Whether the coordinates are the kernel's own features.
+    is_explicit: ClassVar[bool] = False
 
     @abstractmethod
     def model(self, w: Vector, offset: float) -> Model:
@@ -51,6 +55,7 @@ class FeatureBasis(Basis):
 
     features: Monomials
     mean: Vector
+    is_explicit = True
 
     def model(self, w: Vector, offset: float) -> Model:
         return FeatureModel(self.features, self.mean, w, offset)
@@ -85,20 +90,19 @@ def explicit_features(problem: Problem) -> Monomials | None:
 
 
 def basis_for(problem: Problem, extra: list[Matrix] | None = None) -> Basis:
-    """Coordinates of the training rows and then of the ``extra`` points. Weightless rows may get zeros."""
+    """Coordinates of the training rows and then of the ``extra`` points."""
     points = problem.X
     if extra:
         blocks = [points, *extra]
         points = sparse.csr_array(sparse.vstack(blocks)) if is_sparse(points) else np.vstack(blocks)
-    counted = np.flatnonzero(problem.cost)
     if (features := explicit_features(problem)) is not None:
         raw = features(points)
-        mean = raw[counted].mean(axis=0) * problem.fit_intercept
+        mean = raw[np.flatnonzero(problem.cost)].mean(axis=0) * problem.fit_intercept
         return FeatureBasis(raw - mean, features, mean)
-    rows = np.concatenate([counted, np.arange(problem.n_rows, points.shape[0])])
-    K = kernel_matrix(problem.kernel, points[rows], problem.kernel.anchors(points, rows))
+    rows = np.arange(points.shape[0])
+    if extra:  # The problem has tested the kernel on its own rows only.
+        check_semidefinite(problem.kernel, points, rows)
+    K = kernel_matrix(problem.kernel, points, problem.kernel.anchors(points, rows))
     F, pivots = pivoted_factor(K)
     # CVXPY has no empty variables, so a kernel that is 0 everywhere gets one column of zeros.
-    coordinates = np.zeros((points.shape[0], max(len(pivots), 1)))
-    coordinates[rows, : len(pivots)] = F
-    return FactorBasis(coordinates, problem.kernel, points, rows[pivots])
+    return FactorBasis(F if len(pivots) else np.zeros((len(rows), 1)), problem.kernel, points, pivots)

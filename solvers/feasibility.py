@@ -9,12 +9,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from qpsvr.core.arrays import EPS, Index, Matrix, Points, Vector, is_sparse, squared_norms
 from qpsvr.core.problem import Problem
-from qpsvr.core.solution import Solution, Status
+from qpsvr.core.solution import Solution
 from qpsvr.core.threads import using_threads
 from qpsvr.core.tiles import kernel_matrix
 
@@ -23,6 +24,9 @@ MOST_RANK = 500
 #: In exact arithmetic an RBF kernel fits any tube on distinct rows, by coefficients so large that f is
 #: lost in their rounding. A direction counts only as far as coefficients of this size, against y, reach.
 _LARGEST_COEFFICIENT = 1e7
+#: Where that limit is what decides the tube, β at the threshold is far too large to certify. The tube that
+#: is reported then keeps to this one.
+_MODEST_COEFFICIENT = 1e1
 #: Fractions of the range of y: what the linear program resolves, and the room left in a reported tube.
 _RESOLUTION, _ROOM = 1e-10, 2e-9
 
@@ -43,11 +47,12 @@ class NarrowestTube:
 def narrowest_tube(problem: Problem) -> NarrowestTube:
     """The narrowest tube that holds every row of weight above 0. The problem's loss and C play no part.
 
-    ε is rounded up by 2e-9 of the range of y, so that it can itself be solved for.
+    ε is rounded up so that it can itself be solved for: by 2e-9 of the range of y, and by more where K is
+    so near singular that a narrower tube needs coefficients too large to certify.
     """
     with using_threads():
         fits = _Fits(problem, np.flatnonzero(problem.cost))
-        return NarrowestTube(fits.with_room(fits.least_widening(problem.y, problem.y)), fits.rank)
+        return NarrowestTube(fits.solvable_widening(problem.y, problem.y), fits.rank)
 
 
 def infeasible_solution(problem: Problem, tol: float, solver_name: str) -> Solution | None:
@@ -59,23 +64,31 @@ def infeasible_solution(problem: Problem, tol: float, solver_name: str) -> Solut
     floor, ceiling = np.where(has_floor, problem.y, -np.inf), np.where(has_ceiling, problem.y, np.inf)
     with using_threads():
         fits = _Fits(problem, np.flatnonzero(has_floor | has_ceiling))
-        widening = fits.least_widening(floor - dual.epsilon, ceiling + dual.epsilon)
+        tube = floor - dual.epsilon, ceiling + dual.epsilon
+        widening, limited = fits.least_widening(*tube)
         if widening <= _RESOLUTION * problem.y_scale:
             return None
+        widening = fits.solvable_widening(*tube, found=(widening, limited))
         given = dual.epsilon[fits.rows]
         uniform = np.ptp(given) == 0
-        narrowest = fits.with_room(given[0] + widening if uniform else fits.least_widening(floor, ceiling))
+        narrowest = float(given[0]) + widening if uniform else fits.solvable_widening(floor, ceiling)
     if fits.rank is None:
         message = f"The hard tube is infeasible: repeated rows alone need epsilon={narrowest:.10g}."
     else:
         message = (
-            f"The hard tube is infeasible: the narrowest that the kernel can meet, at numerical rank "
-            f"{fits.rank}, has epsilon={narrowest:.10g}."
+            f"The hard tube is infeasible{' in float64' * limited}: the narrowest that can be solved for, "
+            f"at numerical rank {fits.rank}, has epsilon={narrowest:.10g}."
         )
     if not uniform:
-        message += f" Your own ε, one a row, would each have to grow by {fits.with_room(widening):.10g}."
+        message += f" Your own ε, one a row, would each have to grow by {widening:.10g}."
     message += " Widen the tube, or use EpsilonInsensitive."
     return replace(Solution.infeasible(problem, message, tol, solver_name), narrowest_epsilon=narrowest)
+
+
+class _Widening(NamedTuple):
+    amount: float
+    #: Whether larger coefficients would have made it smaller.
+    limited: bool
 
 
 class _Fits:
@@ -87,14 +100,21 @@ class _Fits:
         first, self.group = _distinct(problem.X[rows])
         self.distinct = rows[first]
 
-    def with_room(self, epsilon: float) -> float:
-        return float(epsilon + _ROOM * self.problem.y_scale) if epsilon > 0 else 0.0
+    def solvable_widening(self, floors: Vector, ceilings: Vector, found: _Widening | None = None) -> float:
+        """``least_widening``, which may have been ``found`` already, with room for a solver to work in."""
+        widening, limited = found or self.least_widening(floors, ceilings)
+        if limited:
+            widening = self.least_widening(floors, ceilings, _MODEST_COEFFICIENT).amount
+        scale = self.problem.y_scale
+        return widening + _ROOM * scale if widening > _RESOLUTION * scale else 0.0
 
     @property
     def rank(self) -> int | None:
         return None if self.span is None else len(self.span[1]) - self.problem.fit_intercept
 
-    def least_widening(self, floors: Vector, ceilings: Vector) -> float:
+    def least_widening(
+        self, floors: Vector, ceilings: Vector, largest: float = _LARGEST_COEFFICIENT
+    ) -> _Widening:
         """The least t ≥ 0 with floor − t ≤ f ≤ ceiling + t, given both for every training row."""
         scale, y = self.problem.y_scale, self.problem.y[self.rows]
         shift = float(np.median(y)) * self.problem.fit_intercept
@@ -105,12 +125,14 @@ class _Fits:
         least = max(float((floor - ceiling).max()) / 2, 0.0)
         flat = floor.max() <= ceiling.min() if self.problem.fit_intercept else False
         if flat or self.span is None:
-            return least * scale
-        return _minimax(*self.span, floor, ceiling, least) * scale
+            return _Widening(least * scale, limited=False)
+        U, reach = self.span
+        amount, limited = _minimax(U, largest * reach, floor, ceiling, least)
+        return _Widening(amount * scale, limited)
 
     @cached_property
     def span(self) -> tuple[Matrix, Vector] | None:
-        """Orthonormal columns that span f, and how much of each can be used. ``None`` past ``MOST_RANK``."""
+        """Orthonormal columns that span f, and how much of each a unit of coefficient gives."""
         problem, count = self.problem, len(self.distinct)
         features = problem.kernel.features(problem.X.shape[1])
         if features is not None and features.size > (MOST_RANK if count > MOST_RANK else 40 * MOST_RANK):
@@ -124,8 +146,9 @@ class _Fits:
         else:
             return None
         U, sizes, _ = np.linalg.svd(F - F.mean(axis=0) * problem.fit_intercept, full_matrices=False)
-        reach = _LARGEST_COEFFICIENT * sizes**2 if features is None else np.where(sizes > 1e-12, np.inf, 0)
-        U, reach = U[:, reach > 100 * _RESOLUTION], reach[reach > 100 * _RESOLUTION]
+        # Explicit features need no coefficients, so only their own rounding limits them.
+        reach = sizes**2 if features is None else np.where(sizes > 1e-12, np.inf, 0)
+        U, reach = U[:, reach > 4 * EPS], reach[reach > 4 * EPS]
         if problem.fit_intercept:
             return np.column_stack([U, np.full(count, count**-0.5)]), np.append(reach, np.inf)
         return U, reach
@@ -168,7 +191,7 @@ def _low_rank_factor(problem: Problem, rows: Index) -> Matrix | None:
     return None
 
 
-def _minimax(U: Matrix, reach: Vector, floor: Vector, ceiling: Vector, least: float) -> float:
+def _minimax(U: Matrix, reach: Vector, floor: Vector, ceiling: Vector, least: float) -> _Widening:
     """min t ≥ least with floor − t ≤ Ua ≤ ceiling + t and |a| ≤ reach.
 
     At most one more edge than there are columns decides t, so edges join only once they are violated.
@@ -184,7 +207,7 @@ def _minimax(U: Matrix, reach: Vector, floor: Vector, ceiling: Vector, least: fl
     # Least squares comes first. It is the answer if U has full rank, and often shows a tube to be feasible.
     beyond = excess(np.clip((ends[0] + ends[1]) / 2 @ U, -reach, reach))
     if beyond.max() <= least + _RESOLUTION / 10:
-        return least
+        return _Widening(least, limited=False)
 
     from scipy.optimize import linprog
 
@@ -205,4 +228,5 @@ def _minimax(U: Matrix, reach: Vector, floor: Vector, ceiling: Vector, least: fl
         else:
             raise ValueError(f"The narrowest tube could not be found: {result.message} Standardise X and y.")
         beyond, t = excess(unit * result.x[:-1]), float(result.x[-1])
-    return t
+    gain = np.abs(result.lower.marginals + result.upper.marginals)[:-1] @ np.abs(result.x[:-1])
+    return _Widening(t, limited=bool(gain > _RESOLUTION))

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .constraints import ShapeReport
+
 
 class Region(IntEnum):
     """Where a point lies against the tube (17). Inside, β = 0. Outside, β is at its bound."""
@@ -81,6 +83,10 @@ class Certificate:
     epsilon: float | None
     #: What the proof assumes or leaves out.
     notes: tuple[str, ...] = ()
+    #: One report for each of the problem's shape constraints.
+    shapes: tuple[ShapeReport, ...] = ()
+    #: False where the loss's dual box was found not to belong to it.
+    valid_dual: bool = True
 
     def without_bound(self, reason: str) -> Certificate:
         """What is left for a problem that the dual (14) does not state: the objective and feasibility."""
@@ -104,7 +110,7 @@ class Certificate:
     @property
     def gap(self) -> float:
         """primal − dual, summed row by row so that the two objectives need not cancel."""
-        return self.relative_gap * self.primal_objective
+        return self.relative_gap * abs(self.primal_objective)
 
     @property
     def residuals(self) -> dict[str, Residual]:
@@ -123,8 +129,10 @@ class Certificate:
             return "Not certified: no answer meets the constraints."
         if not self.feasibility.relative <= self.tol:
             return f"Not certified: a constraint is violated by {self.feasibility.value:.2g}."
-        if math.isnan(self.dual_objective):
+        if math.isnan(self.dual_objective) and self.valid_dual:
             return "Not certified: the answer is feasible, but no dual bound is known for this problem."
+        if not self.valid_dual:
+            return "Not certified: the loss's dual_box is not the dual of its expression."
         if self.relative_gap < -self.tol - self.rounding:
             return "Not certified: the dual objective exceeds the primal, so they are not each other's duals."
         if self.relative_gap > max(self.tol, 10 * self.rounding):
@@ -153,13 +161,17 @@ class Certificate:
 
     def _summary(self) -> list[tuple[str, str]]:
         inside, on, outside = self.region_counts.values()
-        lines = [
-            ("primal objective (5)", f"{self.primal_objective:.12g}"),
-            ("dual objective (13)", f"{self.dual_objective:.12g}"),
-            ("relative gap", f"{self.relative_gap:.1e} (rounding: {self.rounding:.1e})"),
-            ("points (17)", f"{inside} inside the tube, {on} on it, {outside} outside"),
-            ("optimal b", "[{:.10g}, {:.10g}]".format(*self.intercept_interval)),
-        ]
+        lines = [("primal objective (5)", f"{self.primal_objective:.12g}")]
+        if not math.isnan(self.dual_objective):
+            lines += [
+                ("dual objective (13)", f"{self.dual_objective:.12g}"),
+                ("relative gap", f"{self.relative_gap:.1e} (rounding: {self.rounding:.1e})"),
+                ("optimal b", "[{:.10g}, {:.10g}]".format(*self.intercept_interval)),
+            ]
+        lines.append(("points (17)", f"{inside} inside the tube, {on} on it, {outside} outside"))
+        for shape in self.shapes:
+            amounts = f"{shape.at_points:.1e} at its points, {shape.between_points:.1e} between them"
+            lines.append(("shape violation", f"{shape.constraint}: {amounts}"))
         if self.epsilon is not None:
             lines.append(("ε found", f"{self.epsilon:.10g}"))
         if self.projection > 0:
@@ -169,6 +181,8 @@ class Certificate:
     def _conditions(self) -> list[tuple[str, ...]]:
         lines: list[tuple[str, ...]] = [("", "condition", "residual", "relative", "worst row")]
         for name, residual in self.residuals.items():
+            if math.isnan(residual.value):
+                continue
             row = "" if residual.row is None else str(residual.row)
             lines.append((*CONDITIONS[name], f"{residual.value:.1e}", f"{residual.relative:.1e}", row))
         return lines

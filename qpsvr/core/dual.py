@@ -58,6 +58,8 @@ class Dual:
                 raise ValueError(
                     f"The dual box needs {name} {wanted}, but row {row} has {columns[name][row]}."
                 )
+        if not box.budget > 0:
+            raise ValueError(f"The dual box needs budget > 0, not {box.budget}.")
         return cls(budget=float(box.budget), **columns)
 
     def take(self, rows: Index) -> Dual:
@@ -133,8 +135,8 @@ def _first_balance(above: Vector, below: Vector, lower: Vector, upper: Vector, d
         b, pull = left + (right - left) / 2, 0.0
         for i in range(len(above)):
             if b < above[i]:
-                pull += min(upper[i], (above[i] - b) / diagonal[i])
+                pull += min(upper[i], (above[i] - b) / diagonal[i]) if diagonal[i] else upper[i]
             elif b > below[i]:
-                pull += max(lower[i], (below[i] - b) / diagonal[i])
+                pull += max(lower[i], (below[i] - b) / diagonal[i]) if diagonal[i] else lower[i]
         left, right = (b, right) if pull > 0 else (left, b)
     return right

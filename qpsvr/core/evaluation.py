@@ -51,9 +51,11 @@ def evaluate_expansion(problem: Problem, beta: Vector, K_beta: Vector | None = N
 
 def evaluate(problem: Problem, model: Model, beta: Vector) -> Evaluation:
     """For a model that has its own w."""
-    if isinstance(model, FeatureModel):
+    if isinstance(model, FeatureModel) and model.features == problem.kernel.features(problem.X.shape[1]):
         return _evaluate_features(problem, model, beta)
-    assert isinstance(model, KernelModel)
+    # ‖w‖ in another feature space says nothing about this problem.
+    if not isinstance(model, KernelModel) or model.kernel != problem.kernel:
+        raise ValueError(f"The model does not use the problem's kernel, {problem.kernel}.")
     if model.anchors.ndim == 1:  # The anchors of a precomputed kernel are training rows.
         coef = np.bincount(model.anchors, model.coef, problem.n_rows).astype(np.float64)
         return evaluate_pair(problem, coef, beta)
@@ -105,6 +107,8 @@ def _evaluate_features(problem: Problem, model: FeatureModel, beta: Vector) -> E
         variation[rows], error[rows] = centred @ model.w, sizes @ np.abs(model.w)
         v += beta[rows] @ centred
         v_error += np.abs(beta[rows]) @ sizes
+    if not problem.fit_intercept:  # Only Σβ = 0 makes the centre drop out of (9).
+        v += beta.sum() * model.centre
     distance = np.abs(model.w - v)
     mismatch_error = float(v_error @ (2 * distance + v_error))
     return Evaluation(variation, error, float(model.w @ model.w), float(distance @ distance), mismatch_error)

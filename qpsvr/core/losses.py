@@ -42,6 +42,19 @@ class Loss:
     #: Whether the loss depends on the residual alone, so that y may be centred when there is an intercept.
     shift_invariant: ClassVar[bool] = False
 
+    def __init_subclass__(cls) -> None:
+        # A new expression on top of a built-in loss must not be passed over for what that one states.
+        if "expression" in vars(cls):
+            for name in {"primal", "value", "in_units_of", "chosen_epsilon"} - set(vars(cls)):
+                if getattr(cls, name).__module__ == __name__:
+                    setattr(cls, name, getattr(Loss, name))
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether the dual box is known to belong to the loss. Otherwise each certificate tests that."""
+        methods = self.expression, self.dual_box, self.value
+        return all(method.__module__ == __name__ for method in methods)
+
     def expression(self, residual: Expression, y: Vector) -> Expression:
         """ℓ of each residual, as a convex CVXPY expression."""
         raise NotImplementedError(f"{type(self).__name__} must define expression(self, residual, y).")
@@ -51,13 +64,21 @@ class Loss:
         return None
 
     def primal(self, residual: Expression, cost: Vector, y: Vector) -> PrimalTerms:
-        return PrimalTerms(cost @ self.expression(residual, y))
+        return PrimalTerms(cost @ self._checked_expression(residual, y))
+
+    def _checked_expression(self, residual: Expression, y: Vector) -> Expression:
+        losses = self.expression(residual, y)
+        if getattr(losses, "shape", None) != residual.shape:
+            raise ValueError(f"{self}.expression must return a CVXPY expression with one loss a residual.")
+        if not losses.is_convex():
+            raise ValueError(f"{self}.expression is not convex by CVXPY's rules.")
+        return losses
 
     def value(self, residual: Vector, y: Vector) -> Vector:
         """ℓ of each residual."""
         import cvxpy as cp
 
-        return np.asarray(self.expression(cp.Constant(residual), y).value, dtype=np.float64)
+        return np.asarray(self._checked_expression(cp.Constant(residual), y).value, dtype=np.float64)
 
     def check_targets(self, y: Vector) -> None:
         """Raise ``ValueError`` if the loss does not apply to these targets."""
@@ -85,6 +106,16 @@ class _TubeLoss(Loss):
             object.__setattr__(self, "epsilon", as_number(self.epsilon, "epsilon", at_least=0))
         else:
             object.__setattr__(self, "epsilon", frozen(as_nonnegative_vector(self.epsilon, "epsilon")))
+
+    def _key(self) -> tuple[object, ...]:
+        values = (tuple(v.tolist()) if isinstance(v, np.ndarray) else v for v in vars(self).values())
+        return type(self), *values
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _TubeLoss) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
 
     @abstractmethod
     def _charge(self, xi_upper: Any, xi_lower: Any) -> Any:
@@ -117,7 +148,7 @@ def _inverse(cost: Vector) -> Vector:
     return np.asarray(np.divide(1, cost, out=np.zeros_like(cost), where=cost > 0))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class EpsilonInsensitive(_TubeLoss):
     """ℓ(r) = max(0, |r| − ε), which is (3). ``epsilon`` is in the units of y: one number, or one a row."""
 
@@ -130,7 +161,7 @@ class EpsilonInsensitive(_TubeLoss):
         return DualBox(-cost, cost, self.epsilon)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class HardTube(_TubeLoss):
     """The constraint |r| ≤ ε of (4), which can be infeasible. C plays no part, nor do weights above 0."""
 
@@ -142,15 +173,16 @@ class HardTube(_TubeLoss):
     def primal(self, residual: Expression, cost: Vector, y: Vector) -> PrimalTerms:
         import cvxpy as cp
 
-        counted = cp.multiply(cost > 0, residual)
-        upper_edge, lower_edge = counted <= self.epsilon, -self.epsilon <= counted
+        # A weightless row becomes 0 ≤ 1, which leaves an interior-point method room even at ε = 0.
+        counted, epsilon = cp.multiply(cost > 0, residual), np.where(cost > 0, self.epsilon, 1)
+        upper_edge, lower_edge = counted <= epsilon, -epsilon <= counted
         return PrimalTerms(0.0, [upper_edge, lower_edge], upper_edge=upper_edge, lower_edge=lower_edge)
 
     def dual_box(self, cost: Vector, y: Vector) -> DualBox:
         return DualBox(-np.inf, np.inf, self.epsilon)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pinball(_TubeLoss):
     """ℓ(r) = τ(r − ε)₊ + (1 − τ)(−r − ε)₊, whose fit at ε = 0 is the τ-quantile."""
 
@@ -168,7 +200,7 @@ class Pinball(_TubeLoss):
         return DualBox(-(1 - self.tau) * cost, self.tau * cost, self.epsilon)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SquaredEpsilonInsensitive(_TubeLoss):
     """ℓ(r) = ½(|r| − ε)₊², which is least squares at ε = 0."""
 
@@ -184,7 +216,7 @@ class SquaredEpsilonInsensitive(_TubeLoss):
         return replace(self, epsilon=self.epsilon / scale), 1.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Huber(_TubeLoss):
     """With t = (|r| − ε)₊: ℓ = ½t² up to t = δ, and δt − ½δ² beyond. ``delta`` is in the units of y."""
 
@@ -207,7 +239,7 @@ class Huber(_TubeLoss):
         return DualBox(-self.delta * cost, self.delta * cost, self.epsilon, diagonal=_inverse(cost))
 
     def in_units_of(self, scale: float) -> tuple[Loss, float]:
-        return Huber(self.delta / scale, self.epsilon / scale), 1.0
+        return replace(self, delta=self.delta / scale, epsilon=self.epsilon / scale), 1.0
 
 
 @dataclass(frozen=True)

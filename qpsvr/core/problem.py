@@ -3,16 +3,30 @@
 from __future__ import annotations
 
 import copy
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from .arrays import Points, Vector, as_nonnegative_vector, as_number, as_points, as_vector, frozen, is_sparse
+from .arrays import (
+    Matrix,
+    Points,
+    Vector,
+    as_nonnegative_vector,
+    as_number,
+    as_points,
+    as_vector,
+    dense,
+    frozen,
+    is_sparse,
+)
+from .constraints import Constraint
 from .definiteness import check_semidefinite
 from .dual import Dual
-from .kernels import Kernel, as_kernel
+from .kernels import Kernel, Precomputed, as_kernel
 from .losses import EpsilonInsensitive, Loss
 from .threads import using_threads
 
@@ -25,6 +39,7 @@ class Problem:
 
     With the default loss this is (5). ``X`` is dense or sparse, and ``kernel`` is a ``Kernel`` or any
     function k(A, B). The input is copied, and a ``ValueError`` names whatever is wrong with it.
+    ``constraints`` restrict the shape of f, and only ``CvxpyPrimal`` honours them.
     """
 
     X: Points
@@ -34,6 +49,7 @@ class Problem:
     C: float
     sample_weight: Vector
     fit_intercept: bool
+    constraints: tuple[Constraint, ...]
     #: Cᵢ.
     cost: Vector
     #: The loss's part of the dual, or ``None`` where the loss states only its primal.
@@ -51,6 +67,7 @@ class Problem:
         *,
         sample_weight: Any = None,
         fit_intercept: bool = True,
+        constraints: Iterable[Constraint] = (),
     ) -> None:
         X, kernel = as_points(X), as_kernel(kernel)
         rows = X.shape[0]
@@ -66,6 +83,7 @@ class Problem:
             sample_weight=frozen(weights),
             fit_intercept=bool(fit_intercept),
         )
+        self._set_constraints(constraints)
         self._set_objective(y, loss, C)
         diagonal = kernel.diagonal(X)
         if not np.isfinite(diagonal).all():
@@ -75,11 +93,32 @@ class Problem:
             )
         vars(self).update(kernel_diagonal=frozen(diagonal))
 
+    def _set_constraints(self, constraints: Iterable[Constraint]) -> None:
+        constraints = tuple(constraints) if isinstance(constraints, Iterable) else (constraints,)
+        for constraint in constraints:
+            if not isinstance(constraint, Constraint):
+                raise ValueError(f"constraints must be such as Monotone(points), not {constraint!r}.")
+            self.as_new_points(constraint.points)
+        vars(self).update(constraints=constraints)
+
+    def as_new_points(self, points: Any) -> Matrix:
+        """Checked points at which to constrain f. Raises ``ValueError`` if the kernel cannot reach them."""
+        if isinstance(self.kernel, Precomputed):
+            raise ValueError("A precomputed kernel is not known between new points. Pass the kernel itself.")
+        checked = dense(as_points(points, "points"))
+        if checked.shape[1] != self.X.shape[1]:
+            raise ValueError(f"points has {checked.shape[1]} columns, but X has {self.X.shape[1]}.")
+        if not np.isfinite(self.kernel.diagonal(checked)).all():
+            raise ValueError("The kernel overflows: k(x, x) is not finite at one of the points.")
+        return checked
+
     def _set_objective(self, y: Any, loss: Loss, C: float) -> None:
         y, C = frozen(as_vector(y, "y", self.X.shape[0])), as_number(C, "C", above=0)
         if not isinstance(loss, Loss):
             raise ValueError(f"loss must be a loss such as EpsilonInsensitive(epsilon=0.1), not {loss!r}.")
         loss.check_targets(y)
+        if not math.isfinite(C * float(self.sample_weight.max())):
+            raise ValueError("C times sample_weight overflows float64. Use HardTube for an infinite C.")
         cost = frozen(C * self.sample_weight)
         box = loss.dual_box(cost, y)
         vars(self).update(y=y, loss=loss, C=C, cost=cost, dual=None if box is None else Dual.of(box, cost))
@@ -92,6 +131,8 @@ class Problem:
 
     def require_dual(self, solver: str) -> Dual:
         """The dual, for a solver that works on it. Raises ``ValueError`` if it does not state the problem."""
+        if self.constraints:
+            raise ValueError(f"{solver} cannot honour the constraint {self.constraints[0]}. Use CvxpyPrimal.")
         if self.dual is None:
             raise ValueError(f"{solver} needs a dual, and {self.loss} has no dual_box. Use CvxpyPrimal.")
         return self.dual
@@ -113,8 +154,8 @@ class Problem:
             return check_semidefinite(self.kernel, self.X, np.flatnonzero(self.cost))
 
     def __repr__(self) -> str:
-        extras = ", weighted" * bool((self.sample_weight != 1).any()) + ", no intercept" * (
-            not self.fit_intercept
-        )
+        parts = [f"{self.n_rows} × {self.X.shape[1]}", self.kernel, self.loss, f"C={self.C:g}"]
+        parts += ["weighted"] * bool((self.sample_weight != 1).any())
+        parts += ["no intercept"] * (not self.fit_intercept)
         with np.printoptions(threshold=6):
-            return f"Problem({self.n_rows} × {self.X.shape[1]}, {self.kernel}, {self.loss}, C={self.C:g}{extras})"
+            return f"Problem({', '.join(map(str, [*parts, *self.constraints]))})"

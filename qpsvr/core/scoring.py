@@ -107,7 +107,23 @@ def score(
         if not math.isfinite(gap.primal):
             raise ValueError("The objective overflows float64. Rescale X, y or C to moderate sizes.")
         variables = gap.variables(model, beta, own)
-        return variables, _certificate(gap, variables, tol, notes, own_w=w is not None)
+        certificate = _certificate(gap, variables, tol, notes, own_w=w is not None)
+        return variables, _within_its_cover(problem, model, certificate)
+
+
+def _within_its_cover(problem: Problem, model: Model, certificate: Certificate) -> Certificate:
+    """The certificate, less whatever it would claim about a problem that (14) does not state."""
+    if problem.dual is None:
+        certificate = certificate.without_bound(f"{problem.loss} has no dual box")
+    elif not certificate.valid_dual:
+        certificate = certificate.without_bound(f"the dual box of {problem.loss} is wrong")
+    elif problem.constraints:
+        certificate = certificate.without_bound("the dual (14) leaves out the shape constraints")
+    if not problem.constraints:
+        return certificate
+    shapes = tuple(constraint.report(model) for constraint in problem.constraints)
+    worst = max(shape.at_points for shape in shapes)
+    return replace(certificate, shapes=shapes).violated_by(worst, problem.y_scale)
 
 
 def best_intercept(problem: Problem, errors: Vector) -> float:
@@ -183,12 +199,29 @@ class _Gap:
         """The rows whose rounding matters, which are mostly those on the tube."""
         return self.hidden > 1e-3 * self.hidden.mean()
 
+    @cached_property
+    def overstated(self) -> float:
+        """By how much a user's dual box overstates the bound on the optimum.
+
+        Weak duality needs each row's term to be ≥ 0 at every residual, not only at this one. The term
+        is convex, so steps that grow fourfold see at least a quarter of its deepest dip.
+        """
+        if self.problem.dual is None or self.problem.loss.is_built_in:
+            return 0.0
+        dips = np.zeros(self.problem.n_rows)
+        reach = max(self.problem.y_scale, float(np.abs(self.r[self.problem.cost > 0]).max()))
+        for step in np.outer(reach * 4.0 ** np.arange(1, -22, -1), [1, -1]).ravel():
+            charges, pull = self.charge(self.r + step), self.beta * step
+            noise = 16 * EPS * (np.abs(charges) + np.abs(pull) + np.abs(self.beta * self.r))
+            dips = np.fmax(dips, self.charges - charges + pull - self.terms - noise)
+        return 4 * float(dips.sum())
+
     def hinges_on_rounding(self, tol: float) -> bool:
         return self.bound - self.rounding <= tol * self.primal < self.bound + self.rounding
 
     def relative(self, amount: float) -> float:
         # Losses are not negative, so an objective of 0 is optimal whatever β says.
-        return amount / self.primal if self.primal > 0 else 0.0 * amount
+        return amount / abs(self.primal) if self.primal else 0.0 * amount
 
     def variables(self, model: Model, beta: Vector, own: dict[str, Vector]) -> Variables:
         soft = self.problem.dual is None or not self.problem.dual.is_hard
@@ -237,7 +270,6 @@ def _certificate(
     if dual is None:
         stationarity = bounds = slack = lower = upper = Residual(math.nan, math.nan)
         interval = (math.nan, math.nan)
-        notes += (f"{problem.loss} has no dual box, so there is no bound on the optimum",)
     else:
         excesses = [alpha_upper - dual.upper, alpha_lower + dual.lower, -alpha_upper, -alpha_lower]
         excesses += [np.abs(alpha_upper - alpha_lower - beta), beta - dual.upper, dual.lower - beta]
@@ -261,7 +293,7 @@ def _certificate(
         relative_gap=gap.relative(gap.total),
         rounding=gap.relative(gap.rounding) if dual else math.nan,
         tol=tol,
-        certified=in_tube and gap.relative(gap.bound + gap.rounding) <= tol,
+        certified=in_tube and gap.relative(gap.bound + gap.rounding + gap.overstated) <= tol,
         stationarity=stationarity,
         balance=Residual(imbalance, imbalance / size if size else 0.0),
         bounds=bounds,
@@ -274,4 +306,5 @@ def _certificate(
         intercept_interval=interval,
         epsilon=gap.found_epsilon,
         notes=notes,
+        valid_dual=gap.relative(gap.overstated) <= tol,
     )

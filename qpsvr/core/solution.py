@@ -98,6 +98,8 @@ class Solution(Variables):
         unbounded = math.isnan(certificate.dual_objective) and otherwise is Status.INACCURATE
         if certificate.certified:
             status = Status.OPTIMAL
+        elif not certificate.valid_dual:
+            message = f"{certificate.verdict} Derive the box again, or leave it out and use CvxpyPrimal."
         elif unbounded and certificate.feasibility.relative <= certificate.tol:
             status, message = Status.FEASIBLE, certificate.verdict
         elif status in _CAUSES:
@@ -110,8 +112,8 @@ class Solution(Variables):
         """The report that no f meets the constraints. Its variables are those of a flat f."""
         flat = 0.0 if problem.dual is None else None
         variables, certificate = score(problem, np.zeros(problem.n_rows), flat, tol=tol)
+        certificate = replace(certificate, primal_objective=math.inf, notes=(), shapes=())
         certificate = certificate.without_bound("the problem is infeasible")
-        certificate = replace(certificate, primal_objective=math.inf)
         status = Status.INFEASIBLE
         return cls(**vars(variables), status=status, certificate=certificate, solver=solver, message=message)
 

@@ -1,0 +1,79 @@
+"""The QP solvers behind CVXPY: their options, and their statuses in this package's terms."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+
+from qpsvr.core.solution import Status
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    #: The back end's own tolerances, as multiples of ``tol``, in the order in which they are tried.
+    accuracies: tuple[float, ...]
+    default_max_iter: int
+    options: Callable[[float], dict[str, Any]]
+    remedy: str
+
+
+def _clarabel_options(accuracy: float) -> dict[str, Any]:
+    return {
+        **dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), accuracy),
+        # One thread, since a sum shared among threads does not repeat.
+        "max_threads": 1,
+    }
+
+
+def _osqp_options(accuracy: float) -> dict[str, Any]:
+    return {"eps_abs": accuracy, "eps_rel": accuracy, "polishing": True, "polish_refine_iter": 20}
+
+
+BACKENDS = {
+    # An interior-point method gains digits cheaply, but can fail outright when asked for the last ones.
+    "clarabel": Backend(
+        "Clarabel", (1e-4, 1e-5, 1e-2, 1), 200, _clarabel_options, "Standardise X or lower C"
+    ),
+    # OSQP gains digits slowly, but its polish is exact once it has found the active constraints.
+    "osqp": Backend("OSQP", (1e3, 1e1, 1e-2), 20_000, _osqp_options, 'Use backend="clarabel"'),
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a back end says of its run. None of it is evidence that the answer is right."""
+
+    #: ``OPTIMAL``, ``INACCURATE``, ``MAX_ITER`` or ``INFEASIBLE``.
+    claim: Status
+    has_values: bool
+    iterations: int = 0
+    seconds: float = 0.0
+
+
+_CLAIMS = {cp.OPTIMAL: Status.OPTIMAL, cp.USER_LIMIT: Status.MAX_ITER, cp.INFEASIBLE: Status.INFEASIBLE}
+
+
+def run(backend: Backend, program: cp.Problem, accuracy: float, max_iter: int) -> Outcome:
+    """Solve the program in place. Raises ``ValueError`` if the back end does not take its kind."""
+    options = backend.options(accuracy) | {"max_iter": max_iter}
+    try:
+        data, chain, inverse = program.get_problem_data(backend.name.upper(), solver_opts=options)
+    except cp.SolverError as error:
+        raise ValueError(f"{backend.name} cannot take this model. {backend.remedy}. ({error})") from None
+    # The certificate judges accuracy, so CVXPY's own warning is noise. OSQP prints even when not verbose.
+    with warnings.catch_warnings(), redirect_stdout(io.StringIO()):
+        warnings.simplefilter("ignore")
+        try:
+            program.unpack_results(chain.solve_via_data(program, data, solver_opts=options), chain, inverse)
+        except cp.SolverError:
+            return Outcome(Status.INACCURATE, has_values=False)
+    stats = program.solver_stats
+    claim = _CLAIMS.get(program.status, Status.INACCURATE)
+    return Outcome(claim, program.status in cp.settings.SOLUTION_PRESENT, stats.num_iters, stats.solve_time)

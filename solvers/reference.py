@@ -1,0 +1,136 @@
+"""What the two CVXPY references share: their options, and trying until an answer is certified."""
+
+from __future__ import annotations
+
+import math
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from qpsvr.core.arrays import as_count, as_number
+from qpsvr.core.problem import Problem
+from qpsvr.core.scoring import DEFAULT_TOL
+from qpsvr.core.solution import Solution, Status
+
+from .backends import BACKENDS, run
+from .basis import explicit_features
+
+#: The most entries of K, or of the explicit features, that a back end is given: K of 4,000 rows.
+MOST_ENTRIES = 16_000_000
+#: Each row adds several variables and constraints, however few the features.
+MOST_ROWS = 200_000
+
+
+class Formulation(ABC):
+    """One problem in CVXPY's terms."""
+
+    problem: Problem
+
+    @abstractmethod
+    def program(self, earlier: Solution | None) -> Any:
+        """The ``cp.Problem``, scaled so that its numbers are near 1. An earlier answer shows their sizes."""
+
+    @abstractmethod
+    def read(self, tol: float, solver: str) -> Solution:
+        """Certify the values that the back end left in the last program."""
+
+    @property
+    def is_constrained(self) -> bool:
+        """Whether there are constraints beyond those of the loss."""
+        return False
+
+
+@dataclass(frozen=True)
+class Reference:
+    """``backend`` is "clarabel" or "osqp". ``max_iter`` bounds its iterations over all attempts."""
+
+    backend: str = "clarabel"
+    tol: float = DEFAULT_TOL
+    max_iter: int | None = None
+    _side: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        if self.backend not in tuple(BACKENDS):
+            raise ValueError(f"backend must be {' or '.join(map(repr, BACKENDS))}, not {self.backend!r}.")
+        as_number(self.tol, "tol", above=0)
+        if self.max_iter is not None:
+            as_count(self.max_iter, "max_iter", at_least=1)
+
+    @property
+    def name(self) -> str:
+        return f"{BACKENDS[self.backend].name} {self._side}"
+
+    def check(self, problem: Problem, extra_points: int = 0) -> None:
+        """Raise ``ValueError`` if the problem is far too large, or its kernel is indefinite."""
+        features, rows = explicit_features(problem), problem.n_rows + extra_points
+        if rows > MOST_ROWS or rows * (rows if features is None else features.size) > MOST_ENTRIES:
+            raise ValueError(
+                f"{rows:,} rows are too many for {self.name}, a reference that holds the whole problem in "
+                f"memory (at most {math.isqrt(MOST_ENTRIES):,} rows for a kernel matrix). Use Hybrid."
+            )
+        _ = problem.kernel_assumptions
+
+    def attempt(self, formulation: Formulation, started: float) -> Solution:
+        """The best answer over the back end's tolerances. ``started`` is a ``time.perf_counter()``."""
+        backend, problem = BACKENDS[self.backend], formulation.problem
+        best: Solution | None = None
+        iterations, seconds, claims = 0, 0.0, []
+        for accuracy in backend.accuracies:
+            allowed = backend.default_max_iter if self.max_iter is None else self.max_iter - iterations
+            outcome = run(backend, formulation.program(best), accuracy * self.tol, allowed)
+            iterations, seconds = iterations + outcome.iterations, seconds + outcome.seconds
+            claims.append(outcome.claim)
+            if outcome.has_values:
+                answer = formulation.read(self.tol, self.name)
+                # Without a dual bound, the back end's word that it converged is all there is.
+                converged = outcome.claim is Status.OPTIMAL and accuracy <= 1
+                if answer.status is Status.FEASIBLE and not converged:
+                    answer = replace(answer, status=Status.INACCURATE)
+                best = answer if best is None else min(answer, best, key=_shortfall)
+                if best.status in (Status.OPTIMAL, Status.FEASIBLE) or not best.certificate.valid_dual:
+                    break
+            elif outcome.claim is Status.INFEASIBLE and formulation.is_constrained:
+                break
+            if iterations >= (self.max_iter or math.inf) or outcome.claim is Status.MAX_ITER:
+                break
+        if formulation.is_constrained and claims[-1] is Status.INFEASIBLE:
+            message = f"The constraints are infeasible: {self.name} found that no f meets them all."
+            best = Solution.infeasible(problem, message, self.tol, self.name)
+        elif best is None or best.status is Status.INACCURATE:
+            limited = iterations >= (self.max_iter or math.inf) or claims[-1] is Status.MAX_ITER
+            best = self._missed(formulation, best, limited)
+        building = max(time.perf_counter() - started - seconds, 0.0)
+        return replace(best, iterations=iterations, build_seconds=building, solve_seconds=seconds)
+
+    def _missed(self, formulation: Formulation, best: Solution | None, limited: bool) -> Solution:
+        problem, remedy = formulation.problem, BACKENDS[self.backend].remedy
+        if problem.dual is not None and not formulation.is_constrained:
+            # No iterate is within a relative gap of an optimum of 0, but the flat f is.
+            flat = Solution.from_dual(problem, np.zeros(problem.n_rows), tol=self.tol, solver=self.name)
+            if flat.status is Status.OPTIMAL:
+                return flat
+            best = best or flat
+        if best is None:
+            raise ValueError(
+                f"{self.name} returned no answer. The model may be unbounded or barely feasible. {remedy}."
+            )
+        if not best.certificate.valid_dual:
+            return best
+        if limited:
+            status, cause, remedy = Status.MAX_ITER, "reached max_iter", f"{remedy}, or raise max_iter"
+        else:
+            status, cause = Status.INACCURATE, "could get no nearer"
+        if problem.dual is not None and not formulation.is_constrained:
+            remedy += "" if problem.loss.is_built_in else ", and check the loss's dual_box"
+        return replace(
+            best, status=status, message=f"{self.name} {cause}. {best.certificate.verdict} {remedy}."
+        )
+
+
+def _shortfall(solution: Solution) -> tuple[bool, float]:
+    c = solution.certificate
+    distance = np.nansum([abs(c.relative_gap), c.rounding, c.feasibility.relative])
+    return solution.status is Status.INACCURATE, float(distance)
