@@ -158,7 +158,7 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
         self.support_ = None if support is None else np.asarray(support)[order]
         self.certificate_, self.status_, self.n_iter_ = certificate, status, n_iter
         self.n_features_in_ = model.inputs
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if feature_names is not None:
             self.feature_names_in_ = np.asarray(feature_names, dtype=object)
         return self
@@ -237,4 +237,4 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's ``locals()``. scikit-learn wants each subclass to spell them all out."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})

@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from ..core.arrays import Index, Vector, as_nonnegative_vector, as_vector
+from ..core.arrays import Index, Vector, as_vector
 from ..core.losses import Hinge, Loss
 from ..core.models import Model
 from ..core.scoring import DEFAULT_TOL
@@ -73,15 +73,7 @@ class SVC(ClassifierMixin, KernelMachine):  # type: ignore[misc]
                 f"Only binary classification is supported. y has {len(classes)} classes: "
                 "use sklearn.multiclass.OneVsOneClassifier(SVC())."
             )
-        totals = np.bincount(index, weights, minlength=2)
-        if not totals.all():
-            raise ValueError("y must have two classes, but all the rows with any weight are of one class.")
-        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
-            class_weight = totals.mean() / totals
-        else:
-            class_weight = compute_class_weight(self.class_weight, classes=classes, y=y)
-            if not as_nonnegative_vector(class_weight, "class_weight").all():
-                raise ValueError("class_weight must be above 0 for both classes.")
+        class_weight = class_factors(self.class_weight, classes, index, weights)
         learnt = {"classes": classes, "class_weight": class_weight}
         return 2.0 * index - 1, weights * class_weight[index], learnt
 
@@ -114,3 +106,16 @@ class SVC(ClassifierMixin, KernelMachine):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
+
+
+def class_factors(class_weight: Any, classes: Any, index: Index, weights: Vector) -> Vector:
+    """Each class's factor on C, given each row's class and weight."""
+    totals = np.bincount(index, weights, minlength=2)
+    if not totals.all():
+        raise ValueError("y must have two classes, but all the rows with any weight are of one class.")
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return np.asarray(totals.mean() / totals)
+    factors = as_vector(compute_class_weight(class_weight, classes=classes, y=classes), "class_weight")
+    if not (factors > 0).all():
+        raise ValueError(f"class_weight must be above 0 for both classes, not {class_weight!r}.")
+    return factors

@@ -73,15 +73,19 @@ def kernel_arguments(kernel: object) -> tuple[str, ...]:
 
 def build_kernel(kernel: object, gamma: Any, degree: int, coef0: float, X: Points, weights: Vector) -> Kernel:
     """The kernel that scikit-learn's four arguments name, for this training set."""
-    if not isinstance(kernel, str):
-        return as_kernel(kernel)
-    wanted = kernel_arguments(kernel)
-    if "gamma" in wanted and isinstance(gamma, str):
+    if "gamma" in kernel_arguments(kernel) and isinstance(gamma, str):
         if gamma not in ("scale", "auto"):
             raise ValueError(f"gamma must be 'scale', 'auto' or a number ≥ 0, not {gamma!r}.")
         gamma = scale_gamma(X, weights) if gamma == "scale" else 1 / X.shape[1]
+    return named_kernel(kernel, gamma, degree, coef0)
+
+
+def named_kernel(kernel: object, gamma: float, degree: int, coef0: float) -> Kernel:
+    if not isinstance(kernel, str):
+        return as_kernel(kernel)
     given = {"gamma": gamma, "degree": degree, "coef0": coef0}
-    return KERNELS[kernel](**{name: given[name] for name in wanted})
+    arguments = {name: given[name] for name in kernel_arguments(kernel)}
+    return KERNELS[kernel](**arguments)
 
 
 def scale_gamma(X: Points, weights: Vector) -> float:

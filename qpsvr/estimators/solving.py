@@ -69,7 +69,7 @@ def misses_silenced() -> Iterator[None]:
 
 def solve(solver: Any, problem: Problem, start: Vector | None, n_jobs: int | None) -> Solution:
     """One solution, with no warning if it misses."""
-    with _threads(solver, n_jobs), misses_silenced():
+    with threads_of(solver, n_jobs), misses_silenced():
         solution: Solution = solver.solve(problem) if start is None else solver.solve(problem, start=start)
     return solution
 
@@ -87,5 +87,6 @@ def require_warm_start(solver: Solver) -> None:
         raise ValueError(f"{type(solver).__name__} cannot honour warm_start=True. Use solver='hybrid'.")
 
 
-def _threads(solver: Solver, n_jobs: int | None) -> Any:
+def threads_of(solver: Solver, n_jobs: int | None) -> Any:
+    """A context that bounds the threads by ``n_jobs``, or else by the solver's own."""
     return using_threads(getattr(solver, "n_jobs", None) if n_jobs is None else n_jobs)

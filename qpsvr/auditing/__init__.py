@@ -1,0 +1,5 @@
+"""The certificate of a model that somebody else fitted."""
+
+from .auditor import audit
+
+__all__ = ["audit"]

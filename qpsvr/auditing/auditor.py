@@ -1,0 +1,81 @@
+"""State the problem that a fitted model claims to solve, and certify its answer."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from ..core.arrays import Vector
+from ..core.certificate import Certificate
+from ..core.problem import Problem
+from ..core.scoring import DEFAULT_TOL, score
+from ..estimators.inputs import read_weights, read_X, read_y
+from ..tables import TableEstimator
+from .claims import Claim, claim_of
+from .evidence import check_bounds, not_training_data
+
+
+def audit(model: Any, X: Any, y: Any, sample_weight: Any = None, *, tol: float = DEFAULT_TOL) -> Certificate:
+    """How near optimal a fitted model is on the data that it was fitted to. ``.verdict`` says it in words.
+
+    ``model`` is an ``SVR``, ``NuSVR`` or two-class ``SVC`` of scikit-learn or oneDAL, or one of qpsvr's
+    estimators. It may be the last step of a ``Pipeline``, or the winner of a search. A model from a LIBSVM
+    file needs its C and ε set first.
+
+    Raises ``ValueError`` if the kernel is indefinite, or if X, y and the weights are evidently not those
+    of the fit.
+    """
+    model, X, y = _unwrap(model, X, y)
+    claim = claim_of(model)
+    problem = _state_problem(claim, read_X(X), read_y(y), sample_weight)
+    rows = claim.locate(problem)
+    beta = np.zeros(problem.n_rows)
+    beta[rows] = claim.coef
+    check_bounds(problem, beta)
+    answer, certificate = score(problem, beta, claim.intercept, tol=tol, w=claim.own_function(problem, rows))
+    claim.check_targets(problem, answer, certificate)
+    return replace(certificate, notes=certificate.notes + claim.notes(problem, rows))
+
+
+def _unwrap(model: Any, X: Any, y: Any) -> tuple[Any, Any, Any]:
+    """The innermost model, and the data as it saw them."""
+    if isinstance(model, Pipeline):
+        return _unwrap(model[-1], model[:-1].transform(X) if len(model) > 1 else X, y)
+    check_is_fitted(model)
+    if isinstance(model, TableEstimator):
+        return _unwrap(model.estimator_, model.inner_features(X), model.inner_target(y))
+    if hasattr(model, "best_estimator_"):
+        return _unwrap(model.best_estimator_, X, y)
+    return model, X, y
+
+
+def _state_problem(claim: Claim, X: Any, y: Any, sample_weight: Any) -> Problem:
+    model = claim.model
+    rows, columns = claim.shape
+    if rows not in (None, X.shape[0]) or columns not in (None, X.shape[1]):
+        fitted = f"{columns} columns" if rows is None else f"shape {claim.shape}"
+        raise not_training_data("X", f"it has shape {X.shape}, but the model was fitted on {fitted}")
+    weights = read_weights(sample_weight, X.shape[0])
+    if is_classifier(model):
+        y, weights = _encode_classes(claim, y, weights)
+    fit_intercept = getattr(model, "fit_intercept", True)
+    return Problem(
+        X, y, claim.kernel, claim.loss, model.C, sample_weight=weights, fit_intercept=fit_intercept
+    )
+
+
+def _encode_classes(claim: Claim, y: Any, weights: Vector) -> tuple[Vector, Vector]:
+    classes = claim.model.classes_
+    if len(y) != len(weights):
+        raise not_training_data("y", f"it has {len(y)} labels for {len(weights)} rows")
+    is_second = y == classes[1]
+    if not (known := is_second | (y == classes[0])).all():
+        row = np.argmin(known)
+        raise not_training_data("y", f"row {row} is {y.tolist()[row]!r}, not one of {classes.tolist()}")
+    index = is_second.astype(np.intp)
+    return 2.0 * index - 1, weights * claim.class_weight(index, weights)[index]

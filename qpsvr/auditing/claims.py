@@ -1,0 +1,181 @@
+"""What each kind of fitted model says about itself, and how far that can be checked against the data."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from sklearn import svm
+from sklearn.base import is_classifier
+
+from ..core.arrays import Index, Points, Vector, as_points, dense
+from ..core.certificate import Certificate
+from ..core.kernels import FromCallable, Kernel
+from ..core.losses import EpsilonInsensitive, Hinge, Loss, NuTube
+from ..core.models import KernelModel, Model
+from ..core.problem import Problem
+from ..core.scoring import Variables
+from ..estimators import KernelMachine
+from ..estimators.classification import class_factors
+from ..estimators.inputs import named_kernel
+from . import evidence
+from .rows import are_equal, first_stranger, match_rows
+
+
+class Claim(ABC):
+    """f(x) = Σ coefⱼ k(x, vectorⱼ) + intercept, said to minimise ``loss`` on data of this ``shape``."""
+
+    kernel: Kernel
+    loss: Loss
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.coef: Vector = dense(model.dual_coef_).ravel().astype(np.float64)
+        self.intercept = float(model.intercept_[0])
+        stored = model.support_vectors_
+        #: ``None`` if the model keeps only their row numbers, or has no support vectors.
+        self.vectors: Points | None = None if 0 in stored.shape else as_points(stored, "support_vectors_")
+        self.shape: tuple[int | None, int | None] = model.shape_fit_ or (None, model.n_features_in_)
+
+    def locate(self, problem: Problem) -> Index:
+        """The training row of each support vector. Raises ``ValueError`` if X does not hold them."""
+        numberings = self._numberings(problem)
+        if self.vectors is None:
+            return numberings[0]
+        strangers = []
+        for rows in numberings:
+            if (stranger := first_stranger(problem.X, rows, self.vectors)) is None:
+                return rows
+            strangers.append(rows[stranger])
+        raise evidence.not_training_data(
+            "X",
+            f"row {strangers[0]} is not the support vector that the model has for it",
+            "Give the same rows in the same order, with the same preprocessing and sample_weight.",
+        )
+
+    def _numberings(self, problem: Problem) -> list[Index]:
+        """What ``support_`` may mean, likeliest first."""
+        return [np.asarray(self.model.support_, dtype=np.intp)]
+
+    def own_function(self, problem: Problem, rows: Index) -> Model | None:
+        """The function that the model predicts with, unless that is exactly Σβk(x, ·) on these rows."""
+        if self.vectors is None or are_equal(problem.X[rows], self.vectors):
+            return None
+        return KernelModel(self.kernel, self.vectors, self.coef, self.intercept, problem.X.shape[1])
+
+    def class_weight(self, index: Index, weights: Vector) -> Vector:
+        return np.asarray(self.model.class_weight_, dtype=np.float64)
+
+    @abstractmethod
+    def check_targets(self, problem: Problem, answer: Variables, certificate: Certificate) -> None:
+        """Raise ``ValueError`` if the solver cannot have left this answer on these targets."""
+
+    def notes(self, problem: Problem, rows: Index) -> tuple[str, ...]:
+        return ()
+
+
+class OwnClaim(Claim):
+    """One of qpsvr's estimators, which remembers its objective."""
+
+    def __init__(self, model: KernelMachine) -> None:
+        super().__init__(model)
+        self.kernel, self.loss = model.kernel_, model.build_loss()
+
+    def own_function(self, problem: Problem, rows: Index) -> Model | None:
+        function: Model = self.model.model_
+        return super().own_function(problem, rows) if function is self.model.expansion_ else function
+
+    def check_targets(self, problem: Problem, answer: Variables, certificate: Certificate) -> None:
+        evidence.check_objective(problem, answer, certificate, self.model.certificate_)
+
+
+class FileClaim(OwnClaim):
+    """A model that knows its support vectors, perhaps rounded, and nothing else of its training."""
+
+    def locate(self, problem: Problem) -> Index:
+        if self.vectors is None:
+            return np.asarray(self.model.expansion_.anchors if len(self.coef) else [], dtype=np.intp)
+        return match_rows(problem, self.vectors, self.coef)
+
+    def class_weight(self, index: Index, weights: Vector) -> Vector:
+        return class_factors(self.model.class_weight, self.model.classes_, index, weights)
+
+    def check_targets(self, problem: Problem, answer: Variables, certificate: Certificate) -> None:
+        evidence.check_ascent(problem, answer, certificate)
+
+    def notes(self, problem: Problem, rows: Index) -> tuple[str, ...]:
+        return (f"the model does not record its problem: C = {problem.C:g} and {self.loss} are as given",)
+
+
+class OneDalClaim(Claim):
+    """A model with scikit-learn's attributes, whose solver may have given up without saying so."""
+
+    def __init__(self, model: Any) -> None:
+        if is_classifier(model) and len(model.classes_) != 2:
+            raise ValueError(
+                f"Only a two-class SVC can be audited, and this has {len(model.classes_)} classes."
+            )
+        super().__init__(model)
+        self.kernel = named_kernel(model.kernel, model._gamma, model.degree, model.coef0)
+        if is_classifier(model):
+            self.loss = Hinge()
+        else:
+            self.loss = (
+                NuTube(model.nu) if isinstance(model, svm.NuSVR) else EpsilonInsensitive(model.epsilon)
+            )
+
+    def check_targets(self, problem: Problem, answer: Variables, certificate: Certificate) -> None:
+        precision = float(np.finfo(self.model.dual_coef_.dtype).eps)
+        evidence.check_ascent(problem, answer, certificate, precision)
+        evidence.check_intercept(problem, answer, certificate, self.model.tol, precision)
+
+
+class LibsvmClaim(OneDalClaim):
+    """scikit-learn's own, which drops weightless rows and then numbers its support vectors without them."""
+
+    def _numberings(self, problem: Problem) -> list[Index]:
+        [support], kept = super()._numberings(problem), np.flatnonzero(problem.cost)
+        return [kept[support], support] if support.max(initial=0) < len(kept) else [support]
+
+    def locate(self, problem: Problem) -> Index:
+        if isinstance(self.kernel, FromCallable):  # The model then hides its points, but predicts from them.
+            evidence.check_predictions(self.model, problem, self._as_numbered(problem))
+        return super().locate(problem)
+
+    def _as_numbered(self, problem: Problem) -> KernelModel:
+        anchors = self.kernel.anchors(problem.X, self.model.support_.astype(np.intp))
+        return KernelModel(self.kernel, anchors, self.coef, self.intercept, problem.X.shape[1])
+
+    def _is_misled(self, rows: Index) -> bool:
+        """Whether it looks its support vectors up by their wrong numbers when it predicts."""
+        return self.vectors is None and not np.array_equal(rows, self.model.support_)
+
+    def own_function(self, problem: Problem, rows: Index) -> Model | None:
+        return self._as_numbered(problem) if self._is_misled(rows) else super().own_function(problem, rows)
+
+    def check_targets(self, problem: Problem, answer: Variables, certificate: Certificate) -> None:
+        if self._is_misled(self._numberings(problem)[0]):
+            return  # Its residuals are not those that its solver saw.
+        if self.model.fit_status_ == 0:
+            evidence.check_stopping_rule(problem, answer, certificate, self.model.tol)
+        else:
+            super().check_targets(problem, answer, certificate)
+
+    def notes(self, problem: Problem, rows: Index) -> tuple[str, ...]:
+        if np.array_equal(rows, self.model.support_):
+            return ()
+        effect = ", and it predicts from those wrong rows" if self._is_misled(rows) else ""
+        return (f"the model's support_ is numbered without the rows of weight 0{effect}",)
+
+
+def claim_of(model: Any) -> Claim:
+    if isinstance(model, KernelMachine):
+        return FileClaim(model) if model.certificate_ is None else OwnClaim(model)
+    if isinstance(model, svm.SVR | svm.NuSVR | svm.SVC):
+        # oneDAL's classes derive from scikit-learn's, and hand it whatever they cannot fit.
+        return OneDalClaim(model) if hasattr(model, "_onedal_estimator") else LibsvmClaim(model)
+    raise ValueError(
+        "audit takes an SVR, NuSVR or SVC of scikit-learn or oneDAL, or one of qpsvr's estimators, "
+        f"not {type(model).__name__}."
+    )

@@ -1,0 +1,125 @@
+"""Tell wrong data from a bad fit.
+
+A model does not store y. But each solver keeps some promises however badly it does, up to the noise of its
+arithmetic, and a broken promise shows that the data are not the ones that it saw.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import EPS, Mask, Vector, squared_norms
+from ..core.certificate import Certificate
+from ..core.kernels import RBF
+from ..core.models import KernelModel
+from ..core.problem import Problem
+from ..core.scoring import Variables
+
+_FLOAT32 = float(np.finfo(np.float32).eps)
+#: How far off its bound, relatively, a β may be that was stored in float32 or printed with six digits.
+_BOUND = 1e-5
+#: A promise counts as broken only by this many times the estimated noise.
+_MARGIN = 4
+_ADVICE = "Give the y and sample_weight of the fit, and leave the model's parameters as they were then."
+
+
+def not_training_data(name: str, reason: str, advice: str = "") -> ValueError:
+    return ValueError(f"{name} is not the training data: {reason}. {advice}".rstrip())
+
+
+def check_bounds(problem: Problem, beta: Vector) -> None:
+    """Every solver keeps β in its box."""
+    if (dual := problem.dual) is None:
+        return
+    slack = _BOUND * problem.cost.max()
+    if (outside := (beta > dual.upper + slack) | (beta < dual.lower - slack)).any():
+        row = np.argmax(outside)
+        box = f"[{dual.lower[row]:g}, {dual.upper[row]:g}]"
+        reason = f"row {row} has β = {beta[row]:g}, but with C = {problem.C:g} it must lie in {box}"
+        raise not_training_data("y or sample_weight", reason, _ADVICE)
+
+
+def check_objective(problem: Problem, answer: Variables, found: Certificate, stored: Certificate) -> None:
+    """The same function on the same data has the same objective."""
+    # Each residual is rounded at the size of y or of the terms of f, which counts when the optimum is near 0.
+    rounding = problem.cost @ (EPS * np.abs(problem.y) + _noise(problem, answer.beta, EPS))
+    now, then = found.primal_objective, stored.primal_objective
+    if abs(now - then) > 1e-6 * then + _MARGIN * rounding:
+        reason = f"the objective was {then:.9g} when the model was fitted, and is {now:.9g} on these data"
+        raise not_training_data("X, y or sample_weight", reason, _ADVICE)
+
+
+def check_stopping_rule(problem: Problem, answer: Variables, certificate: Certificate, tol: float) -> None:
+    """LIBSVM stops only when no row violates the KKT conditions by ``tol``, in the units of y."""
+    beta, r, epsilon = answer.beta, answer.residuals, _epsilon(problem, certificate)
+    can_rise, can_fall = _room(problem, beta)
+    wants_to_rise = np.where(can_rise, r - np.where(beta >= 0, epsilon, -epsilon), 0)
+    wants_to_fall = np.where(can_fall, -r - np.where(beta <= 0, epsilon, -epsilon), 0)
+    violation = np.maximum(wants_to_rise, wants_to_fall)
+    if violation.max() > _MARGIN * (tol + _foreign_noise(problem, beta, EPS)):
+        reason = (
+            f"row {np.argmax(violation)} violates the KKT conditions by {violation.max():.2g}, "
+            f"but the solver stopped with every row within {tol:g}"
+        )
+        raise not_training_data("X, y or sample_weight", reason, _ADVICE)
+
+
+def check_ascent(
+    problem: Problem, answer: Variables, certificate: Certificate, precision: float = EPS
+) -> None:
+    """A dual solver starts from β = 0, where (13) is 0, and only ever raises it."""
+    noise = float(np.abs(answer.beta).sum()) * _foreign_noise(problem, answer.beta, precision)
+    if certificate.dual_objective < -_MARGIN * noise - _BOUND * certificate.primal_objective:
+        reason = f"the dual objective is {certificate.dual_objective:.3g}, and no solver ends below 0"
+        raise not_training_data("y", reason, _ADVICE)
+
+
+def check_intercept(
+    problem: Problem, answer: Variables, certificate: Certificate, tol: float, precision: float
+) -> None:
+    """Wherever the solver stops, it takes the b that puts the free vectors on the tube on average."""
+    beta = answer.beta
+    free = np.logical_and(*_room(problem, beta)) & (beta != 0)
+    misses = (answer.residuals - np.sign(beta) * _epsilon(problem, certificate))[free]
+    # ν-SVR has a mean for each edge of the tube, and they are opposite.
+    sides = [misses] if certificate.epsilon is None else [misses[beta[free] > 0], misses[beta[free] < 0]]
+    if all(len(side) for side in sides):
+        shift = abs(np.mean([side.mean() for side in sides]))
+        if shift > _MARGIN * (tol + _foreign_noise(problem, beta, precision)):
+            reason = f"the free support vectors lie {shift:.2g} off the tube on average"
+            raise not_training_data("y or sample_weight", reason, _ADVICE)
+
+
+def check_predictions(model: Any, problem: Problem, function: KernelModel) -> None:
+    """The model's own f is the one that its coefficients give on these points."""
+    points = problem.X[:100]
+    theirs = getattr(model, "decision_function", model.predict)(points)
+    size = np.abs(function.coef).sum() * np.abs(problem.kernel_diagonal).max() + abs(function.offset)
+    if np.abs(theirs - function.predict(points)).max() > _MARGIN * _FLOAT32 * size:
+        raise not_training_data("X", "its rows do not give the model's own predictions")
+
+
+def _epsilon(problem: Problem, certificate: Certificate) -> Vector:
+    return problem.require_dual("audit").epsilon + (certificate.epsilon or 0.0)
+
+
+def _room(problem: Problem, beta: Vector) -> tuple[Mask, Mask]:
+    dual, slack = problem.require_dual("audit"), _BOUND * problem.cost
+    return beta < dual.upper - slack, beta > dual.lower + slack
+
+
+def _noise(problem: Problem, beta: Vector, precision: float) -> Vector:
+    """The error in each row's f if every kernel entry is off by this share of ‖φᵢ‖‖φⱼ‖."""
+    sizes = np.sqrt(np.abs(problem.kernel_diagonal))
+    return np.asarray(precision * sizes * (sizes @ np.abs(beta)))
+
+
+def _foreign_noise(problem: Problem, beta: Vector, precision: float) -> float:
+    """The largest error in a residual for a solver that computes at this precision and caches float32."""
+    entry, counted = _FLOAT32, problem.cost > 0
+    if isinstance(problem.kernel, RBF):  # They expand ‖x − z‖² into dot products, which cancel.
+        exponent = 4 * precision * problem.kernel.gamma * squared_norms(problem.X)[counted].max()
+        entry += float(np.expm1(min(exponent, 50.0)))
+    return float((_noise(problem, beta, entry) + 100 * precision * np.abs(problem.y))[counted].max())

@@ -1,0 +1,96 @@
+"""The unit of work that goes to joblib: one fold and one γ, over the whole C × ε grid."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from ..core.arrays import Index, Points, Vector
+from ..core.losses import Loss
+from ..core.solution import Status
+from ..estimators import SVR
+from ..estimators.inputs import is_precomputed
+from ..estimators.solving import misses_silenced, threads_of
+from ..path import has_missed, walk, with_epsilon
+from ..tables import Columns, TableEstimator
+from .grid import Grid
+
+#: What is recorded of each fit.
+RECORD = np.dtype(
+    [("score", float), ("fit_time", float), ("score_time", float), ("gap", float), ("missed", bool)]
+)
+
+
+@dataclass
+class Plan:
+    """What all the tasks of a search share, apart from the data."""
+
+    template: SVR
+    grid: Grid
+    scorer: Any
+    weighs_scores: bool
+    #: The columns to standardise in each fold, if any.
+    columns: Columns | None
+    #: The bound on each task's threads.
+    n_jobs: int | None
+    #: Set when the search is interrupted, since joblib cannot stop a thread.
+    abandoned: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    fold: int
+    gamma_index: int
+    #: A ``RECORD`` for each C and ε.
+    records: Any
+    #: Why the first fit that missed did so, or "".
+    message: str
+
+
+def configured(template: SVR, **point: Any) -> SVR:
+    """An unfitted copy of the template at this point of the grid."""
+    if isinstance(template.loss, Loss) and "epsilon" in point:
+        point["loss"] = with_epsilon(template.loss, point.pop("epsilon"))
+    model: SVR = clone(template).set_params(**point)
+    return model
+
+
+def run_task(
+    plan: Plan, X: Points, y: Vector, weights: Vector, train: Index, test: Index, fold: int, gamma_index: int
+) -> Outcome:
+    grid, started = plan.grid, time.perf_counter()
+    model = configured(plan.template, **({} if grid.gamma is None else {"gamma": grid.gamma[gamma_index]}))
+    X_train, X_test = (
+        X[np.ix_(rows, train)] if is_precomputed(model.kernel) else X[rows] for rows in (train, test)
+    )
+    y_train, scored = y[train], model
+    if plan.columns is not None:
+        scored = TableEstimator(model, plan.columns)
+        scaling, X_train, y_train = scored.standardise(X_train, y_train, weights[train])
+        scored.restore(model, scaling)
+    extras = {"sample_weight": weights[test]} if plan.weighs_scores else {}
+    records, message = np.zeros((len(grid.C), len(grid.epsilon or [0])), dtype=RECORD), ""
+    solver, problem = model.build_solver(), model.build_problem(X_train, y_train, weights[train])
+    with threads_of(solver, plan.n_jobs), misses_silenced():
+        for place, point, solution in walk(problem, grid.C, grid.epsilon, solver):
+            solved, score = time.perf_counter(), np.nan
+            if solution.status is not Status.INFEASIBLE:
+                # A scorer may read the parameters as well as the predictions.
+                model.C = point.C
+                if isinstance(model.loss, Loss):
+                    model.loss = point.loss
+                else:
+                    model.epsilon = point.loss.epsilon  # type: ignore[attr-defined]
+                model.adopt(point, solution)
+                score = plan.scorer(scored, X_test, y[test], **extras)
+            finished, missed = time.perf_counter(), has_missed(solution)
+            gap = solution.certificate.relative_gap
+            records[place] = score, solved - started, finished - solved, gap, missed
+            started, message = finished, message or solution.message * missed
+            if plan.abandoned:
+                break
+    return Outcome(fold, gamma_index, records, message)
