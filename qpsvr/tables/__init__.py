@@ -1,0 +1,19 @@
+"""Data files: reading them, choosing and encoding their columns, and the estimator that remembers how."""
+
+from .columns import Columns
+from .datasets import Dataset, Selection, matching_set, training_set
+from .estimator import TableEstimator
+from .reading import Dialect, read_file
+from .scaling import Scaling
+
+__all__ = [
+    "Columns",
+    "Dataset",
+    "Dialect",
+    "Scaling",
+    "Selection",
+    "TableEstimator",
+    "matching_set",
+    "read_file",
+    "training_set",
+]

@@ -1,0 +1,274 @@
+"""From a file that has been read to X, y and weights, with an account of every choice made."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from qpsvr.core.arrays import Mask, Points, Vector
+
+from .columns import MAX_ENTRIES, Columns
+from .numerals import is_blank, resembles_number
+from .sparse_rows import SparseRows
+from .table import Table, find_name, listed, name_key, quoted
+
+MAX_LEVELS = 1000
+#: Sparse rows are made dense up to this many columns, so that they can be centred.
+MAX_DENSE_COLUMNS = 1000
+_FEW_LEVELS = 20
+_TOTALS = frozenset({"total", "totals", "grandtotal", "sum", "mean", "average", "合計", "平均"})
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The part that each column plays. A column is given by its name, or by its number from 1."""
+
+    target: str | None = None
+    weights: str | None = None
+    ignore: Sequence[str] = ()
+    #: Columns to one-hot encode even though they look like numbers.
+    categorical: Sequence[str] = ()
+    drop_blank: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    X: Points
+    #: ``None`` if the file has no target. At prediction, a blank target is NaN or empty text.
+    y: Any
+    weights: Vector | None
+    columns: Columns
+    #: For each data row of the file, whether it is a row of X.
+    kept: Mask
+    #: What was read and used, a line each.
+    notes: list[str]
+
+
+def training_set(source: Table | SparseRows, selection: Selection, *, labels: bool = False) -> Dataset:
+    """Choose the columns and their encoding. With ``labels``, the target holds two classes."""
+    if isinstance(source, SparseRows):
+        dataset = _from_sparse(source, Columns(indices=source.indices), selection)
+    else:
+        dataset = _training_table(source, selection, labels)
+    return replace(dataset, y=_two_classes(dataset.y)) if labels else dataset
+
+
+def matching_set(
+    source: Table | SparseRows,
+    columns: Columns,
+    selection: Selection,
+    *,
+    text_target: bool = False,
+    as_trained: bool = False,
+) -> Dataset:
+    """The columns that a model reads. ``as_trained`` needs the target and the weights in every row."""
+    if isinstance(source, SparseRows):
+        if columns.named or columns.levels:
+            raise ValueError(f"LIBSVM's format has no names, and the model needs {listed(columns.features)}.")
+        return _from_sparse(source, columns, selection)
+    notes = []
+    if columns.indices is not None:
+        columns = _by_position(source, columns.width, selection)
+        notes.append("The model's columns have no names, so the table's are taken in order.")
+    elif not (columns.named and source.has_header):
+        names = columns.names_by_position(len(source.names))
+        if columns.named or source.has_header:
+            notes.append("The model or the file has no column names, so they are matched by position.")
+            selection = _by_number(source, selection)
+        source = replace(source, names=names)
+    features = [source.names[at] for at in columns.positions_in(source.names)]
+    levels = {new: columns.levels[old] for old, new in zip(columns.features, features, strict=True)
+              if old in columns.levels}  # fmt: skip
+    target = _given_or_known(source, selection.target, columns.target, needed=as_trained)
+    if as_trained and target is None:
+        raise ValueError("The model does not record its target column. Name it with --target.")
+    weights = _given_or_known(source, selection.weights, columns.weights, needed=True) if as_trained else None
+    columns = replace(columns, features=tuple(features), levels=levels, target=target, weights=weights)
+    _check_roles(columns)
+    values = _values(source, columns, {*levels, target} if text_target else set(levels))
+    kept = _complete_rows(source, values, None if as_trained else target, selection.drop_blank)
+    return _assemble(source, columns, values, kept, notes)
+
+
+def _by_number(table: Table, selection: Selection) -> Selection:
+    target, weights = (
+        None if column is None else str(table.position(column) + 1)
+        for column in (selection.target, selection.weights)
+    )
+    return replace(selection, target=target, weights=weights)
+
+
+def _by_position(table: Table, width: int, selection: Selection) -> Columns:
+    """For a model whose features have only indices. One more column than it reads is the target."""
+    given = {table.position(column) for column in (selection.target, selection.weights) if column}
+    rest = [name for at, name in enumerate(table.names) if at not in given]
+    target = rest.pop() if selection.target is None and len(rest) == width + 1 else None
+    if len(rest) != width:
+        raise ValueError(f"The model reads {width} features, but the table has {len(table.names)} columns.")
+    return Columns(tuple(rest), target=target)
+
+
+def _given_or_known(table: Table, given: str | None, known: str | None, *, needed: bool) -> str | None:
+    if given is not None:
+        return table.names[table.position(given)]
+    position = None if known is None else find_name(known, table.names)
+    if position is None and known is not None and needed:
+        raise ValueError(f"The model was fitted with the column {quoted(known)}, which the file lacks.")
+    return None if position is None else table.names[position]
+
+
+def _training_table(table: Table, selection: Selection, labels: bool) -> Dataset:
+    def named(columns: Sequence[str]) -> set[str]:
+        return {table.names[table.position(column)] for column in columns}
+
+    weights = _given_or_known(table, selection.weights, None, needed=True)
+    set_aside = {weights, *named(selection.ignore)}
+    rest = [name for name in table.names if name not in set_aside]
+    target = _given_or_known(table, selection.target, rest[-1] if rest else None, needed=True)
+    features = tuple(name for name in rest if name != target)
+    if target is None or not features:
+        raise ValueError(
+            f"A fit needs a target and a feature, but the only column to use is {listed(rest) or 'none'}. "
+            "If the file has more, name their separator with --separator."
+        )
+    columns = Columns(features, {}, None, target, weights, tuple(table.names), table.has_header)
+    _check_roles(columns)
+    cells = dict(zip(table.names, table.columns, strict=True))
+    forced = named(selection.categorical) & set(features)
+    text = forced | {name for name in (*features, target) if _is_text(cells[name])}
+    values = _values(table, columns, text)
+    kept = _complete_rows(table, values, None, selection.drop_blank)
+    if not labels and target in text:
+        raise ValueError(
+            f"The target {quoted(target)} holds text, such as {quoted(max(cells[target][:20]))}. "
+            "Choose a column of numbers with --target, or classify with --loss hinge."
+        )
+    levels = {name: _levels(name, values[name][kept], name in forced) for name in features if name in text}
+    for name in levels.keys() - forced:
+        if name_key(last := values[name][-1]) in _TOTALS and np.count_nonzero(values[name] == last) == 1:
+            raise ValueError(
+                f"Line {table.lines[-1]} is headed {quoted(last)}, so it seems to be no row of data. "
+                f"Delete it or, if it is one, pass --categorical {quoted(name)}."
+            )
+    return _assemble(table, replace(columns, levels=levels), values, kept, [])
+
+
+def _check_roles(columns: Columns) -> None:
+    for role, name in ("target", columns.target), ("weights", columns.weights):
+        if name in columns.features:
+            raise ValueError(f"The column {name!r} cannot be the {role}: the model reads it as a feature.")
+    if columns.target is not None and columns.target == columns.weights:
+        raise ValueError(f"The column {columns.target!r} cannot be both the target and the weights.")
+
+
+def _is_text(cells: Sequence[str]) -> bool:
+    """Whether most of the distinct values are words. Otherwise each word among them is an error."""
+    distinct = [cell for cell in set(cells) if not is_blank(cell)]
+    return 2 * sum(map(resembles_number, distinct)) < len(distinct)
+
+
+def _levels(name: str, cells: Sequence[str], forced: bool) -> tuple[str, ...]:
+    levels = set(cells)
+    is_identifier = len(levels) == len(cells) > 2 or len(levels) > max(_FEW_LEVELS, len(cells) / 2)
+    if len(levels) > MAX_LEVELS or (is_identifier and not forced):
+        raise ValueError(
+            f"The text column {quoted(name)} has {len(levels):,} different values in {len(cells):,} rows, "
+            f"such as {quoted(cells[0])}: too many to one-hot encode. "
+            f"Leave it out with --ignore {quoted(name)}."
+        )
+    return tuple(sorted(levels))
+
+
+def _values(table: Table, columns: Columns, text: set[Any]) -> dict[str, Any]:
+    """Each column in use, as numbers or as text."""
+    values = {}
+    positions = {name: position for position, name in enumerate(table.names)}
+    for name in filter(None, (*columns.features, columns.target, columns.weights)):
+        if name in text:
+            values[name] = np.array(table.columns[positions[name]], dtype=object)
+            continue
+        is_choice = name not in (columns.target, columns.weights)
+        remedy = "Correct it, or fit with --ignore or --categorical for this column." * is_choice
+        values[name] = table.numbers(positions[name], remedy)
+    if columns.weights is not None and (negative := values[columns.weights] < 0).any():
+        line = table.lines[np.argmax(negative)]
+        raise ValueError(f"Line {line}, column {quoted(columns.weights)}: a weight cannot be negative.")
+    return values
+
+
+def is_missing(values: Any) -> Mask:
+    return np.asarray(values == "" if values.dtype == object else np.isnan(values))
+
+
+def _complete_rows(table: Table, values: dict[str, Any], optional: str | None, drop: bool) -> Mask:
+    blanks = {name: is_missing(column) for name, column in values.items() if name != optional}
+    kept = ~np.logical_or.reduce(list(blanks.values()))
+    if kept.all() or (drop and kept.any()):
+        return np.asarray(kept)
+    faults = [
+        f"Column {quoted(name)} has {blank.sum():,} blank cell{'s' * int(blank.sum() > 1)}, "
+        f"on line{'s' * int(blank.sum() > 1)} {listed(np.asarray(table.lines)[blank], 8)}."
+        for name, blank in blanks.items()
+        if blank.any()
+    ]
+    remedy = "--drop-blank leaves those rows out." if kept.any() else "No row is complete."
+    raise ValueError(" ".join([*faults[:5], remedy]))
+
+
+def _assemble(table: Table, columns: Columns, values: dict[str, Any], kept: Mask, more: list[str]) -> Dataset:
+    lines = np.asarray(table.lines)
+    X = columns.encode([values[name][kept] for name in columns.features], lines[kept].tolist())
+    y, weights = (None if name is None else values[name][kept] for name in (columns.target, columns.weights))
+    notes = [f"Read {len(kept):,} rows: {table.form}.", *more]
+    if not kept.all():
+        notes.append(
+            f"Used {kept.sum():,} rows, and left out {(~kept).sum():,} with blank cells "
+            f"(lines {listed(lines[~kept], 8)})."
+        )
+    notes.append(f"Features ({len(columns.features):,}): {listed(columns.features)}.")
+    notes += [f"One-hot encoded {quoted(name)}: {listed(each, 10)}." for name, each in columns.levels.items()]
+    roles = {
+        "Target": [columns.target] if columns.target else [],
+        "Weights": [columns.weights] if columns.weights else [],
+        "Not used": [name for name in table.names if name not in values],
+    }
+    notes += [f"{role}: {listed(names)}." for role, names in roles.items() if names]
+    return Dataset(X, y, weights, columns, kept, notes)
+
+
+def _from_sparse(rows: SparseRows, columns: Columns, selection: Selection) -> Dataset:
+    if selection.target or selection.weights or selection.ignore or selection.categorical:
+        raise ValueError(
+            "LIBSVM's format has no columns to choose from: its target is the first number of each line."
+        )
+    if not rows.lines:
+        raise ValueError("The file has no rows of data.")
+    indices = columns.indices or range(1, columns.width + 1)
+    if rows.indices.start < indices.start:
+        raise ValueError("The file counts its feature indices from 0, but the model counts them from 1.")
+    X = rows.features(indices)
+    notes = [
+        f"Read {X.shape[0]:,} rows: LIBSVM's sparse format.",
+        f"Features ({len(indices):,}): indices {indices.start} to {indices.stop - 1}.",
+        "Target: the first number of each line.",
+    ]
+    if X.nnz < rows.values.nnz:
+        unseen = [int(index) for index in np.unique(rows.values.indices) if int(index) not in indices]
+        notes.append(f"Not used, since the model never saw them: indices {listed(unseen, 8)}.")
+    if X.shape[1] <= MAX_DENSE_COLUMNS and X.shape[0] * X.shape[1] <= MAX_ENTRIES:
+        X = X.toarray()
+    return Dataset(X, rows.labels, None, columns, np.ones(X.shape[0], dtype=bool), notes)
+
+
+def _two_classes(y: Any) -> Any:
+    classes = np.unique(y)
+    if len(classes) != 2:
+        raise ValueError(f"A classifier needs two classes, but the target has {listed(classes.tolist(), 8)}.")
+    if y.dtype == object:
+        return y
+    if (classes % 1).any() or np.abs(classes).max() > 2**53:
+        raise ValueError(f"Classes must be words or whole numbers, not {listed(classes.tolist())}.")
+    return y.astype(np.int64)

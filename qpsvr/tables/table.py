@@ -1,0 +1,188 @@
+"""From rows of cells to named columns: the title, the header and the decimal mark."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+
+import numpy as np
+
+from qpsvr.core.arrays import Vector
+
+from .cells import Grid, Row, usual_width
+from .numerals import evident_decimal_mark, is_blank, is_number, parse_numbers
+
+_SAMPLE_ROWS = 200
+_LAYOUT_HINT = "--skip-lines, --header and --no-header say where the table starts."
+
+
+def name_key(name: object) -> str:
+    """What two spellings of a column's name share, whatever their case, spaces and underscores."""
+    return "".join(unicodedata.normalize("NFKC", str(name)).casefold().replace("_", " ").split())
+
+
+def find_name(name: str, names: Sequence[str]) -> int | None:
+    """The position of this very name or, failing that, of its only other spelling."""
+    if name in names:
+        return names.index(name)
+    key = name_key(name)
+    matches = [position for position, other in enumerate(names) if name_key(other) == key]
+    if len(matches) > 1:
+        raise ValueError(f"{name!r} could mean any of the columns {listed(names[i] for i in matches)}.")
+    return matches[0] if matches else None
+
+
+def listed(items: Iterable[object], most: int = 30) -> str:
+    """For a message. ``repr`` keeps a user's text from acting on the terminal."""
+    items = list(items)
+    shown = ", ".join(quoted(item) if isinstance(item, str) else str(item) for item in items[:most])
+    return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def quoted(cell: str) -> str:
+    return repr(cell if len(cell) <= 60 else cell[:60] + "…")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Columns of cells, still as text. Without a header they are named "1", "2" and so on."""
+
+    names: list[str]
+    columns: list[Sequence[str]]
+    #: The line of the file that each row is on.
+    lines: list[int]
+    has_header: bool
+    decimal: str
+    #: How the file was read, in a few words.
+    form: str
+
+    def position(self, column: str) -> int:
+        """Of the column with this name, or with this number counted from 1."""
+        position = find_name(column, self.names)
+        if position is None and column.isdecimal() and 1 <= int(column) <= len(self.names):
+            return int(column) - 1
+        if position is None:
+            raise ValueError(f"There is no column {column!r}. The columns are {listed(self.names)}.")
+        return position
+
+    def numbers(self, position: int, remedy: str = "") -> Vector:
+        """NaN stands for a blank. Raises ``ValueError`` at any other cell that is not a finite number."""
+        cells = self.columns[position]
+        values = parse_numbers(cells, self.decimal)
+        for row in np.flatnonzero(~np.isfinite(values)).tolist():
+            if is_blank(cell := cells[row]):
+                continue
+            fault = "is not a number"
+            if np.isinf(values[row]):
+                fault, remedy = "is too large for a float64", ""
+            elif is_number(cell):
+                fault = f"does not have the decimal mark {self.decimal!r}"
+                remedy = "Use one mark throughout, or name it with --decimal."
+            elif row == 0 and not np.isnan(values).all():
+                remedy = f"{remedy} {_LAYOUT_HINT}".strip()
+            place = f"Line {self.lines[row]}, column {quoted(self.names[position])}"
+            raise ValueError(f"{place}: {quoted(cell)} {fault}. {remedy}".strip())
+        return values
+
+
+def as_table(grid: Grid, header: bool | None, decimal: str | None) -> Table:
+    """``header`` says whether the first row names the columns. ``None`` leaves it to ``_header_rule``."""
+    rows, width = grid.rows, usual_width(grid.rows)
+    start, header = _header_rule(rows, width) if header is None else (0, header)
+    titles, rows = rows[:start], rows[start:]
+    if len(rows) <= header:
+        raise ValueError("The file has no rows of data.")
+    # Spreadsheets pad a table with empty columns.
+    used = [i for i in range(width) if any(i < len(row.cells) and row.cells[i] for row in rows)]
+    for row in rows:
+        if not used or len(row.cells) <= used[-1] or any(row.cells[width:]):
+            hint = _LAYOUT_HINT if row is rows[0] else "If that is the wrong separator, use --separator."
+            raise ValueError(
+                f"Line {row.line} has {len(row.cells)} cells where most lines have {width}, "
+                f"read as {grid.form}. {hint}"
+            )
+    body, notes = rows[header:], [grid.form, f"header on line {rows[0].line}" if header else "no header"]
+    if titles:
+        notes.append(f"skipped line{'s' * (len(titles) > 1)} {listed((row.line for row in titles), 5)}")
+    if header and len(used) > 1 and not rows[0].cells[used[0]]:
+        used = used[1:]
+        notes.append("the unnamed first column is taken for row labels")
+    names = [(rows[0].cells[i] if header else "") or str(number) for number, i in enumerate(used, 1)]
+    names[0] = names[0].removeprefix("# ")  # As NumPy writes a header.
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"Line {rows[0].line} gives more than one column the name {listed(repeated)}.")
+    decimal = decimal or grid.decimal or _decimal_rule(body, grid.separator)
+    notes += ["decimal commas"] * (decimal == ",")
+    columns: list[Sequence[str]] = [[row.cells[i] for row in body] for i in used]
+    return Table(names, columns, [row.line for row in body], header, decimal, ", ".join(notes))
+
+
+def _header_rule(rows: list[Row], width: int) -> tuple[int, bool]:
+    """The row where the table starts, and whether that row is a header.
+
+    The data start at the first row that has numbers where the later rows have them. The header is the row
+    above that best fills the table's width, and whatever comes before the header is a title.
+    """
+    sample = [row.cells for row in rows[-_SAMPLE_ROWS:] if len(row.cells) == width]
+    sample = sample[len(sample) // 2 :]
+    filled = [i for i in range(width) if any(cells[i] for cells in sample)]
+    numeric = [i for i in filled if _mostly_numbers(cells[i] for cells in sample)]
+    if not numeric:
+        return 0, True
+
+    def is_data(row: Row) -> bool:
+        return _mostly_numbers(row.cells[i] for i in numeric if i < len(row.cells))
+
+    first = next((at for at, row in enumerate(rows) if is_data(row)), 0)
+
+    def count(at: int) -> int:
+        return sum(map(bool, rows[at].cells))
+
+    def touches_data(at: int) -> bool:
+        return rows[first].line - rows[at].line == first - at
+
+    def could_be_header(at: int) -> bool:
+        fits = len(rows[at].cells) > filled[-1] and not any(rows[at].cells[width:])
+        labels = count(at) == 1 and len(filled) == 2 and fits and bool(rows[at].cells[filled[-1]])
+        return (2 * count(at) > len(filled) or labels) and (fits or touches_data(at))
+
+    if candidates := list(filter(could_be_header, range(first))):
+        return min(candidates, key=lambda at: (abs(count(at) - len(filled)), not touches_data(at))), True
+    # A row of the full width that says only that its numbers are missing is data, not a title.
+    while first and len(rows[first - 1].cells) == width and _is_missing_data(rows[first - 1], numeric):
+        first -= 1
+    cells = [cell for cell in rows[first].cells if cell]
+    if len(cells) > 2 and cells == [str(i) for i in range(len(cells))]:
+        raise ValueError(
+            f"Line {rows[first].line} counts 0, 1, 2, …, so it could be a header or data. "
+            "Say which with --header or --no-header."
+        )
+    return first, False
+
+
+def _is_missing_data(row: Row, numeric: list[int]) -> bool:
+    return any(row.cells[1:]) and all(is_blank(row.cells[i]) for i in numeric)
+
+
+def _mostly_numbers(cells: Iterable[str]) -> bool:
+    verdicts = [is_number(cell) for cell in cells if not is_blank(cell)]
+    return any(verdicts) and 2 * sum(verdicts) >= len(verdicts)
+
+
+def _decimal_rule(rows: list[Row], separator: str | None) -> str:
+    """The mark that most of the first rows with a telling cell have. 1,234 tells nothing."""
+    marks = filter(None, (evident_decimal_mark(row.cells) for row in rows))
+    if votes := Counter(islice(marks, _SAMPLE_ROWS)):
+        return votes.most_common(1)[0][0]
+    # Semicolons come from the countries where 1.234 is a thousand and more.
+    doubtful = ",." if separator == ";" else ","
+    for line, cell in chain.from_iterable(((row.line, cell) for cell in row.cells) for row in rows):
+        if any(mark in cell for mark in doubtful) and is_number(cell):
+            raise ValueError(
+                f"Line {line}: {quoted(cell)} could have a decimal mark or a thousands separator, and no "
+                "other cell tells which. Name the decimal mark with --decimal . or --decimal ,"
+            )
+    return "."
