@@ -1,0 +1,180 @@
+"""The records of format version 1 for whole estimators: a machine, a table model and a search."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.metrics import check_scoring
+from sklearn.utils.validation import check_is_fitted
+
+from qpsvr.core.arrays import as_count, as_nonnegative_vector
+from qpsvr.core.models import KernelModel
+from qpsvr.core.solution import Status
+from qpsvr.estimators import SVC, SVR, KernelMachine, NuSVR, QuantileSVR
+from qpsvr.tables import Columns, TableEstimator
+from qpsvr.tuning import SVRCV
+
+from . import records
+from .records import Record, require
+from .values import UnstorableError, read_value, write_value
+
+_MACHINES: dict[str, type[Any]] = {"svr": SVR, "nu-svr": NuSVR, "quantile-svr": QuantileSVR, "svc": SVC}
+#: The arguments that state the problem. The others only say how its answer was found.
+_ESSENTIAL = "kernel", "loss", "epsilon", "class_weight"
+
+
+def write_estimator(estimator: Any) -> Record:
+    kind = type(estimator)
+    if kind not in (*_MACHINES.values(), TableEstimator, SVRCV):
+        raise UnstorableError(
+            f"it is a {kind.__module__}.{kind.__name__}, and a model file holds only qpsvr's own estimators"
+        )
+    check_is_fitted(estimator)
+    if kind is TableEstimator:
+        return _write_table(estimator)
+    return _write_search(estimator) if kind is SVRCV else _write_machine(estimator)
+
+
+def read_estimator(record: Record) -> Any:
+    return _read_search(record) if record["kind"] == "search" else _read_predictor(record)
+
+
+def _read_predictor(record: Record) -> Any:
+    return _read_table(record) if record["kind"] == "table" else _read_machine(record)
+
+
+def _write_parameters(parameters: dict[str, Any]) -> Record:
+    stored = {}
+    for name, value in parameters.items():
+        try:
+            stored[name] = write_value(value)
+        except UnstorableError as error:
+            if name in _ESSENTIAL:
+                raise UnstorableError(f"its {name} {error}") from None
+            warnings.warn(
+                f"The argument {name} is not saved: {error}. Predictions are unaffected.", stacklevel=5
+            )
+    return stored
+
+
+def _read_parameters(record: Record) -> dict[str, Any]:
+    return {name: read_value(value) for name, value in record["parameters"].items()}
+
+
+def _write_machine(machine: KernelMachine) -> Record:
+    expansion, certificate = machine.expansion_, machine.certificate_
+    record: Record = {
+        "kind": next(name for name, kind in _MACHINES.items() if type(machine) is kind),
+        "parameters": _write_parameters(machine.get_params(deep=False)),
+        "function": records.write_function(machine.model_),
+        "expansion": None if machine.model_ is expansion else records.write_function(expansion),
+        "support": machine.support_,
+        "feature_names": _write_feature_names(machine),
+        "status": machine.status_ and str(machine.status_),
+        "iterations": int(np.sum(machine.n_iter_)),
+        "certificate": None if certificate is None else records.write_certificate(certificate),
+    }
+    if isinstance(machine, SVC):
+        record |= {"classes": write_value(machine.classes_.tolist()), "class_weights": machine.class_weight_}
+    return record
+
+
+def _read_machine(record: Record) -> KernelMachine:
+    model = records.read_function(record["function"])
+    expansion = None if record["expansion"] is None else records.read_function(record["expansion"])
+    vectors = expansion or model
+    if not isinstance(vectors, KernelModel) or vectors.inputs != model.inputs:
+        raise ValueError("the support vectors do not match the function")
+    certificate = support = None
+    if record["certificate"] is not None:
+        certificate = records.read_certificate(record["certificate"])
+        support = records.read_indices(record["support"], len(vectors.coef), len(certificate.regions))
+    parts = {
+        "expansion": expansion,
+        "support": support,
+        "certificate": certificate,
+        "status": None if record["status"] is None else Status(record["status"]),
+        "n_iter": as_count(record["iterations"], "iterations", at_least=0),
+        "feature_names": _read_feature_names(record, model.inputs),
+    }
+    if record["kind"] == "svc":
+        first, second = record["classes"]
+        is_label = type(first) is type(second) and isinstance(first, str | int | float)
+        require(is_label and first != second, "the classes are not two labels")
+        parts["classes"] = np.array([first, second], dtype=object if isinstance(first, str) else None)
+        parts["class_weight"] = as_nonnegative_vector(record["class_weights"], "class_weights", 2)
+    machine: KernelMachine = _MACHINES[record["kind"]](**_read_parameters(record))
+    return machine.restore(model, **parts)
+
+
+def _write_feature_names(estimator: Any) -> list[str] | None:
+    names = getattr(estimator, "feature_names_in_", None)
+    return None if names is None else list(names)
+
+
+def _read_feature_names(record: Record, inputs: int) -> Any:
+    if record["feature_names"] is None:
+        return None
+    require(len(record["feature_names"]) == inputs, "the names do not match the function")
+    return np.array(records.read_names(record["feature_names"]), dtype=object)
+
+
+def _write_table(model: TableEstimator) -> Record:
+    return {
+        "kind": "table",
+        "columns": records.write_columns(model.columns),
+        "scaling": None if model.scaling_ is None else records.write_scaling(model.scaling_),
+        "estimator": write_estimator(model.estimator_),
+    }
+
+
+def _read_table(record: Record) -> TableEstimator:
+    machine = _read_machine(record["estimator"])
+    inputs = machine.model_.inputs
+    scaling = None if record["scaling"] is None else records.read_scaling(record["scaling"], inputs)
+    model = TableEstimator(clone(machine), records.read_columns(record["columns"], inputs), bool(scaling))
+    return model.restore(machine, scaling)
+
+
+def _write_search(search: SVRCV) -> Record:
+    if not hasattr(search, "best_estimator_"):
+        raise UnstorableError("the search ran with refit=False, and so has no model")
+    parameters = search.get_params(deep=False)
+    if isinstance(search.scale, Columns):
+        parameters["scale"] = "columns"  # They are in the best estimator's record.
+    return {
+        "kind": "search",
+        "parameters": _write_parameters(parameters),
+        "results": {name: write_value(column) for name, column in search.cv_results_.items()},
+        "best_index": search.best_index_,
+        "splits": search.n_splits_,
+        "feature_names": _write_feature_names(search),
+        "estimator": write_estimator(search.best_estimator_),
+    }
+
+
+def _read_search(record: Record) -> SVRCV:
+    search, best = SVRCV(**_read_parameters(record)), _read_predictor(record["estimator"])
+    machine = best.estimator_ if isinstance(best, TableEstimator) else best
+    if search.scale == "columns":  # type: ignore[comparison-overlap]
+        search.scale = best.columns
+    results = {name: read_value(column) for name, column in record["results"].items()}
+    index = as_count(record["best_index"], "best_index", at_least=0)
+    search.__dict__.update(
+        cv_results_=results,
+        best_index_=index,
+        best_params_=results["params"][index],
+        best_score_=float(results["mean_test_score"][index]),
+        best_estimator_=best,
+        n_splits_=as_count(record["splits"], "splits", at_least=1),
+        scorer_=check_scoring(machine, search.scoring),
+        certificate_=machine.certificate_,
+        n_iter_=machine.n_iter_,
+        n_features_in_=machine.n_features_in_,
+    )
+    if (names := _read_feature_names(record, machine.n_features_in_)) is not None:
+        search.feature_names_in_ = names
+    return search

@@ -1,0 +1,93 @@
+"""``save``, ``load`` and ``export_libsvm``."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from sklearn.utils.validation import check_is_fitted
+
+from qpsvr.core.arrays import as_count
+from qpsvr.estimators import KernelMachine
+from qpsvr.tables import TableEstimator
+from qpsvr.tables.reading import ZIP_SIGNATURE
+from qpsvr.tables.sparse_rows import MAX_FEATURE_INDEX
+
+from .archive import NewerFormatError, pack, unpack
+from .atomic import write_atomically
+from .estimators import read_estimator, write_estimator
+from .libsvm_models import LibsvmModel, format_libsvm_model, is_libsvm_model, parse_libsvm_model
+from .records import require
+
+
+def save(estimator: Any, path: str | os.PathLike[str]) -> None:
+    """Write a fitted estimator to exactly this path, in a format that later releases read.
+
+    The write is atomic. Raises ``ValueError`` if the model holds code, as a callable kernel or a loss of
+    your own is.
+    """
+    try:
+        content = pack({"estimator": write_estimator(estimator)})
+        read_estimator(unpack(content)["estimator"])  # Never replace a file with one that does not open.
+    except ValueError as error:
+        raise ValueError(f"The estimator cannot be saved: {str(error).rstrip('.')}.") from None
+    write_atomically(path, content)
+
+
+def load(path: str | os.PathLike[str], *, n_features: int | None = None) -> Any:
+    """The fitted estimator in a file of ``save``, or in a LIBSVM model file. No code in a file is run.
+
+    LIBSVM does not record how many features there were. Give ``n_features`` if it is more than the largest
+    index in a support vector. Raises ``ValueError`` if the file is damaged or too new.
+    """
+    stored = read_model_file(Path(path))
+    if not isinstance(stored, LibsvmModel):
+        require(n_features is None, "n_features is only for a LIBSVM model: this file records its own.")
+        return stored
+    indices = stored.vectors.indices
+    count = len(indices) if n_features is None else as_count(n_features, "n_features", at_least=len(indices))
+    require(count <= MAX_FEATURE_INDEX + 1, f"n_features is past the limit of {MAX_FEATURE_INDEX:,}.")
+    return stored.estimator(range(indices.start, indices.start + count))
+
+
+def read_model_file(path: Path) -> Any:
+    """An estimator, or a ``LibsvmModel``, which becomes one when its features are known."""
+    with path.open("rb") as file:
+        start = file.read(100)
+        if not (start.startswith(ZIP_SIGNATURE) or is_libsvm_model(start)):
+            raise ValueError(f"{path} is not a model file of qpsvr or of LIBSVM.")
+        content = start + file.read()
+    if is_libsvm_model(start):
+        try:
+            return parse_libsvm_model(content)
+        except ValueError as error:
+            raise ValueError(f"{path} cannot be read as a LIBSVM model: {str(error).rstrip('.')}.") from None
+    try:
+        return read_estimator(unpack(content)["estimator"])
+    except (NewerFormatError, MemoryError):
+        raise
+    except Exception as error:  # Damage can surface in the zip reader, the JSON reader or any record.
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise ValueError(f"{path} is damaged, or is not a model file: {cause}.") from error
+
+
+def export_libsvm(estimator: Any, path: str | os.PathLike[str]) -> None:
+    """Write a fitted estimator as a LIBSVM model file, at full precision. X's column j is index j + 1.
+
+    Raises ``ValueError`` if the format cannot express it: it has four kernels, whole-number labels, and
+    neither scaling nor text columns.
+    """
+    check_is_fitted(estimator)
+    machine, first_index = getattr(estimator, "best_estimator_", estimator), 1
+    try:
+        if isinstance(machine, TableEstimator):
+            require(machine.scaling_ is None, "it stores no scaling. Fit with --no-scale, or scale=False")
+            require(not machine.columns.levels, "it has no text columns")
+            first_index = 1 if machine.columns.indices is None else machine.columns.indices.start
+            machine = machine.estimator_
+        require(isinstance(machine, KernelMachine), "only qpsvr's own estimators are written to it")
+        text = format_libsvm_model(machine, first_index)
+    except ValueError as error:
+        raise ValueError(f"LIBSVM's format cannot express this model: {error}.") from None
+    write_atomically(path, text.encode())

@@ -1,0 +1,182 @@
+"""The records of format version 1 for functions, certificates, columns and scaling.
+
+Every field is spelled out, so that renaming something in the code cannot change the format. Readers check
+all that compiled code or a later step would trust.
+"""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from qpsvr.core.arrays import Index, Points, as_count, as_number, as_vector, frozen, is_sparse
+from qpsvr.core.certificate import Certificate, Residual
+from qpsvr.core.kernels import Kernel, Polynomial, Precomputed
+from qpsvr.core.models import FeatureModel, KernelModel, Model
+from qpsvr.tables import Columns, Scaling
+from qpsvr.tables.sparse_rows import MAX_FEATURE_INDEX
+
+from .values import UnstorableError, read_value, write_value
+
+Record: TypeAlias = dict[str, Any]
+
+_FIGURES = "primal_objective", "dual_objective", "relative_gap", "rounding", "tol", "projection"
+_RESIDUALS = (
+    *("stationarity", "balance", "bounds", "feasibility"),
+    *("lower_complementarity", "upper_complementarity", "slack_complementarity"),
+)
+
+
+def require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def write_function(model: Model) -> Record:
+    if type(model) is KernelModel:
+        return {
+            "form": "expansion",
+            "inputs": model.inputs,
+            "kernel": write_value(model.kernel),
+            "points": _write_points(model.anchors),
+            "coefficients": model.coef,
+            "offset": model.offset,
+        }
+    if type(model) is FeatureModel:
+        features = model.features
+        return {
+            "form": "weights",
+            "inputs": model.inputs,
+            "kernel": write_value(Polynomial(features.degree, features.gamma, features.coef0)),
+            "centre": model.centre,
+            "weights": model.w,
+            "offset": model.offset,
+        }
+    raise UnstorableError(f"its function is a {type(model).__name__}, which a model file cannot hold")
+
+
+def read_function(record: Record) -> Model:
+    inputs, offset = as_count(record["inputs"], "inputs", at_least=1), as_number(record["offset"], "offset")
+    kernel = read_value(record["kernel"])
+    require(isinstance(kernel, Kernel), "the kernel is not one")
+    if record["form"] == "weights":
+        features = kernel.features(inputs)
+        centre, w = (as_vector(record[name], name, features.size) for name in ("centre", "weights"))
+        return FeatureModel(features, centre, w, offset)
+    require(record["form"] == "expansion", "the function has an unknown form")
+    coef = as_vector(record["coefficients"], "coefficients")
+    if isinstance(kernel, Precomputed):
+        anchors = read_indices(record["points"], len(coef), inputs)
+    else:
+        anchors = _read_points(record["points"], (len(coef), inputs))
+    return KernelModel(kernel, anchors, coef, offset, inputs)
+
+
+def _write_points(points: Points) -> Any:
+    if not is_sparse(points):
+        return points
+    return {"values": points.data, "columns": points.indices, "row_starts": points.indptr}
+
+
+def _read_points(stored: Any, shape: tuple[int, int]) -> Points:
+    if not isinstance(stored, dict):
+        require(stored.shape == shape, "the points do not match their coefficients")
+        return as_vector(stored.ravel(), "points").reshape(shape)
+    values = as_vector(stored["values"], "points")
+    columns = read_indices(stored["columns"], len(values), shape[1])
+    starts = read_indices(stored["row_starts"], shape[0] + 1, len(values) + 1)
+    require((np.diff(starts) >= 0).all() and starts[-1] == len(values), "the sparse rows overlap")
+    points = sparse.csr_array((values, columns, starts), shape=shape)
+    points.sum_duplicates()
+    return points
+
+
+def read_indices(stored: Any, length: int, below: float) -> Index:
+    require(stored.dtype.kind == "i" and stored.shape == (length,), "a list of indices has the wrong form")
+    require(((stored >= 0) & (stored < below)).all(), "an index is out of range")
+    return np.asarray(stored, dtype=np.intp)
+
+
+def write_certificate(certificate: Certificate) -> Record:
+    residuals = {name: getattr(certificate, name) for name in _RESIDUALS}
+    return {
+        "certified": certificate.certified,
+        **{name: getattr(certificate, name) for name in _FIGURES},
+        "residuals": {
+            name: {"value": each.value, "relative": each.relative, "row": each.row}
+            for name, each in residuals.items()
+        },
+        "regions": certificate.regions,
+        "intercept_interval": certificate.intercept_interval,
+        "epsilon": certificate.epsilon,
+        "notes": certificate.notes,
+    }
+
+
+def read_certificate(record: Record) -> Certificate:
+    require(isinstance(record["certified"], bool), "the certificate has no verdict")
+    low, high = map(float, record["intercept_interval"])
+    fields: Record = {name: float(record[name]) for name in _FIGURES}
+    for name in _RESIDUALS:
+        each = record["residuals"][name]
+        row = None if each["row"] is None else as_count(each["row"], "row", at_least=0)
+        fields[name] = Residual(float(each["value"]), float(each["relative"]), row)
+    return Certificate(
+        certified=record["certified"],
+        regions=frozen(read_indices(record["regions"], record["regions"].size, 3).astype(np.int8)),
+        intercept_interval=(low, high),
+        epsilon=None if record["epsilon"] is None else float(record["epsilon"]),
+        notes=read_names(record["notes"]),
+        **fields,
+    )
+
+
+def write_columns(columns: Columns) -> Record:
+    indices = columns.indices
+    return {
+        "features": [{"name": name, "levels": columns.levels.get(name)} for name in columns.features],
+        "indices": None if indices is None else {"first": indices.start, "last": indices.stop - 1},
+        "target": columns.target,
+        "weights": columns.weights,
+        "layout": columns.layout,
+        "named": columns.named,
+    }
+
+
+def read_columns(record: Record, inputs: int) -> Columns:
+    features, layout = read_names([each["name"] for each in record["features"]]), read_names(record["layout"])
+    levels = {each["name"]: read_names(each["levels"]) for each in record["features"] if each["levels"]}
+    require(all(len(set(each)) == len(each) for each in (features, *levels.values())), "a name is repeated")
+    require(not layout or set(features) <= set(layout), "a feature is not among the columns")
+    target, weights = record["target"], record["weights"]
+    read_names([name for name in (target, weights) if name is not None])
+    indices = None
+    if record["indices"] is not None:
+        indices = range(record["indices"]["first"], record["indices"]["last"] + 1)
+        require(indices.start >= 0 and indices.stop <= MAX_FEATURE_INDEX + 1, "an index is out of range")
+    columns = Columns(features, levels, indices, target, weights, layout, bool(record["named"]))
+    require(columns.width == inputs, "the columns do not match the function")
+    return columns
+
+
+def read_names(stored: Any) -> tuple[str, ...]:
+    require(isinstance(stored, list) and all(isinstance(name, str) for name in stored), "a name is not text")
+    return tuple(stored)
+
+
+def write_scaling(scaling: Scaling) -> Record:
+    return {
+        "x_centre": scaling.x_centre,
+        "x_scale": scaling.x_scale,
+        "y_centre": scaling.y_centre,
+        "y_scale": scaling.y_scale,
+    }
+
+
+def read_scaling(record: Record, inputs: int) -> Scaling:
+    centre, scale = (as_vector(record[name], name, inputs) for name in ("x_centre", "x_scale"))
+    require((scale > 0).all(), "a scale is not above 0")
+    y_scale = as_number(record["y_scale"], "y_scale", above=0)
+    return Scaling(centre, scale, as_number(record["y_centre"], "y_centre"), y_scale)
