@@ -1,0 +1,210 @@
+"""The commands that make and use models: fit, predict, tune and export."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .options import (
+    AsJson,
+    DataFile,
+    DropBlank,
+    Formulation,
+    Grid,
+    ModelFile,
+    Point,
+    Reading,
+    Roles,
+    Solving,
+    Target,
+)
+from .output import (
+    CHECK_FAILED,
+    SUCCESS,
+    as_csv,
+    as_json,
+    check_outputs,
+    records,
+    say,
+    show,
+    show_table,
+    working,
+    write,
+    write_csv,
+)
+
+ModelOutput = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="MODEL", help="The model file to write.")
+]
+_SHOWN_POINTS = 10
+
+
+def fit(
+    file: DataFile,
+    formulation: Formulation,
+    point: Point,
+    roles: Roles,
+    solving: Solving,
+    reading: Reading,
+    output: ModelOutput = None,
+    json: AsJson = False,
+) -> int:
+    """Fit a model, certify it and save it."""
+    from .building import build_estimator, solver_file
+    from .inputs import read_training_data
+
+    check_outputs([output], [file, solver_file(solving.solver)])
+    estimator = build_estimator(formulation, point, solving)
+    data = read_training_data(file, reading, roles, formulation)
+    return _fit_and_report(estimator, data, formulation.scale, output, {} if json else None)
+
+
+def _fit_and_report(estimator: Any, data: Any, scale: bool, output: Path | None, document: Any) -> int:
+    """``document`` is what else goes in the JSON, or ``None`` for a report in words."""
+    from qpsvr.storage import save
+    from qpsvr.tables import TableEstimator
+
+    from .inputs import describe
+    from .scores import in_words, scores
+
+    with working("Fitting"):
+        model = TableEstimator(estimator, data.columns, scale).fit(data.X, data.y, data.weights)
+        errors = scores(model, data.y, model.predict(data.X), data.weights)
+    if output is not None:
+        save(model, output)
+    say("The model is not saved: -o MODEL saves it." if output is None else f"Wrote {output}.")
+    fitted, certificate = model.estimator_, model.estimator_.certificate_
+    setting = {"kernel": str(fitted.kernel_), "loss": str(fitted.build_loss()), "C": fitted.C}
+    if document is None:
+        show(
+            "{kernel}, {loss}, C={C:g}".format(**setting),
+            f"{len(fitted.support_):,} support vectors of {len(data.y):,} rows: {fitted.status_}.",
+            certificate,
+            f"\nOn the training rows: {in_words(errors)}",
+        )
+    else:
+        result = {
+            "data": describe(data),
+            "standardised": scale,
+            **setting,
+            "status": str(fitted.status_),
+            "support_vectors": len(fitted.support_),
+            "epsilon_found": certificate.epsilon,
+            "certificate": certificate.to_dict(),
+            "training_scores": errors,
+        }
+        show(as_json(document | result))
+    return SUCCESS if certificate.certified else CHECK_FAILED
+
+
+def predict(
+    model: ModelFile,
+    file: DataFile,
+    reading: Reading,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="CSV", help="The file to write, in place of standard output."),
+    ] = None,
+    target: Target = None,
+    drop_blank: DropBlank = False,
+    json: AsJson = False,
+) -> int:
+    """Predict each row of a file, with error scores if it has the target.
+
+    Columns are matched by name. A row left out by --drop-blank keeps its place, with a blank prediction.
+    """
+    import numpy as np
+
+    from qpsvr.tables import Selection
+
+    from .inputs import describe, read_model_and_data
+    from .scores import in_words, scores
+
+    check_outputs([output], [model, file])
+    estimator, data = read_model_and_data(model, file, reading, Selection(target, drop_blank=drop_blank))
+    with working("Predicting"):
+        predicted = estimator.predict(data.X)
+    errors = None if data.y is None else scores(estimator, data.y, predicted)
+    column = np.full(len(data.kept), None, dtype=object)
+    column[data.kept] = predicted.tolist()
+    table = as_csv(["prediction"], ([value] for value in column))
+    summary = f"Predicted {len(predicted):,} rows." + (f" {in_words(errors)}" if errors else "")
+    if output is not None:
+        write(output, table)
+    if json:
+        listing = {"predictions": column} if output is None else {}
+        show(as_json({"data": describe(data), "scores": errors, **listing}))
+    elif output is not None:
+        show(summary)
+    else:
+        say(summary)
+        show(table.removesuffix("\n"))
+    return SUCCESS
+
+
+def tune(
+    file: DataFile,
+    formulation: Formulation,
+    grid: Grid,
+    roles: Roles,
+    solving: Solving,
+    reading: Reading,
+    output: ModelOutput = None,
+    folds: Annotated[int, typer.Option("--folds", "--cv", min=2, help="The number of folds.")] = 5,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Shuffles the rows into folds.")] = 0,
+    scoring: Annotated[
+        str | None,
+        typer.Option(
+            help="A score of scikit-learn's.", show_default="r2, accuracy or minus the pinball loss"
+        ),
+    ] = None,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every point's scores.")] = None,
+    json: AsJson = False,
+) -> int:
+    """Choose C, ε and γ by cross-validation, and fit the best.
+
+    Scaling is fitted inside each fold. A parameter that is given no list gets one from the data's scale.
+    """
+    from .building import build_estimator, solver_file
+    from .inputs import read_training_data
+    from .searching import search
+
+    check_outputs([output, csv], [file, solver_file(solving.solver)])
+    listed = Point(
+        epsilon=None if grid.epsilon is None else 0.0, gamma=None if grid.gamma is None else "scale"
+    )
+    estimator = build_estimator(formulation, listed, solving)
+    data = read_training_data(file, reading, roles, formulation)
+    found = search(estimator, data, grid, scale=formulation.scale, folds=folds, seed=seed, scoring=scoring)
+    if csv is not None:
+        write_csv(csv, found.table)
+    document = None
+    if json:
+        document = {"best_params": found.best, "best_score": found.score, "scoring": found.scoring}
+        document |= {"folds": folds, "results": records(found.table)}
+    else:
+        top = found.table.head(_SHOWN_POINTS)[[*found.best, "mean_test_score", "std_test_score"]]
+        rows = [[each if isinstance(each, str) else f"{each:.6g}" for each in row] for row in top.to_numpy()]
+        show_table([*found.best, found.scoring, "deviation"], rows)
+        best = " ".join(f"--{name} {value}" for name, value in found.best.items())
+        show(f"\nBest of {len(found.table)} points in {folds} folds: {best}\n")
+    return _fit_and_report(estimator.set_params(**found.best), data, formulation.scale, output, document)
+
+
+def export(
+    model: ModelFile,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")],
+) -> int:
+    """Write a model in LIBSVM's format, which has no scaling: fit it with --no-scale."""
+    from qpsvr.storage import export_libsvm
+    from qpsvr.storage.files import read_model_file
+    from qpsvr.storage.libsvm_models import LibsvmModel
+
+    check_outputs([output], [model])
+    if isinstance(stored := read_model_file(model), LibsvmModel):
+        raise ValueError(f"{model} is in LIBSVM's format already.")
+    export_libsvm(stored, output)
+    say(f"Wrote {output}.")
+    return SUCCESS

@@ -1,0 +1,129 @@
+"""The options that commands share, in groups. A command takes a group as one argument."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+class LossName(StrEnum):
+    EPSILON_INSENSITIVE = "epsilon-insensitive"
+    SQUARED = "squared"
+    HUBER = "huber"
+    HARD_TUBE = "hard-tube"
+    PINBALL = "pinball"
+    NU = "nu"
+    HINGE = "hinge"
+
+
+class KernelName(StrEnum):
+    RBF = "rbf"
+    LAPLACIAN = "laplacian"
+    LINEAR = "linear"
+    POLY = "poly"
+    SIGMOID = "sigmoid"
+
+
+class FileFormat(StrEnum):
+    TABLE = "table"
+    LIBSVM = "libsvm"
+
+
+def _panel(title: str) -> Any:
+    def option(help: str, *names: str, **more: Any) -> Any:
+        return typer.Option(*names, help=help, rich_help_panel=title, **more)
+
+    return option
+
+
+_problem, _solving, _columns, _reading = map(_panel, ("Problem", "Solving", "Columns", "Reading the file"))
+
+SOLVER_HELP = (
+    "hybrid, smo, primal, dual, primal-osqp, dual-osqp, libsvm, or your own as MODULE:NAME or FILE.py:NAME"
+)
+LOSS_HELP = ", ".join(LossName)
+
+DataFile = Annotated[Path, typer.Argument(metavar="FILE", help="A table or a file in LIBSVM's format.")]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file of qpsvr or of LIBSVM.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Tol = Annotated[float, _solving("The relative duality gap to certify.")]
+Target = Annotated[
+    str | None, _columns("By name, or by number from 1. In a fit, the default is the last.", metavar="COLUMN")
+]
+Weights = Annotated[str | None, _columns("The column that multiplies each row's C.", metavar="COLUMN")]
+DropBlank = Annotated[bool, _columns("Leave out rows that have a blank cell.", "--drop-blank")]
+
+
+@dataclass(frozen=True)
+class Formulation:
+    """``None`` marks what was not given, so that an option that would have no effect can be refused."""
+
+    loss: Annotated[LossName, _problem(f"One of {LOSS_HELP}.", metavar="NAME")] = LossName.EPSILON_INSENSITIVE
+    kernel: Annotated[KernelName, _problem(f"One of {', '.join(KernelName)}.", metavar="NAME")] = (
+        KernelName.RBF
+    )
+    nu: Annotated[float | None, _problem("ν of --loss nu.", show_default="0.5")] = None
+    tau: Annotated[float | None, _problem("The quantile of --loss pinball.", show_default="0.5")] = None
+    delta: Annotated[float | None, _problem("δ of --loss huber, in ε's units.", show_default="1")] = None
+    degree: Annotated[int | None, _problem("Of --kernel poly.", show_default="3")] = None
+    coef0: Annotated[float | None, _problem("Of --kernel poly and sigmoid.", show_default="0")] = None
+    intercept: Annotated[bool, _problem("Whether f has a b.")] = True
+    scale: Annotated[bool, _problem("Standardise the features and the target.")] = True
+
+
+_EPSILON = "The tube's half-width, in standard deviations of the target, or in its units with --no-scale."
+
+
+@dataclass(frozen=True)
+class Point:
+    """The parameters that ``tune`` searches over."""
+
+    C: Annotated[float, _problem("The weight of the loss against ½‖w‖².", "-C", "--C")] = 1.0
+    epsilon: Annotated[float | None, _problem(_EPSILON, show_default="0.1, or 0 for pinball")] = None
+    gamma: Annotated[str | None, _problem("γ: a number, scale or auto.", show_default="scale")] = None
+
+
+@dataclass(frozen=True)
+class Grid:
+    C: Annotated[str | None, _problem("Values to try, such as 1,10,100.", "-C", "--C", metavar="LIST")] = None
+    epsilon: Annotated[str | None, _problem(f"Values to try. {_EPSILON}", metavar="LIST")] = None
+    gamma: Annotated[str | None, _problem("Values of γ to try.", metavar="LIST")] = None
+
+
+@dataclass(frozen=True)
+class Solving:
+    solver: Annotated[str, _solving(f"One of {SOLVER_HELP}.", metavar="NAME")] = "hybrid"
+    tol: Tol = 1e-8
+    max_time: Annotated[float | None, _solving("Stop each solve after this many seconds.")] = None
+    cache_size: Annotated[float, _solving("The solver's memory budget in MB.")] = 2000
+    jobs: Annotated[int | None, _solving("The most cores to use.", min=1, show_default="all")] = None
+
+
+@dataclass(frozen=True)
+class Roles:
+    target: Target = None
+    weights: Weights = None
+    ignore: Annotated[list[str] | None, _columns("A column to leave out. Repeatable.", metavar="COLUMN")] = (
+        None
+    )
+    categorical: Annotated[
+        list[str] | None, _columns("A column of codes to one-hot encode. Repeatable.", metavar="COLUMN")
+    ] = None
+    drop_blank: DropBlank = False
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Each of these is found from the file unless it is given."""
+
+    format: Annotated[FileFormat | None, _reading("table or libsvm.", metavar="NAME")] = None
+    header: Annotated[bool | None, _reading("Whether the first row names the columns.")] = None
+    skip_lines: Annotated[int, _reading("Lines to pass over at the top.", min=0, max=10**9, metavar="N")] = 0
+    separator: Annotated[str | None, _reading("One character, tab or space.")] = None
+    decimal: Annotated[str | None, _reading("The decimal mark: . or ,")] = None
+    encoding: Annotated[str | None, _reading("Such as utf-8, cp1250 or shift_jis.")] = None
+    sheet: Annotated[str | None, _reading("The sheet of a workbook.")] = None

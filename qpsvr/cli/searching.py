@@ -1,0 +1,91 @@
+"""The search behind ``qpsvr tune``, for any of the estimators."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from sklearn.base import is_classifier
+from sklearn.metrics import get_scorer_names, make_scorer, mean_pinball_loss
+from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
+
+from qpsvr.core.losses import Hinge
+from qpsvr.estimators import SVR, QuantileSVR
+from qpsvr.tables import Dataset, TableEstimator
+from qpsvr.tuning import SVRCV
+from qpsvr.tuning.grid import Grid as Axes
+
+from .building import read_gamma, read_number, split_list
+from .options import Grid
+from .output import working
+
+
+@dataclass(frozen=True)
+class Found:
+    best: dict[str, Any]
+    score: float
+    scoring: str
+    #: A row for each point, the best first.
+    table: Any
+
+
+def search(
+    estimator: Any, data: Dataset, grid: Grid, *, scale: bool, folds: int, seed: int, scoring: str | None
+) -> Found:
+    if folds > len(data.y):
+        raise ValueError(f"{len(data.y)} rows are too few for {folds} folds. Lower --folds.")
+    name, scorer = _scorer(estimator, scoring)
+    lists = {
+        "C": _numbers(grid.C, "-C"),
+        "epsilon": _numbers(grid.epsilon, "--epsilon"),
+        "gamma": None if grid.gamma is None else [read_gamma(each) for each in split_list(grid.gamma)],
+    }
+    splitter = (StratifiedKFold if is_classifier(estimator) else KFold)(
+        folds, shuffle=True, random_state=seed
+    )
+    run = _classifier_search if is_classifier(estimator) else _regression_search
+    results = run(estimator, data, lists, scale, {"cv": splitter, "scoring": scorer, "refit": False})
+    points = pd.DataFrame(results["params"]).rename(columns=lambda name: name.removeprefix("estimator__"))
+    outcomes = {key: column for key, column in results.items() if not key.startswith("param")}
+    table = points.assign(**outcomes).sort_values("rank_test_score", kind="stable")
+    best = table[points.columns].head(1).to_dict("records")[0]
+    return Found(best, float(table["mean_test_score"].iloc[0]), name, table)
+
+
+def _numbers(text: str | None, option: str) -> list[float] | None:
+    return None if text is None else [read_number(each, option) for each in split_list(text)]
+
+
+def _scorer(estimator: Any, scoring: str | None) -> tuple[str, Any]:
+    if scoring is None and isinstance(estimator, QuantileSVR):
+        scorer = make_scorer(mean_pinball_loss, greater_is_better=False, alpha=estimator.quantile)
+        return "neg_mean_pinball_loss", scorer
+    scoring = scoring or ("accuracy" if is_classifier(estimator) else "r2")
+    if scoring not in get_scorer_names():
+        raise ValueError(
+            f"scikit-learn has no score {scoring!r}. Try r2, neg_root_mean_squared_error, "
+            "neg_mean_absolute_error or accuracy."
+        )
+    return scoring, scoring
+
+
+def _regression_search(estimator: Any, data: Dataset, lists: Any, scale: bool, common: Any) -> Any:
+    own = estimator.get_params(deep=False)
+    shared = {name: own[name] for name in SVRCV().get_params() if name in own.keys() - {*lists, "verbose"}}
+    shared.setdefault("loss", estimator.build_loss())
+    shared["n_jobs"] = own["n_jobs"] or -1
+    tuner = SVRCV(**lists, **common, **shared, scale=data.columns if scale else False)
+    return tuner.fit(data.X, data.y, data.weights).cv_results_
+
+
+def _classifier_search(estimator: Any, data: Dataset, lists: Any, scale: bool, common: Any) -> Any:
+    """``SVRCV`` is a regressor, so only its choice of grid is borrowed."""
+    model = TableEstimator(estimator, data.columns, scale)
+    problem = model.build_problem(data.X, data.y, data.weights)
+    axes = Axes.of(**lists, template=SVR(loss=Hinge(), kernel=estimator.kernel), problem=problem).axes
+    named = {f"estimator__{name}": values for name, values in axes.items()}
+    weights = {} if data.weights is None else {"sample_weight": data.weights}
+    with working("Cross-validating"):
+        tuner = GridSearchCV(model, named, error_score="raise", **common)
+        return tuner.fit(data.X, data.y, **weights).cv_results_
