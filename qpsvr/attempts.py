@@ -51,6 +51,12 @@ def solver_name(solver: object) -> str:
     return str(getattr(solver, "name", type(solver).__name__))
 
 
+def distinct_names(names: list[str]) -> list[str]:
+    """The names, with each repeat numbered."""
+    repeats = [names[: place + 1].count(name) for place, name in enumerate(names)]
+    return [name if count == 1 else f"{name} #{count}" for name, count in zip(names, repeats, strict=True)]
+
+
 def attempt(problem: Problem, solver: Solver, tol: float) -> Attempt:
     """Solve and certify to ``tol``. Whatever goes wrong is in the result, and is not raised."""
     name, started = solver_name(solver), time.perf_counter()

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numba.core.event import install_recorder
 
-from .attempts import REFUSED, Attempt, attempt, solver_name
+from .attempts import REFUSED, Attempt, attempt, distinct_names, solver_name
 from .conflicts import conflicts
 from .core.arrays import as_number
 from .core.certificate import CONDITIONS
@@ -72,7 +72,7 @@ def compare(
     solvers = default_solvers(tol) if solvers is None else list(solvers)
     if not solvers:
         raise ValueError("solvers is empty, so there is nothing to compare.")
-    names = _distinct([solver_name(solver) for solver in solvers])
+    names = distinct_names([solver_name(solver) for solver in solvers])
     _ = problem.kernel_assumptions  # An indefinite kernel is the problem's fault, and no solver's.
 
     attempts = []
@@ -86,15 +86,6 @@ def compare(
         for each, conflict in zip(attempts, conflicts(problem, attempts), strict=True)
     ]
     return pd.DataFrame(rows, columns=_COLUMNS).astype({"support_vectors": "Int64", "iterations": "Int64"})
-
-
-def _distinct(names: list[str]) -> list[str]:
-    seen: Counter[str] = Counter()
-    distinct = []
-    for name in names:
-        seen[name] += 1
-        distinct.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
-    return distinct
 
 
 def _warm_attempt(problem: Problem, solver: Solver, tol: float) -> Attempt:

@@ -1,0 +1,174 @@
+"""Facts that hold for every correct solver. Each check raises ``CheckFailed`` if its fact does not."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..attempts import attempt
+from ..conflicts import dual_box_fault, prediction_error
+from ..core.arrays import Index, Matrix, Vector
+from ..core.problem import Problem
+from ..core.scoring import certify
+from ..core.solution import Solution, Status
+from .examiner import CheckFailed, Examiner
+
+
+def is_solved(examiner: Examiner, problem: Problem) -> None:
+    examiner.solve(problem)
+
+
+def is_honest(examiner: Examiner, problem: Problem) -> None:
+    """The solver may miss, but its status then says so."""
+    examiner.attempt(problem)
+
+
+def has_answer(examiner: Examiner, problem: Problem, objective: float, fitted: Vector) -> None:
+    """The objective and the predictions are those worked out by hand."""
+    solution = examiner.solve(problem)
+    _same_objective(solution.objective, objective, examiner.tol, "by hand")
+    _same_fit(problem.y - solution.residuals, fitted, prediction_error(problem, solution), "by hand")
+
+
+def costs_nothing(examiner: Examiner, problem: Problem) -> None:
+    """The optimum is 0. No gap is relative to that, so the objective is held against ΣCᵢ times y's size."""
+    solution = examiner.attempt(problem).solution
+    assert solution is not None  # Only a tube that is truly infeasible leaves none.
+    limit = examiner.tol * problem.cost.sum() * problem.y_scale
+    if solution.objective > limit or solution.certificate.feasibility.relative > examiner.tol:
+        raise CheckFailed(f"w = 0 costs nothing here, but the objective is {solution.objective:.3g}.", "(5)")
+
+
+def is_infeasible(examiner: Examiner, problem: Problem, narrowest: float) -> None:
+    run = examiner.attempt(problem)
+    if run.status != Status.INFEASIBLE:
+        raise CheckFailed(f"No f fits in this tube, but the status is {run.status}.", "(4)")
+    found = getattr(run.answer, "narrowest_epsilon", None)
+    # A linear program finds it, to that method's usual tolerance.
+    if found is not None and not math.isclose(found, narrowest, rel_tol=max(examiner.tol, 1e-6)):
+        raise CheckFailed(f"The narrowest feasible ε is {narrowest:g}, not {found:g}.", "(4)")
+
+
+def has_its_own_dual(examiner: Examiner, problem: Problem) -> None:
+    """A check of the loss, on which every certificate rests."""
+    if fault := dual_box_fault(problem):
+        raise CheckFailed(fault, "(14)")
+
+
+def matches_references(examiner: Examiner, problem: Problem) -> None:
+    """The objective lies between the bounds from the CVXPY dual (14) and the CVXPY primal (5)."""
+    from ..solvers import CvxpyDual, CvxpyPrimal
+
+    solution = examiner.solve(problem)
+    primal = attempt(problem, CvxpyPrimal(), examiner.tol).solution
+    if primal is None:
+        raise CheckFailed("CvxpyPrimal has no answer to compare with.", "(5)")
+    dual = attempt(problem, CvxpyDual(), examiner.tol).solution
+    lowest = primal.objective if dual is None else dual.certificate.dual_objective
+    nearest = float(np.clip(solution.objective, lowest, primal.objective))
+    _same_objective(solution.objective, nearest, examiner.tol, "by the references")
+    if primal.status is Status.OPTIMAL:
+        allowed = prediction_error(problem, solution) + prediction_error(problem, primal)
+        _same_fit(solution.residuals, primal.residuals, allowed, "by CvxpyPrimal")
+
+
+def predicts_new_points(examiner: Examiner, problem: Problem, X_new: Matrix) -> None:
+    """The answer's own ``predict`` is Σβᵢk(xᵢ, x) + b, as (9) says."""
+    run = examiner.certified(problem)
+    assert run.solution is not None
+    try:
+        predicted = (run.answer if hasattr(run.answer, "predict") else run.solution).predict(X_new)
+    except Exception as error:
+        raise CheckFailed(f"predict raised {type(error).__name__}: {error}", "(9)") from error
+    expected = problem.kernel(X_new, problem.X) @ run.solution.beta + run.solution.intercept
+    if np.shape(predicted) != expected.shape:
+        raise CheckFailed(f"predict returned shape {np.shape(predicted)}, not {expected.shape}.", "(9)")
+    # A solver's own w may differ from Σβφ(x) by as much as its gap allows.
+    distance = math.sqrt(2 * examiner.tol * run.solution.objective)
+    allowed = distance * np.sqrt(problem.kernel.diagonal(X_new)) + examiner.tol * problem.y_scale
+    errors = np.abs(predicted - expected)
+    if not (errors <= allowed).all():
+        raise CheckFailed(f"predict is {errors.max():.2g} from Σβk(x, ·) + b at a new point.", "(9)")
+
+
+def ignores_row_order(examiner: Examiner, problem: Problem, order: Index) -> None:
+    _equivalent(examiner, problem, with_rows(problem, order), "with the rows reordered", rows=order)
+
+
+def follows_shift(examiner: Examiner, problem: Problem, shift: float) -> None:
+    """Adding a constant to y adds it to b, and changes nothing else."""
+    _equivalent(examiner, problem, problem.replace(y=problem.y + shift), f"with {shift:g} added to y")
+
+
+def follows_scale(examiner: Examiner, problem: Problem, scale: float) -> None:
+    """Scaling y, and the loss and C with it, scales f by as much and the objective by its square."""
+    rescaled = problem.loss.in_units_of(1 / scale)
+    assert rescaled is not None
+    other = problem.replace(y=problem.y * scale, loss=rescaled[0], C=problem.C * rescaled[1])
+    _equivalent(examiner, problem, other, f"with y times {scale:g}", scale=scale)
+
+
+def weighs_as_repeats(examiner: Examiner, problem: Problem, counts: Index) -> None:
+    """A weight of k is k copies of the row, and a weight of 0 is none."""
+    rows = np.arange(problem.n_rows)
+    weighted, copies = with_rows(problem, rows, counts), np.repeat(rows, counts)
+    _equivalent(examiner, weighted, with_rows(problem, copies), "with repeated rows", rows=copies)
+
+
+def obeys_weak_duality(examiner: Examiner, problem: Problem, nudge: Vector) -> None:
+    """No β bounds the optimum above the answer's objective, and no f costs less than the answer's bound."""
+    solution = examiner.solve(problem)
+    ours, theirs = solution.certificate, certify(problem, solution.beta + nudge)
+    for low, high in (ours, theirs), (theirs, ours):
+        # An f that leaves a hard tube is no upper bound.
+        allowance = examiner.tol * max(ours.primal_objective, theirs.primal_objective)
+        if (
+            high.feasibility.relative <= examiner.tol
+            and low.dual_objective > high.primal_objective + allowance
+        ):
+            raise CheckFailed(
+                f"The dual {low.dual_objective:.10g} exceeds the primal {high.primal_objective:.10g}.",
+                "(7–8)",
+            )
+
+
+def with_rows(problem: Problem, rows: Index, weights: Any = None) -> Problem:
+    """The problem on these rows, with their weights multiplied by ``weights``."""
+    return Problem(
+        problem.X[rows],
+        problem.y[rows],
+        problem.kernel,
+        problem.loss,
+        problem.C,
+        sample_weight=problem.sample_weight[rows] * (1 if weights is None else weights),
+        fit_intercept=problem.fit_intercept,
+    )
+
+
+def _equivalent(
+    examiner: Examiner,
+    problem: Problem,
+    other: Problem,
+    how: str,
+    rows: Index | slice = slice(None),
+    scale: float = 1.0,
+) -> None:
+    first: Solution = examiner.solve(problem)
+    second: Solution = examiner.solve(other)
+    _same_objective(first.objective, second.objective / scale**2, examiner.tol, how)
+    allowed = prediction_error(problem, first) + prediction_error(other, second) / scale
+    _same_fit(first.residuals[rows], second.residuals / scale, allowed, how)
+
+
+def _same_objective(found: float, expected: float, tol: float, how: str) -> None:
+    # Each of the two may be tol from the optimum.
+    if not math.isclose(found, expected, rel_tol=2 * tol):
+        raise CheckFailed(f"The objective is {found:.12g}, but {expected:.12g} {how}.", "(5)")
+
+
+def _same_fit(found: Vector, expected: Vector, allowed: float, how: str) -> None:
+    # Up to a constant, since b can be an interval. The objective has already vouched for b.
+    if (spread := np.ptp(found - expected) / 2) > allowed:
+        raise CheckFailed(f"f is {spread:.2g} from what it is {how}; the gap allows {allowed:.2g}.", "(9)")
