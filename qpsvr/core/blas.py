@@ -1,4 +1,4 @@
-"""Four BLAS and LAPACK routines, in place on blocks of a larger array and with the GIL released.
+"""A few BLAS and LAPACK routines, in place on blocks of a larger array and with the GIL released.
 
 SciPy's Python wrappers copy a block and hold the GIL, so its C entry points are called instead. Fortran
 reads a C-ordered array as its transpose, which is why each call looks mirrored.
@@ -12,7 +12,7 @@ from typing import Any
 
 from numba.extending import get_cython_function_address
 
-from .arrays import Matrix
+from .arrays import Matrix, Vector
 
 
 @cache
@@ -22,7 +22,7 @@ def _routine(name: str, arguments: int) -> Any:
 
 
 def _call(name: str, *arguments: Any) -> None:
-    """Pass everything by reference, and each matrix with the distance between its rows."""
+    """Pass everything by reference, each contiguous vector with its step, and each matrix with its row pitch."""
     pointers: list[Any] = []
     for argument in arguments:
         if isinstance(argument, bytes):
@@ -33,6 +33,8 @@ def _call(name: str, *arguments: Any) -> None:
             pointers.append(ctypes.byref(ctypes.c_double(argument)))
         elif isinstance(argument, ctypes.c_int):
             pointers.append(ctypes.byref(argument))
+        elif argument.ndim == 1:
+            pointers += [argument.ctypes.data, ctypes.byref(ctypes.c_int(1))]
         else:
             assert argument.strides[1] == 8 or argument.shape[1] <= 1, "rows must be contiguous"
             stride = max(argument.strides[0] // 8, argument.shape[1], 1)
@@ -47,14 +49,21 @@ def factor_block(A: Matrix) -> bool:
     return failure.value == 0
 
 
-def divide_rows(B: Matrix, L: Matrix, *, transposed: bool) -> None:
-    """B ← B L⁻ᵀ if ``transposed``, else B ← B L⁻¹, for a lower triangular L."""
-    _call("dtrsm", b"L", b"U", b"T" if transposed else b"N", b"N", len(L), len(B), 1.0, L, B)
+def solve_triangle(L: Matrix, b: Vector, *, transposed: bool) -> Vector:
+    """L⁻ᵀb if ``transposed``, else L⁻¹b, for a lower triangular L."""
+    x = b.copy()
+    _call("dtrsv", b"U", b"N" if transposed else b"T", b"N", len(L), L, x)
+    return x
 
 
-def subtract_product(C: Matrix, A: Matrix, B: Matrix, *, transposed: bool) -> None:
-    """C ← C − A Bᵀ if ``transposed``, else C ← C − A B."""
-    _call("dgemm", b"T" if transposed else b"N", b"N", C.shape[1], len(C), A.shape[1], -1.0, B, A, 1.0, C)
+def divide_rows(B: Matrix, L: Matrix) -> None:
+    """B ← B L⁻ᵀ, for a lower triangular L."""
+    _call("dtrsm", b"L", b"U", b"T", b"N", len(L), len(B), 1.0, L, B)
+
+
+def subtract_product(C: Matrix, A: Matrix, B: Matrix) -> None:
+    """C ← C − A Bᵀ."""
+    _call("dgemm", b"T", b"N", C.shape[1], len(C), A.shape[1], -1.0, B, A, 1.0, C)
 
 
 def subtract_square(C: Matrix, A: Matrix) -> None:

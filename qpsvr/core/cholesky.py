@@ -30,7 +30,7 @@ def cholesky_in_place(A: Matrix, done: int = 0, checkpoint: Callable[[], object]
         first, *rest = blocks[number:]
 
         def divide(rows: slice, pivots: slice = pivots) -> None:
-            divide_rows(A[rows, pivots], A[pivots, pivots], transposed=True)
+            divide_rows(A[rows, pivots], A[pivots, pivots])
 
         def update(rows: slice, pivots: slice = pivots, first: slice = first) -> None:
             _eliminate(A, pivots, pivots.stop, rows)
@@ -46,43 +46,27 @@ def cholesky_in_place(A: Matrix, done: int = 0, checkpoint: Callable[[], object]
 
 
 def solve_lower(L: Matrix, B: Matrix) -> None:
-    """Replace each row b of B by L⁻¹b."""
-    for_each(partial(_forward, L, B), _row_groups(L, B))
-
-
-def solve_in_place(L: Matrix, B: Matrix) -> None:
-    """Replace each row b of B by (LLᵀ)⁻¹b."""
+    """Replace each row b of B by L⁻¹b. Leading zeros that neighbouring rows share cost nothing."""
 
     def solve(rows: slice) -> None:
-        _forward(L, B, rows)
-        for block in _blocks(0, len(L))[::-1]:
-            divide_rows(B[rows, block], L[block, block], transposed=False)
-            subtract_product(
-                B[rows, : block.start], B[rows, block], L[block, : block.start], transposed=False
-            )
+        start = int(B[rows].any(axis=0).argmax())
+        for block in _blocks(start, len(L)):
+            done = slice(start, block.start)
+            subtract_product(B[rows, block], B[rows, done], L[block, done])
+            divide_rows(B[rows, block], L[block, block])
 
-    for_each(solve, _row_groups(L, B))
-
-
-def _forward(L: Matrix, B: Matrix, rows: slice) -> None:
-    for block in _blocks(0, len(L)):
-        subtract_product(B[rows, block], B[rows, : block.start], L[block, : block.start], transposed=True)
-        divide_rows(B[rows, block], L[block, block], transposed=True)
+    worth_sharing = len(B) >= 8 and len(B) * L.size > 8e6
+    groups = 2 * -(-len(B) // _BLOCK) if worth_sharing else 1
+    for_each(solve, pieces(len(B), -(-len(B) // groups)))
 
 
 def _eliminate(A: Matrix, pivots: slice, start: int, rows: slice) -> None:
     """Subtract the pivots' part from these rows, from column ``start`` to the diagonal."""
     left = slice(start, rows.start)
-    subtract_product(A[rows, left], A[rows, pivots], A[left, pivots], transposed=True)
+    subtract_product(A[rows, left], A[rows, pivots], A[left, pivots])
     subtract_square(A[rows, rows], A[rows, pivots])
 
 
 def _blocks(start: int, stop: int, at_least: int = 1) -> list[slice]:
     size = min(_BLOCK, -(-(stop - start) // at_least))
     return [slice(start + piece.start, start + piece.stop) for piece in pieces(stop - start, size)]
-
-
-def _row_groups(L: Matrix, B: Matrix) -> list[slice]:
-    worth_sharing = len(B) >= 16 and len(B) * L.size > 4e6
-    groups = 2 * -(-len(B) // _BLOCK) if worth_sharing else 1
-    return pieces(len(B), -(-len(B) // groups))

@@ -53,7 +53,7 @@ def dot_tile(A: Points, B: Points) -> Matrix:
 
 def _own(A: Matrix) -> Matrix:
     # Numba would compile once more for read-only arrays, and once more for strided ones.
-    return np.require(A, requirements="CW")
+    return np.require(A, requirements=["C", "W"])
 
 
 def _same_kind(A: Points, B: Points) -> tuple[Points, Points]:

@@ -1,0 +1,152 @@
+"""Solve a problem through its explicit features: interior-point steps, then exact zeros and bounds."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.linalg
+
+from qpsvr.core.arrays import Mask, Vector
+from qpsvr.core.features import Monomials
+from qpsvr.core.models import FeatureModel
+from qpsvr.core.problem import Problem
+from qpsvr.core.scoring import best_intercept
+from qpsvr.core.solution import Solution, Status
+
+from .feature_matrix import FeatureMatrix
+from .interior import InteriorPoint, Point
+from .monitor import Halt, Monitor
+from .smo import shortfall
+from .survey import Survey
+
+#: Steps without a better gap after which to stop.
+_PATIENCE = 40
+#: The steps that a typical problem takes, for pricing the route.
+_TYPICAL_STEPS = 20
+#: Near the end a step gains two digits. Going on this far below ``tol`` shows clearly which β are 0.
+_OVERSHOOT = 1e-4
+
+
+@dataclass(frozen=True)
+class FeatureRoute:
+    problem: Problem
+    features: Monomials
+    memory: float
+
+    @classmethod
+    def of(cls, problem: Problem, memory: float) -> FeatureRoute | None:
+        """``None`` unless the kernel has explicit features, and few enough for ``memory`` bytes."""
+        features = problem.kernel.features(problem.X.shape[1])
+        if features is None:
+            return None
+        route = cls(problem, features, memory)
+        # A dozen squares are held at once. The smallest are allowed under any budget.
+        return route if 8 * 12 * route._rank * features.size <= max(memory, 2**25) else None
+
+    @property
+    def _rank(self) -> int:
+        keeps = isinstance(self.problem.X, np.ndarray)
+        return min(self.features.size, self.problem.n_rows) if keeps else self.features.size
+
+    @property
+    def price(self) -> float:
+        """The operations that it should take."""
+        rows, rank = self.problem.n_rows, self._rank
+        return _TYPICAL_STEPS * (rows * rank**2 + rank**3 / 3) + 6 * rows * rank * self.features.size
+
+    def solve(self, monitor: Monitor, tol: float, solver: str) -> Solution:
+        problem = self.problem
+        assert problem.dual is not None
+        rows = np.flatnonzero(problem.dual.upper > problem.dual.lower)
+        X = problem.X if len(rows) == problem.n_rows else problem.X[rows]
+        Phi = FeatureMatrix(self.features, X, problem.fit_intercept, max(self.memory, 2**25))
+        y = problem.y[rows] - np.median(problem.y[rows]) * problem.fit_intercept
+        method = InteriorPoint(Phi, y, problem.dual.take(rows), problem.fit_intercept)
+
+        point, status = _iterate(method, monitor, tol, problem.y_scale)
+
+        model = FeatureModel(self.features, Phi.centre, Phi.original(point.w), 0.0)
+        model = replace(model, offset=best_intercept(problem, problem.y - model.variation(problem.X)))
+        answers = []
+        for candidate in _tidied(method, point), point.beta:
+            beta = np.zeros(problem.n_rows)
+            beta[rows] = candidate
+            beta = problem.dual.project(beta, problem.fit_intercept)
+            answers.append(
+                Solution.from_dual(problem, beta, w=model, tol=tol, solver=solver, otherwise=status)
+            )
+            if answers[-1].status is Status.OPTIMAL:
+                return answers[-1]
+        return min(answers, key=shortfall)
+
+
+def _iterate(method: InteriorPoint, monitor: Monitor, tol: float, y_scale: float) -> tuple[Point, Status]:
+    """The iterate with the least gap, and the status to give if it cannot be certified."""
+    points = method.iterates()
+    best = point = next(points)
+    best_gap, idle = math.inf, 0
+    try:
+        while True:
+            gap, violation = _distance(method, point, y_scale)
+            best, best_gap, idle = (point, gap, 0) if gap <= best_gap else (best, best_gap, idle + 1)
+            if monitor.listeners:
+                free = int(_snapped(method, point)[1].sum())
+                monitor.report(gap, violation, free, len(method.y), "interior")
+            if gap <= _OVERSHOOT * tol or idle > (2 if best_gap < tol else _PATIENCE):
+                break
+            monitor.check_limits()
+            point = next(points)
+            monitor.steps += 1
+    except StopIteration:
+        pass
+    except Halt as halt:
+        return best, halt.status
+    return best, Status.INACCURATE
+
+
+def _distance(method: InteriorPoint, point: Point, y_scale: float) -> tuple[float, float]:
+    """The relative gap of an iterate, and its largest violation."""
+    dual, beta = method.dual, point.beta
+    errors = method.y - method.features.times(point.w)
+    survey = Survey.of(beta, dual.diagonal * beta - errors, dual, method.balanced, point.b, point.tube)
+    mismatch = point.w - method.features.transposed_times(beta)
+    gap = max(survey.row_gaps + float(mismatch @ mismatch) / 2, method.complementarity(point))
+    primal = point.w @ point.w / 2 + survey.row_gaps + beta @ (errors - point.b) - dual.conjugate(beta).sum()
+    return max(gap / max(float(primal), 1e-300), survey.leak / y_scale), survey.violation
+
+
+def _snapped(method: InteriorPoint, point: Point) -> tuple[Vector, Mask]:
+    """β with each α put at 0 or its bound where it is the smaller factor of its product, and the free rows."""
+    alpha_size = np.minimum(method.bound, point.alpha.max())
+    y_size = np.abs(method.y).max()
+    at_zero = ~method.live | (point.alpha * y_size < point.room * alpha_size)
+    at_bound = method.capped & (point.spare * y_size < point.xi * alpha_size)
+    alpha = np.where(at_zero, 0.0, np.where(at_bound, method.bound, point.alpha))
+    return alpha[0] - alpha[1], ~(at_zero | at_bound).all(axis=0)
+
+
+def _tidied(method: InteriorPoint, point: Point) -> Vector:
+    """The snapped β, with the least change to some free rows that restores (9), (10) and the ν budget."""
+    dual, Phi = method.dual, method.features
+    beta, free = _snapped(method, point)
+    room = np.minimum.reduce([np.abs(beta), dual.upper - beta, beta - dual.lower])
+    rows = np.flatnonzero(free)
+    rows = np.sort(rows[np.argsort(-room[rows], kind="stable")[: 4 * Phi.size + 16]])
+    if len(rows) == 0:
+        return beta
+    sums, shortfalls = [np.ones(len(rows)) * method.balanced], [-beta.sum() * method.balanced]
+    if method.budgeted and point.unspent * np.abs(method.y).max() < point.tube * dual.budget:
+        sums.append(np.sign(beta[rows]))
+        shortfalls.append(dual.budget - np.abs(beta).sum())
+    A = np.array(sums)
+    inverse = np.linalg.pinv(A)
+    beta[rows] += inverse @ shortfalls
+    moves = Phi.rows(rows).T
+    moves = moves - moves @ inverse @ A
+    change = scipy.linalg.lstsq(
+        moves, point.w - Phi.transposed_times(beta), cond=1e-13, lapack_driver="gelsy"
+    )[0]
+    beta[rows] += change - inverse @ (A @ change)
+    return beta

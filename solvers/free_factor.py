@@ -1,0 +1,137 @@
+"""The linear algebra of a Newton step: one Cholesky factor, grown and reused across rounds."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from qpsvr.core.arrays import Index, Matrix, Vector
+from qpsvr.core.blas import solve_triangle
+from qpsvr.core.cholesky import cholesky_in_place, solve_lower
+from qpsvr.core.threads import for_each, pieces
+
+from .monitor import Monitor
+from .subproblem import Subproblem
+
+#: Operations that it takes to read one entry of a matrix, in a product or a solve with one vector.
+READ_COST = 20.0
+#: Room for later members, as a share of the first ones.
+_SPARE = 0.15
+
+
+class Breakdown(Exception):
+    """The step cannot be computed: a matrix is singular to working precision, or memory is short."""
+
+
+class FreeFactor:
+    """LLᵀ = H + diag(ridge) on some variables. New members are appended, and none ever leaves."""
+
+    def __init__(self, monitor: Monitor, memory: float) -> None:
+        self.monitor = monitor
+        #: In entries. A third is kept for the constraints of a step.
+        self.entries = memory / 8
+        self.capacity = int(np.sqrt(self.entries * 2 / 3))
+        #: The members' training rows, in the factor's order.
+        self.rows: Index = np.empty(0, dtype=np.intp)
+        self.ridge: Vector = np.empty(0)
+        self._storage: Matrix = np.empty((0, 0))
+
+    @property
+    def L(self) -> Matrix:
+        return self._storage[: len(self.rows), : len(self.rows)]
+
+    @property
+    def room(self) -> int:
+        return len(self._storage) - len(self.rows)
+
+    @property
+    def entries_left(self) -> float:
+        return self.entries - self._storage.size
+
+    def clear(self, members: int = 0) -> None:
+        """Start afresh, with room for this many members and some more."""
+        self.rows, self.ridge = self.rows[:0], self.ridge[:0]
+        if members > len(self._storage):
+            self._storage = np.empty((0, 0))
+            # An odd pitch keeps the rows of a block from all falling into the same cache set.
+            self._storage = np.empty((min(self.capacity, int(members * (1 + _SPARE) + 32) | 1),) * 2)
+
+    def extend(self, sub: Subproblem, members: Index, ridge: Vector) -> None:
+        """``members`` are positions in ``sub``: the present members, then new ones with this ridge."""
+        old, size = len(self.rows), len(members)
+        if size == old:
+            return
+        A, new = self._storage[:size, :size], members[old:]
+        if old:
+            sub.gram.fill(A[old:, :old], new, members[:old])
+        sub.gram.fill(A[old:, old:], new, new, lower=True)
+        A[range(old, size), range(old, size)] = sub.curvature[new] + ridge
+        self.monitor.work += (size**3 - old**3) / 3
+        if not cholesky_in_place(A, old, self.monitor.check_limits):
+            self.clear()
+            raise Breakdown
+        self.rows, self.ridge = sub.gram.rows[members], np.concatenate([self.ridge, ridge])
+
+
+class ConstrainedStep:
+    """The δ that minimises ½δᵀLLᵀδ + slopeᵀδ under a growing list of constraints aᵀδ = value.
+
+    In u = Lᵀδ this is the point nearest to −L⁻¹slope that meets (L⁻¹a)ᵀu = value. The rows L⁻¹a are V,
+    and R is the Cholesky factor of VVᵀ.
+    """
+
+    def __init__(self, factor: FreeFactor, slope: Vector) -> None:
+        self._L, self._monitor, size = factor.L, factor.monitor, len(slope)
+        most = min(size, max(int(factor.entries_left / (2 * size)), 2))
+        self._V, self._R = np.empty((most, size)), np.empty((most, most))
+        self._unconstrained = self._u = -solve_triangle(self._L, slope, transposed=False)
+        self._shortfalls = np.empty(0)
+
+    def require(self, a: Vector, value: float) -> None:
+        """Add aᵀδ = value."""
+        self._next_rows(1)[0] = solve_triangle(self._L, a, transposed=False)
+        self._monitor.work += self._L.size * READ_COST / 2
+        self._append(np.array([value]), np.zeros(1, dtype=np.intp))
+
+    def pin(self, positions: Index, values: Vector) -> None:
+        """Add δⱼ = value for these sorted positions. The later in the factor, the cheaper."""
+        rows = self._next_rows(len(positions))
+        rows[:] = 0.0
+        rows[range(len(rows)), positions] = 1.0
+        solve_lower(self._L, rows)
+        self._monitor.work += float(np.square(len(self._L) - positions, dtype=float).sum())
+        self._append(values, positions)
+
+    def solve(self) -> Vector:
+        count = len(self._shortfalls)
+        R = self._R[:count, :count]
+        multipliers = solve_triangle(
+            R, solve_triangle(R, self._shortfalls, transposed=False), transposed=True
+        )
+        self._u = self._unconstrained + multipliers @ self._V[:count]
+        self._monitor.work += READ_COST * (self._L.size / 2 + count * (count + len(self._L)))
+        return solve_triangle(self._L, self._u, transposed=True)
+
+    @property
+    def curvature(self) -> float:
+        """δᵀLLᵀδ of the last solution."""
+        return float(self._u @ self._u)
+
+    def _next_rows(self, count: int) -> Matrix:
+        if len(self._shortfalls) + count > len(self._V):
+            raise Breakdown
+        return self._V[len(self._shortfalls) :][:count]
+
+    def _append(self, values: Vector, starts: Index) -> None:
+        """Take in the rows just written, each of which is 0 before its start."""
+        V, old, count = self._V, len(self._shortfalls), len(self._shortfalls) + len(values)
+
+        def multiply(group: slice) -> None:
+            rows, start = slice(old + group.start, old + group.stop), starts[group.start]
+            np.matmul(V[rows, start:], V[: rows.stop, start:].T, out=self._R[rows, : rows.stop])
+
+        work = 2.0 * count * float((V.shape[1] - starts).sum())
+        for_each(multiply, pieces(len(values), min(128, -(-len(values) // 2)) if work > 2e7 else len(values)))
+        self._monitor.work += work + (count**3 - old**3) / 3
+        if not cholesky_in_place(self._R[:count, :count], old):
+            raise Breakdown
+        self._shortfalls = np.concatenate([self._shortfalls, values - V[old:count] @ self._unconstrained])

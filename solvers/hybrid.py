@@ -1,0 +1,54 @@
+"""The default solver: SMO, and a second-order method wherever that is the better buy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qpsvr.core.arrays import Vector
+from qpsvr.core.problem import Problem
+from qpsvr.core.solution import Solution, Status
+
+from .feature_route import FeatureRoute
+from .gram import Gram
+from .monitor import Monitor
+from .newton import NewtonFinish
+from .smo import MEGABYTE, SMO, shortfall
+from .subproblem import Subproblem
+
+#: Passes over K that an easy problem takes by SMO.
+_FEW_PASSES = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hybrid(SMO):
+    """SMO with a Newton finish, and with the same options.
+
+    A linear or polynomial kernel with few features goes to an interior-point method instead. With many,
+    SMO is tried first, until it has cost as much as that method would.
+    """
+
+    _KERNEL_SHARE = 0.4
+
+    def _optimise(self, problem: Problem, gram: Gram, beta: Vector, monitor: Monitor) -> Solution:
+        memory = (1 - self._KERNEL_SHARE) * self.cache_size * MEGABYTE
+        route = FeatureRoute.of(problem, memory)
+        if route is None or _constant_fits(problem, gram):
+            return self._descend(problem, gram, beta, monitor, NewtonFinish(monitor, memory, self.tol))
+        if route.price < _FEW_PASSES * problem.n_rows**2 * gram.entry_cost:
+            return route.solve(monitor, self.tol, self.name)
+        first = self._descend(
+            problem, gram, beta, monitor, NewtonFinish(monitor, memory, self.tol), route.price
+        )
+        if first.status not in (Status.INACCURATE, Status.STALLED):
+            return first
+        second = route.solve(monitor, self.tol, self.name)
+        halted = second.status not in (Status.OPTIMAL, Status.INACCURATE)
+        return second if halted else min(second, first, key=shortfall)
+
+
+def _constant_fits(problem: Problem, gram: Gram) -> bool:
+    """Whether β = 0 is optimal. An interior-point method would only creep towards it."""
+    zeros = np.zeros(problem.n_rows)
+    return Subproblem.whole(problem, gram, zeros, zeros).survey().violation == 0

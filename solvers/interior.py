@@ -1,0 +1,171 @@
+"""A primal-dual interior-point method for kernels with explicit features, at O(n·features²) a step.
+
+It does not care how badly the columns are scaled, where SMO crawls, and it keeps w as a variable of its
+own, which is far more accurate than Σβφ(x). It solves (14) in α∧ and α∨, stacked as the two rows of
+``alpha``, by Mehrotra's predictor and corrector. With s = +1 for ∧ and −1 for ∨, the conditions are
+
+    w = Φᵀβ (9),    Σβ = 0 (10),    s·(f + dβ − y) + ε + ξ − room = 0,    α·room = (C − α)·ξ = μ → 0
+
+where ``room`` is the bracket of (15–16), and ξ the slack of (5).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from qpsvr.core.arrays import EPS, Mask, Matrix, Vector
+from qpsvr.core.dual import Dual
+
+from .feature_matrix import FeatureMatrix
+
+_SIDES = np.array([[1.0], [-1.0]])
+#: How much of the way to the boundary a step may go.
+_STEP_SHARE = 0.995
+_MOST_STEPS = 400
+
+
+@dataclass(frozen=True)
+class Point:
+    """An iterate, or a direction. The ν budget has a multiplier ``tube`` and a slack ``unspent``."""
+
+    w: Vector
+    b: float
+    alpha: Matrix
+    room: Matrix
+    #: C − α, kept apart so that it stays accurate near the bound.
+    spare: Matrix
+    xi: Matrix
+    tube: float
+    unspent: float
+
+    @property
+    def beta(self) -> Vector:
+        return np.asarray(self.alpha[0] - self.alpha[1])
+
+    def moved(self, direction: Point, length: float) -> Point:
+        pairs = zip(vars(self).values(), vars(direction).values(), strict=True)
+        return Point(*(value + length * change for value, change in pairs))
+
+
+class InteriorPoint:
+    """Rows must have room to move: ``lower < upper``. A side without a bound has no ξ, and one whose bound
+    is 0 has no α. Those entries hold harmless constants, and the masks keep them still."""
+
+    def __init__(self, features: FeatureMatrix, y: Vector, dual: Dual, balanced: bool) -> None:
+        self.features, self.y, self.dual, self.balanced = features, y, dual, balanced
+        self.bound = np.stack([dual.upper, -dual.lower])
+        self.live: Mask = self.bound > 0
+        self.capped: Mask = self.live & np.isfinite(self.bound)
+        self.budgeted = math.isfinite(dual.budget)
+        self.pairs = int(self.live.sum() + self.capped.sum()) + self.budgeted
+
+    def iterates(self) -> Iterator[Point]:
+        """Ever better points, until a step breaks down."""
+        point = self._start()
+        for _ in range(_MOST_STEPS):
+            yield point
+            try:
+                with np.errstate(divide="raise", over="raise", invalid="raise"):
+                    point = self._step(point)
+            except (FloatingPointError, np.linalg.LinAlgError):
+                return
+
+    def complementarity(self, point: Point) -> float:
+        """The duality gap, once the linear conditions hold."""
+        products = np.vdot(point.alpha, point.room) + np.vdot(point.spare, point.xi)
+        return float(products) + point.tube * point.unspent
+
+    def _start(self) -> Point:
+        size = float(np.abs(self.y).max()) or 1.0
+        natural = size / (self.features.mean_square + self.dual.diagonal + 1e-300)
+        natural = np.where(self.dual.diagonal > 0, size / (self.dual.diagonal + 1e-300), natural)
+        share = min(1.0, self.dual.budget / float(self.bound.sum())) / 2 if self.budgeted else 0.5
+        alpha = np.where(self.capped, share * self.bound, natural) * self.live
+        spare = np.where(self.capped, self.bound - alpha, 1.0)
+        tube, unspent = (size, self.dual.budget - float(alpha.sum())) if self.budgeted else (0.0, 1.0)
+        room, xi = np.full_like(alpha, size), size * self.capped
+        return Point(np.zeros(self.features.size), 0.0, alpha, room, spare, xi, tube, unspent)
+
+    def _step(self, point: Point) -> Point:
+        direction = self._linearise(point)
+        products = point.alpha * point.room, point.spare * point.xi, point.tube * point.unspent
+        predictor = direction(-products[0], -products[1], -products[2])
+        now = self.complementarity(point)
+        reached = self.complementarity(point.moved(predictor, self._longest(point, predictor)))
+        mu = (max(reached, 0.0) / now) ** 3 * now / self.pairs
+        corrector = direction(
+            (mu - products[0] - predictor.alpha * predictor.room) * self.live,
+            (mu - products[1] - predictor.spare * predictor.xi) * self.capped,
+            mu - products[2] - predictor.tube * predictor.unspent,
+        )
+        return point.moved(corrector, _STEP_SHARE * self._longest(point, corrector))
+
+    def _longest(self, point: Point, direction: Point) -> float:
+        """The longest step, up to 1, that keeps every positive variable positive."""
+        fastest = 1.0
+        for name in "alpha", "room", "spare", "xi", "tube", "unspent":
+            value, change = getattr(point, name), getattr(direction, name)
+            fastest = max(fastest, -float(np.min(change / (value + 1e-300))))
+        return 1 / fastest
+
+    def _linearise(self, point: Point) -> Callable[[Matrix, Matrix, float], Point]:
+        """Factor Newton's equations. The result gives the direction for wanted changes of the products.
+
+        Eliminating all else leaves Δα = give·(push − s·(Δf + dΔβ) − Δtube) in each row, and then a small
+        system in Δw, Δb and Δtube.
+        """
+        d, beta, size = self.dual.diagonal, point.beta, self.features.size
+        alpha = point.alpha + ~self.live
+        give = self.live / (point.room / alpha + point.xi / point.spare)
+        both, net = give[0] + give[1], give[0] - give[1]
+        softening = 1 / (1 + d * both)
+        columns = [both * softening] * self.balanced + [net] * self.budgeted
+        system = self._system(point, both * softening, columns, both, net)
+        scale = 1 / np.sqrt(system.diagonal())
+        system = system * scale * scale[:, None]
+        factor = scipy.linalg.cho_factor(
+            system + 8 * EPS * len(system) * np.eye(len(system)), check_finite=False
+        )
+        error = self.features.times(point.w) + point.b + d * beta - self.y
+        imbalance = _SIDES * error + self.dual.epsilon + point.tube + point.xi - point.room
+
+        def direction(for_room: Matrix, for_xi: Matrix, for_budget: float) -> Point:
+            push = give * (for_room / alpha - for_xi / point.spare - imbalance)
+            aim = beta + softening * (push[0] - push[1])
+            right = [self.features.transposed_times(aim) - point.w, [aim.sum()] * self.balanced]
+            if self.budgeted:
+                overspent = point.alpha.sum() + point.unspent - self.dual.budget
+                right.append([push.sum() + overspent + for_budget / point.tube])
+            solved = scale * scipy.linalg.cho_solve(factor, scale * np.concatenate(right), check_finite=False)
+            w, b, tube = (
+                solved[:size],
+                solved[size] if self.balanced else 0.0,
+                solved[-1] if self.budgeted else 0.0,
+            )
+            f = self.features.times(w) + b
+            change = push - give * (_SIDES * (f + d * (aim - beta - softening * both * f)) + tube)
+            room = (for_room - point.room * change) / alpha
+            xi = (for_xi + point.xi * change) / point.spare
+            unspent = (for_budget - point.unspent * tube) / point.tube if self.budgeted else 0.0
+            return Point(w, b, change, room, -change * self.capped, xi, tube, unspent)
+
+        return direction
+
+    def _system(
+        self, point: Point, weights: Vector, columns: list[Vector], both: Vector, net: Vector
+    ) -> Matrix:
+        size = self.features.size
+        system = np.zeros((size + len(columns),) * 2)
+        system[:size, :size] = self.features.weighted_square(weights) + np.eye(size)
+        for k, column in enumerate(columns, start=size):
+            system[k, :size] = system[:size, k] = self.features.transposed_times(column)
+            if self.balanced:
+                system[k, size] = system[size, k] = column.sum()
+        if self.budgeted:
+            system[-1, -1] = both.sum() + point.unspent / point.tube
+        return system

@@ -1,0 +1,66 @@
+"""Limits, counts and reports, kept apart from the algorithms."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from qpsvr.core.solution import Progress, Status
+
+
+class Halt(Exception):
+    """Ends a solve early. Whatever holds the variables keeps them feasible as it passes."""
+
+    def __init__(self, status: Status) -> None:
+        self.status = status
+
+
+class Monitor:
+    def __init__(
+        self, max_iter: int | None, max_time: float | None, listeners: list[Callable[[Progress], object]]
+    ) -> None:
+        self.started = time.perf_counter()
+        self.max_iter = math.inf if max_iter is None else max_iter
+        self.max_time = math.inf if max_time is None else max_time
+        self.listeners = listeners
+        #: SMO steps, Newton rounds and interior-point iterations.
+        self.steps = 0
+        #: Floating-point operations, or their equal in time. Plans are made from this count and
+        #: never from the clock, so that every run takes the same path.
+        self.work = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self.started
+
+    def spend(self, operations: float) -> None:
+        self.work += operations
+
+    def report(self, gap: float, violation: float, free: int, active: int, phase: str) -> None:
+        progress = Progress(self.seconds, self.steps, gap, violation, free, active, phase)
+        answers = [listener(progress) for listener in self.listeners]
+        if any(answers):
+            raise Halt(Status.STOPPED)
+
+    def check_limits(self) -> None:
+        if self.steps >= self.max_iter:
+            raise Halt(Status.MAX_ITER)
+        if self.seconds >= self.max_time:
+            raise Halt(Status.MAX_TIME)
+
+
+@contextmanager
+def progress_display(solver: str) -> Iterator[Callable[[Progress], None]]:
+    """A listener that shows the current gap on standard error."""
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = bars.SpinnerColumn(), bars.TextColumn("{task.description}"), bars.TimeElapsedColumn()
+    with bars.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as display:
+        task = display.add_task(solver, total=None)
+        yield lambda now: display.update(
+            task,
+            description=f"{solver}: gap {now.gap:.1e}, {now.steps:,} steps, {now.free:,} free ({now.phase})",
+        )

@@ -1,0 +1,163 @@
+"""Sequential minimal optimisation, and all that it shares with ``Hybrid``."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from qpsvr.core.arrays import Vector, as_count, as_number, as_vector
+from qpsvr.core.problem import Problem
+from qpsvr.core.scoring import DEFAULT_TOL
+from qpsvr.core.solution import Progress, Solution, Status
+from qpsvr.core.threads import check_n_jobs, using_threads
+
+from .descent import Descent, Finish
+from .feasibility import infeasible_solution
+from .gram import Gram
+from .monitor import Halt, Monitor, progress_display
+from .subproblem import Subproblem
+
+MEGABYTE = 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class SMO:
+    """Solves the dual (14) by SMO steps and nothing else.
+
+    ``tol`` is the relative duality gap to certify. ``max_iter`` bounds the steps and ``max_time`` the
+    seconds. ``cache_size`` is the memory for kernel entries and factors, in MB, and ``n_jobs`` bounds the
+    threads. ``trace`` records a ``Progress`` for each round, and ``verbose`` shows it. ``callback`` is
+    given it, and stops the solve by returning true.
+    """
+
+    tol: float = DEFAULT_TOL
+    max_iter: int | None = None
+    max_time: float | None = None
+    cache_size: float = 2000
+    n_jobs: int | None = None
+    selection: Literal["second-order", "first-order"] = "second-order"
+    shrinking: bool = True
+    trace: bool = False
+    callback: Callable[[Progress], object] | None = None
+    verbose: bool = False
+
+    #: The share of ``cache_size`` for kernel entries.
+    _KERNEL_SHARE: ClassVar[float] = 1.0
+
+    def __post_init__(self) -> None:
+        as_number(self.tol, "tol", above=0)
+        as_number(self.cache_size, "cache_size", above=0)
+        check_n_jobs(self.n_jobs)
+        if self.max_iter is not None:
+            as_count(self.max_iter, "max_iter", at_least=0)
+        if self.max_time is not None:
+            as_number(self.max_time, "max_time", at_least=0)
+        if self.selection not in ("second-order", "first-order"):
+            raise ValueError(f'selection must be "second-order" or "first-order", not {self.selection!r}.')
+        if self.callback is not None and not callable(self.callback):
+            raise ValueError(f"callback must be a function of one Progress, not {self.callback!r}.")
+
+    @property
+    def name(self) -> str:
+        unusual = ["first-order"] * (self.selection == "first-order") + ["no shrinking"] * (
+            not self.shrinking
+        )
+        return type(self).__name__ + (f" ({', '.join(unusual)})" if unusual else "")
+
+    def solve(self, problem: Problem, start: Any = None) -> Solution:
+        """``start`` is a β to begin from, which need not be feasible. A miss raises a ``ConvergenceWarning``."""
+        return self._solve(problem, self._gram(problem), start).warn_if_missed()
+
+    def solve_path(self, problems: Iterable[Problem]) -> Iterator[Solution]:
+        """Solve problems made by ``Problem.replace``, each from the last one's answer and kernel entries."""
+        gram, last = None, None
+        for problem in problems:
+            if gram is None or gram.X is not problem.X or gram.kernel is not problem.kernel:
+                gram, last = self._gram(problem), None
+                gram.remember_everything()
+            start = None if last is None else _carried_over(*last, problem)
+            solution = self._solve(problem, gram, start).warn_if_missed()
+            last = problem, solution.beta
+            yield solution
+
+    def _gram(self, problem: Problem) -> Gram:
+        return Gram.of(problem, self._KERNEL_SHARE * self.cache_size * MEGABYTE)
+
+    def _solve(self, problem: Problem, gram: Gram, start: Any) -> Solution:
+        dual = problem.require_dual(self.name)
+        beta = np.zeros(problem.n_rows) if start is None else as_vector(start, "start", problem.n_rows)
+        trace: list[Progress] = []
+        listeners: list[Callable[[Progress], object]] = [trace.append] if self.trace else []
+        monitor = Monitor(self.max_iter, self.max_time, listeners)
+        gram.spend = monitor.spend
+        with using_threads(self.n_jobs), ExitStack() as displays:
+            problem.kernel_assumptions  # noqa: B018  (refuses an indefinite kernel before any work)
+            if self.callback is not None:
+                listeners.append(self.callback)
+            if self.verbose:
+                listeners.append(displays.enter_context(progress_display(self.name)))
+            solution = infeasible_solution(problem, self.tol, self.name) or self._optimise(
+                problem, gram, dual.project(beta, problem.fit_intercept), monitor
+            )
+        return replace(solution, iterations=monitor.steps, solve_seconds=monitor.seconds, trace=tuple(trace))
+
+    def _optimise(self, problem: Problem, gram: Gram, beta: Vector, monitor: Monitor) -> Solution:
+        return self._descend(problem, gram, beta, monitor)
+
+    def _descend(
+        self,
+        problem: Problem,
+        gram: Gram,
+        beta: Vector,
+        monitor: Monitor,
+        finish: Finish | None = None,
+        work_limit: float = math.inf,
+    ) -> Solution:
+        """Descend and certify. Rounding drifts the running gradient, so a miss goes on from a fresh one."""
+        assert problem.dual is not None
+        target, margin, best = self.tol / 2, 0.0, None
+        K_beta = _product(gram, beta)
+        while True:
+            whole = Subproblem.whole(problem, gram, beta, K_beta, margin)
+            status = Status.INACCURATE
+            try:
+                Descent(
+                    monitor, target, self.selection == "second-order", self.shrinking, finish, work_limit
+                ).run(whole)
+            except Halt as halt:
+                status = halt.status
+            beta = problem.dual.project(whole.beta, problem.fit_intercept)
+            K_beta = _product(gram, beta)
+            solution = Solution.from_dual(
+                problem, beta, tol=self.tol, solver=self.name, otherwise=status, K_beta=K_beta
+            )
+            if solution.status is not Status.INACCURATE:
+                return solution
+            if best is not None and not shortfall(solution) < shortfall(best) / 2:
+                if margin:
+                    return min(best, solution, key=shortfall)
+                # Under a huge C, a free point that rounding puts outside the tube costs far more than one
+                # just inside it.
+                margin = 16 * whole.noise(whole.survey())
+            target, best = target / 8, min(best or solution, solution, key=shortfall)
+
+
+def shortfall(solution: Solution) -> float:
+    """The least ``tol`` at which a solution could be certified."""
+    certificate = solution.certificate
+    return max(abs(certificate.relative_gap) + certificate.rounding, certificate.feasibility.relative)
+
+
+def _product(gram: Gram, beta: Vector) -> Vector:
+    support = np.flatnonzero(beta)
+    return gram.times(support, beta[support], remember=False)
+
+
+def _carried_over(earlier: Problem, beta: Vector, problem: Problem) -> Vector:
+    """An earlier answer as a start. Variables at a bound mostly stay there, so they follow it as C grows."""
+    return beta * (problem.C / earlier.C)

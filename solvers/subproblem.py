@@ -1,0 +1,107 @@
+"""The dual over some of its variables, with the others held still. The whole problem is one too."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qpsvr.core.arrays import EPS, Index, Vector
+from qpsvr.core.dual import Dual
+from qpsvr.core.problem import Problem
+
+from .gram import Gram
+from .survey import Survey, multipliers
+
+
+@dataclass
+class Subproblem:
+    gram: Gram
+    dual: Dual
+    #: Whether Σβ = 0 is required.
+    balanced: bool
+    #: Kᵢᵢ + dᵢ.
+    curvature: Vector
+    beta: Vector
+    #: g = (K + diag d)β − y.
+    g: Vector
+    #: The whole problem's dual objective (13).
+    objective: float
+    #: What is left of the ν budget.
+    slack: float
+    y_scale: float
+
+    @classmethod
+    def whole(
+        cls, problem: Problem, gram: Gram, beta: Vector, K_beta: Vector, margin: float = 0.0
+    ) -> Subproblem:
+        """``margin`` narrows the tube, so that rounding cannot push the free points out of the true one."""
+        assert problem.dual is not None
+        dual = problem.dual.take(np.arange(problem.n_rows))
+        dual = replace(dual, epsilon=np.maximum(dual.epsilon - margin, 0))
+        # b takes up any constant in y, and without it g keeps more of its digits.
+        counted = problem.y[problem.cost > 0]
+        y = problem.y - (counted.min() / 2 + counted.max() / 2) * problem.fit_intercept
+        objective = float(beta @ (y - K_beta / 2) - dual.conjugate(beta).sum())
+        curvature = problem.kernel_diagonal + dual.diagonal
+        g = K_beta + dual.diagonal * beta - y
+        whole = cls(
+            gram, dual, problem.fit_intercept, curvature, beta.copy(), g, objective, 0.0, problem.y_scale
+        )
+        whole.set_slack(dual.budget - float(np.abs(beta).sum()))
+        return whole
+
+    def __len__(self) -> int:
+        return len(self.beta)
+
+    def set_slack(self, slack: float) -> None:
+        """A sliver of budget left by rounding counts as none, or it would be spent for ever."""
+        self.slack = slack if math.isinf(slack) or slack > 1e-13 * self.dual.budget else 0.0
+
+    def restrict(self, positions: Index) -> Subproblem:
+        return replace(
+            self,
+            gram=self.gram.subset(positions),
+            dual=self.dual.take(positions),
+            curvature=self.curvature[positions],
+            beta=self.beta[positions],
+            g=self.g[positions],
+        )
+
+    def move(self, positions: Index, beta: Vector, g: Vector | None = None) -> None:
+        """Set these variables, and bring the gradient up to date. Pass their own new ``g`` if it is known."""
+        change = beta - self.beta[positions]
+        moved = np.flatnonzero(change)
+        columns, before = positions[moved], self.g[positions]
+        if g is None:
+            self.g += self.gram.times(columns, change[moved])
+            self.g[positions] += self.dual.diagonal[positions] * change
+        else:
+            if len(positions) < len(self):
+                others = np.delete(np.arange(len(self)), positions)
+                self.g[others] += self.gram.times(columns, change[moved], others)
+            self.g[positions] = g
+        growth = np.abs(beta) - np.abs(self.beta[positions])
+        self.objective -= float(
+            change @ (before + self.g[positions]) / 2 + growth @ self.dual.epsilon[positions]
+        )
+        self.set_slack(self.slack - float(growth.sum()))
+        self.beta[positions] = beta
+
+    def survey(self) -> Survey:
+        dual = self.dual
+        b, tube = multipliers(
+            self.beta, self.g, dual.lower, dual.upper, dual.epsilon, self.balanced, self.slack
+        )
+        return Survey.of(self.beta, self.g, dual, self.balanced, b, tube)
+
+    def gap(self, survey: Survey) -> float:
+        """The relative duality gap, as far as these variables and the running gradient show it."""
+        gap = survey.row_gaps / (max(self.objective, 0.0) + survey.row_gaps) if survey.row_gaps > 0 else 0.0
+        return max(gap, survey.leak / self.y_scale)
+
+    def noise(self, survey: Survey) -> float:
+        """The violation that rounding the free variables could leave."""
+        curvature, beta = np.abs(self.curvature[survey.free]), self.beta[survey.free]
+        return EPS * (self.y_scale + math.sqrt(curvature.max(initial=0.0) * float(curvature @ (beta * beta))))
