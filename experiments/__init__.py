@@ -1,0 +1,1 @@
+"""Studies and benchmarks that write result tables. They use only the public names of qpsvr."""
