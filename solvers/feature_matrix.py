@@ -16,78 +16,85 @@ _PIECE, _BATCH = 2**18, 8
 
 
 class FeatureMatrix:
-    """Where it fits in ``memory`` it is kept and, if need be, turned so that its columns are orthogonal.
+    """The pieces are kept where they fit in ``memory``, unless the input is sparse.
 
-    Turning w leaves ‖w‖ as it is. It makes nearly parallel columns, such as a year and its square, merely
-    unequal in size, which a Cholesky factorisation does not mind. Sparse input is never kept dense.
+    If some columns are nearly dependent, such as a year and its square, the axes are turned to make them
+    orthogonal. That leaves ‖w‖ as it is, and makes the columns merely unequal in size, which a Cholesky
+    factorisation does not mind. It also leaves no more columns than there are rows.
     """
 
     def __init__(self, features: Monomials, X: Points, centred: bool, memory: float) -> None:
         self._features, self._X, rows = features, X, X.shape[0]
         self.centre = features.mean(X) if centred else np.zeros(features.size)
-        self._pieces = pieces(rows, max(_PIECE // features.size, min(features.size, 1024)))
+        self._rows = pieces(rows, max(_PIECE // features.size, min(features.size, 1024)))
         self._kept: list[Matrix] = []
-        self._turn: Matrix | None = None
         if not is_sparse(X) and 16 * rows * features.size <= memory:
-            self._kept = [self._piece(number) for number in range(len(self._pieces))]
-            if rows <= features.size or self._nearly_dependent():
-                self._orthogonalise()
+            self._kept = [self._piece(number) for number in range(len(self._rows))]
+        self._turn = self._orthogonal_axes() if rows <= features.size or self._nearly_dependent() else None
         self.size = features.size if self._turn is None else self._turn.shape[1]
+        #: What is still to be applied to each piece.
+        self._pending_turn = None if self._kept else self._turn
+        for number, piece in enumerate(self._kept):
+            self._kept[number] = _times(piece, self._turn)
         #: The mean of ‖φ‖² over the rows.
         self.mean_square = float(self._sum(lambda piece, _: np.vdot(piece, piece))) / rows
 
-    def _nearly_dependent(self) -> bool:
-        """Whether some column is within a thousandth of its length of being a mix of the others."""
-        square = self._sum(lambda piece, _: piece.T @ piece)
-        square[np.diag_indices_from(square)] *= 1 - 1e-6
-        return not cholesky_in_place(square)
-
-    def _orthogonalise(self) -> None:
-        triangle = np.empty((0, self._features.size))
-        for piece in self._kept:
-            triangle = np.linalg.qr(np.vstack([triangle, piece]), mode="r")
-        self._turn = np.linalg.svd(triangle, full_matrices=False)[2].T
-        for number, piece in enumerate(self._kept):
-            self._kept[number] = piece @ self._turn
-
     def original(self, w: Vector) -> Vector:
-        """w for the features as they were before turning."""
+        """w on the features' own axes."""
         return w if self._turn is None else self._turn @ w
 
     def times(self, w: Vector) -> Vector:
-        return np.concatenate([self._piece(number) @ w for number in range(len(self._pieces))])
+        w = w if self._pending_turn is None else self._pending_turn @ w
+        product = np.empty(self._rows[-1].stop)
+        for_each(lambda k: np.matmul(self._piece(k), w, out=product[self._rows[k]]), range(len(self._rows)))
+        return product
 
     def transposed_times(self, beta: Vector) -> Vector:
-        return self._sum(lambda piece, rows: beta[rows] @ piece)
+        return _times(self._sum(lambda piece, rows: beta[rows] @ piece), self._pending_turn)
 
     def weighted_square(self, weights: Vector) -> Matrix:
         """Φᵀ diag(weights) Φ."""
 
         def square(piece: Matrix, rows: slice) -> Matrix:
-            scaled = piece * np.sqrt(weights[rows, None])
+            scaled = _times(piece, self._pending_turn) * np.sqrt(weights[rows, None])
             return scaled.T @ scaled
 
         return self._sum(square)
 
     def rows(self, positions: Index) -> Matrix:
-        chosen = self._features(self._X[positions]) - self.centre
-        return chosen if self._turn is None else chosen @ self._turn
+        return _times(self._features(self._X[positions]) - self.centre, self._turn)
 
     def _piece(self, number: int) -> Matrix:
-        return (
-            self._kept[number] if self._kept else self._features(self._X[self._pieces[number]]) - self.centre
-        )
+        return self._kept[number] if self._kept else self._features(self._X[self._rows[number]]) - self.centre
 
     def _sum(self, term: Callable[[Matrix, slice], Matrix]) -> Matrix:
         """The terms are added in order, so that threads do not change the rounding."""
         total, terms = np.zeros(()), {}
 
         def compute(number: int) -> None:
-            terms[number] = term(self._piece(number), self._pieces[number])
+            terms[number] = term(self._piece(number), self._rows[number])
 
-        for batch in pieces(len(self._pieces), _BATCH):
+        for batch in pieces(len(self._rows), _BATCH):
             numbers = range(batch.start, batch.stop)
             for_each(compute, numbers)
             for number in numbers:
                 total = total + terms.pop(number)
         return total
+
+    def _nearly_dependent(self) -> bool:
+        """Whether some column is within a thousandth of its length of being a mix of the others."""
+        square = self._sum(lambda piece, _: piece.T @ piece)
+        lengths = square.diagonal()
+        square[np.diag_indices_from(square)] = np.where(lengths > 0, lengths * (1 - 1e-6), 1.0)
+        return not cholesky_in_place(square)
+
+    def _orthogonal_axes(self) -> Matrix:
+        """The right singular vectors. Forming ΦᵀΦ would lose the faint ones, so they come from a QR."""
+        triangle = np.empty((0, self._features.size))
+        for number in range(len(self._rows)):
+            triangle = np.linalg.qr(np.vstack([triangle, self._piece(number)]), mode="r")
+        return np.linalg.svd(triangle, full_matrices=False)[2].T
+
+
+def _times(matrix: Matrix, turn: Matrix | None) -> Matrix:
+    return matrix if turn is None else matrix @ turn

@@ -47,8 +47,7 @@ class FeatureRoute:
 
     @property
     def _rank(self) -> int:
-        keeps = isinstance(self.problem.X, np.ndarray)
-        return min(self.features.size, self.problem.n_rows) if keeps else self.features.size
+        return min(self.features.size, self.problem.n_rows)
 
     @property
     def price(self) -> float:

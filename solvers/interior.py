@@ -82,8 +82,8 @@ class InteriorPoint:
 
     def _start(self) -> Point:
         size = float(np.abs(self.y).max()) or 1.0
-        natural = size / (self.features.mean_square + self.dual.diagonal + 1e-300)
-        natural = np.where(self.dual.diagonal > 0, size / (self.dual.diagonal + 1e-300), natural)
+        # Where no bound gives α a size, take the one that would move f, or the loss's slope, by that of y.
+        natural = size / np.where(self.dual.diagonal > 0, self.dual.diagonal, self.features.mean_square or 1.0)
         share = min(1.0, self.dual.budget / float(self.bound.sum())) / 2 if self.budgeted else 0.5
         alpha = np.where(self.capped, share * self.bound, natural) * self.live
         spare = np.where(self.capped, self.bound - alpha, 1.0)

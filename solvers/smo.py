@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from qpsvr.core.arrays import Vector, as_count, as_number, as_vector
+from qpsvr.core.arrays import EPS, Vector, as_count, as_number, as_vector
 from qpsvr.core.problem import Problem
 from qpsvr.core.scoring import DEFAULT_TOL
 from qpsvr.core.solution import Progress, Solution, Status
@@ -143,7 +143,7 @@ class SMO:
                     return min(best, solution, key=shortfall)
                 # Under a huge C, a free point that rounding puts outside the tube costs far more than one
                 # just inside it.
-                margin = 16 * whole.noise(whole.survey())
+                margin = 16 * whole.noise(whole.survey()) + 2 * EPS * abs(solution.intercept)
             target, best = target / 8, min(best or solution, solution, key=shortfall)
 
 
