@@ -39,7 +39,7 @@ def _osqp_options(accuracy: float) -> dict[str, Any]:
 BACKENDS = {
     # An interior-point method gains digits cheaply, but can fail outright when asked for the last ones.
     "clarabel": Backend(
-        "Clarabel", (1e-4, 1e-5, 1e-2, 1), 200, _clarabel_options, "Standardise X or lower C"
+        "Clarabel", (1e-4, 1e-5, 1e-2, 1), 200, _clarabel_options, "Standardise X and y, or lower C"
     ),
     # OSQP gains digits slowly, but its polish is exact once it has found the active constraints.
     "osqp": Backend("OSQP", (1e3, 1e1, 1e-2), 20_000, _osqp_options, 'Use backend="clarabel"'),
@@ -76,4 +76,5 @@ def run(backend: Backend, program: cp.Problem, accuracy: float, max_iter: int) -
             return Outcome(Status.INACCURATE, has_values=False)
     stats = program.solver_stats
     claim = _CLAIMS.get(program.status, Status.INACCURATE)
-    return Outcome(claim, program.status in cp.settings.SOLUTION_PRESENT, stats.num_iters, stats.solve_time)
+    has_values = program.status in cp.settings.SOLUTION_PRESENT
+    return Outcome(claim, has_values, stats.num_iters or 0, stats.solve_time or 0.0)

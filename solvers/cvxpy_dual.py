@@ -36,6 +36,7 @@ class CvxpyDual(Reference):
 class _Dual(Formulation):
     def __init__(self, problem: Problem, dual: Dual) -> None:
         self.problem, self.basis = problem, basis_for(problem)
+        self.tried = False
         self.rows = np.flatnonzero(problem.cost)
         self.dual, self.F = dual.take(self.rows), self.basis.coordinates[self.rows]
         # With Σβ = 0 a constant drops out of yᵀβ.
@@ -59,7 +60,8 @@ class _Dual(Formulation):
             constraints.append(cp.sum(alpha_upper + alpha_lower) <= dual.budget / unit)
 
         self.stationarity = None
-        if self.basis.is_explicit or 2 * F.shape[1] < rows:
+        retrying, self.tried = self.tried, True
+        if 4 * F.shape[1] < rows or (retrying and self.basis.is_explicit):
             # βᵀKβ = ‖Fᵀβ‖² is cheaper at low rank, and keeps the digits that forming K would lose.
             self.sizes = np.maximum(np.abs(F).max(axis=0), 1)
             v = cp.Variable(F.shape[1], name="v")
@@ -68,8 +70,8 @@ class _Dual(Formulation):
             curvature = cp.sum_squares(v)
         else:
             curvature = cp.quad_form(beta, cp.psd_wrap(F @ F.T))
-        if d.any():
-            curvature += d @ cp.square(beta)
+        if d.any():  # α∧ + α∨ is |β| at the optimum. Charging for it keeps the two apart even at ε = 0.
+            curvature += d @ cp.square(alpha_upper + alpha_lower)
         linear = (epsilon - y) @ alpha_upper + (epsilon + y) @ alpha_lower
         return cp.Problem(cp.Minimize(curvature / 2 + linear), constraints)  # (14)
 
@@ -103,10 +105,8 @@ class _Dual(Formulation):
 
 def _between(alpha: cp.Variable, bound: Vector) -> list[cp.Constraint]:
     """0 ≤ α ≤ bound. A bound of 0 is an equality, since an interior-point method needs room in the rest."""
-    fixed, bounded = bound == 0, np.isfinite(bound) & (bound > 0)
-    parts = (
-        (fixed, lambda rows: alpha[rows] == 0),
-        (~fixed, lambda rows: alpha[rows] >= 0),
-        (bounded, lambda rows: alpha[rows] <= bound[rows]),
-    )
-    return [state(np.flatnonzero(rows)) for rows, state in parts if rows.any()]
+    fixed, free = np.flatnonzero(bound == 0), np.flatnonzero(bound)
+    capped = free[np.isfinite(bound[free])]
+    constraints = [alpha[fixed] == 0] if len(fixed) else []
+    constraints += [alpha[free] >= 0] if len(free) else []
+    return constraints + ([alpha[capped] <= bound[capped]] if len(capped) else [])

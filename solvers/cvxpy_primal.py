@@ -10,6 +10,7 @@ import cvxpy as cp
 import numpy as np
 
 from qpsvr.core.arrays import Matrix
+from qpsvr.core.certificate import Certificate
 from qpsvr.core.losses import Expression
 from qpsvr.core.problem import Problem
 from qpsvr.core.scoring import score
@@ -102,7 +103,7 @@ class OpenPrimal(Formulation):
         return offset - self._scale * basis.centre @ w if basis.centre.any() else offset
 
     def subject_to(self, *constraints: Expression) -> OpenPrimal:
-        """Add CVXPY constraints. Returns self."""
+        """Add CVXPY constraints, which get their ``dual_value`` once solved. Returns self."""
         for constraint in constraints:
             if not isinstance(constraint, cp.Constraint) or not constraint.is_dcp():
                 raise ValueError(f"subject_to takes convex CVXPY constraints, not {constraint}.")
@@ -127,23 +128,30 @@ class OpenPrimal(Formulation):
 
     @property
     def is_constrained(self) -> bool:
-        return bool(self._shapes or self._added or self._penalties)
+        return bool(self._shapes or self._added)
+
+    @property
+    def has_dual(self) -> bool:
+        return self.problem.dual is not None and not (self.is_constrained or self._penalties)
 
     def program(self, earlier: Solution | None) -> cp.Problem:
         basis, w = self._in_basis()
         b = self._offset if self.problem.fit_intercept else 0
-        f = basis.coordinates @ w + b
-        rows = self.problem.n_rows
+        ends = np.cumsum([self.problem.n_rows, *map(len, self._points)])
+        f, *elsewhere = (phi @ w + b for phi in np.split(basis.coordinates, ends[:-1]))
 
         objective = cp.sum_squares(w) / 2 + self._terms.objective  # The loss brings ξ and the edges of (5).
-        self._definition = self._y - f[:rows] == self._r  # Its multiplier is β.
+        self._definition = self._y - f == self._r  # Its multiplier is β.
         constraints = [self._definition, *self._terms.constraints]
-        if self._values:
-            constraints.append(cp.hstack(self._values) == f[rows:])
 
-        objective += sum(self._penalties) / self._scale**2
+        # ``f`` handed out stand-ins, since w was not known then. Putting w·φ + b in their place, instead of
+        # equating the two, keeps the digits of differences between near points.
+        actual = dict(zip(map(id, self._values), elsewhere, strict=True))
+        objective += sum(penalty.tree_copy(actual) for penalty in self._penalties) / self._scale**2
+        self._stated = [constraint.tree_copy(actual) for constraint in self._added + self._shapes]
+
         self._size = self._expected_size(earlier)
-        program = cp.Problem(cp.Minimize(objective / self._size), constraints + self._shapes + self._added)
+        program = cp.Problem(cp.Minimize(objective / self._size), constraints + self._stated)
         if self._outdated & {variable.id for variable in program.variables()}:
             raise ValueError("w was used before a call of f(points) changed its coordinates. Call f first.")
         return program
@@ -178,7 +186,7 @@ class OpenPrimal(Formulation):
         model = basis.model(scale * w.value, offset)
         unit = scale * self._size * (problem.cost > 0)
         own = {}
-        if terms.upper_edge is not None and terms.lower_edge is not None and not self.is_constrained:
+        if terms.upper_edge is not None and terms.lower_edge is not None and self.has_dual:
             own["alpha_upper"] = unit * terms.upper_edge.dual_value
             own["alpha_lower"] = unit * terms.lower_edge.dual_value
         # Where a range of ε is optimal, ν-SVR's own ξ belong to another ε than the certificate's.
@@ -186,15 +194,20 @@ class OpenPrimal(Formulation):
             own["xi_upper"] = self.xi_upper.value * (problem.cost > 0)
             own["xi_lower"] = self.xi_lower.value * (problem.cost > 0)
         variables, certificate = score(problem, unit * self._definition.dual_value, tol=tol, w=model, **own)
+        # What was added is judged on the model that is returned, not on the back end's variables.
+        self._r.value = self._y - (problem.y - variables.residuals - self._shift) / scale
+        for points, values in zip(self._points, self._values, strict=True):
+            values.value = (model.predict(points) - self._shift) / scale
         if self._added or self._penalties:
-            # What was added is judged on the model that is returned, not on the back end's variables.
-            self._r.value = self._y - (problem.y - variables.residuals - self._shift) / scale
-            for points, values in zip(self._points, self._values, strict=True):
-                values.value = (model.predict(points) - self._shift) / scale
-            total = certificate.primal_objective + sum(penalty.value.item() for penalty in self._penalties)
-            certificate = certificate.without_bound("the dual (14) leaves out what was added to the model")
-            certificate = replace(certificate, primal_objective=total)
-            for constraint in self._added:
-                size = max(problem.y_scale, *(float(np.max(np.abs(side.value))) for side in constraint.args))
-                certificate = certificate.violated_by(float(np.max(constraint.violation())), size)
+            certificate = self._with_additions(certificate)
         return Solution.from_score(variables, certificate, solver, Status.INACCURATE)
+
+    def _with_additions(self, certificate: Certificate) -> Certificate:
+        total = certificate.primal_objective + sum(np.sum(penalty.value) for penalty in self._penalties)
+        certificate = certificate.without_bound("the dual (14) leaves out what was added to the model")
+        for constraint, stated in zip(self._added, self._stated, strict=False):
+            size = max(self.problem.y_scale, *(float(np.max(np.abs(side.value))) for side in constraint.args))
+            certificate = certificate.violated_by(float(np.max(constraint.violation())), size)
+            for multiplier, found in zip(constraint.dual_variables, stated.dual_variables, strict=True):
+                multiplier.save_value(found.value * self._size * self._scale**2)
+        return replace(certificate, primal_objective=float(total))

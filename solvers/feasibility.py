@@ -26,7 +26,7 @@ MOST_RANK = 500
 _LARGEST_COEFFICIENT = 1e7
 #: Where that limit is what decides the tube, β at the threshold is far too large to certify. The tube that
 #: is reported then keeps to this one.
-_MODEST_COEFFICIENT = 1e1
+_MODEST_COEFFICIENT = 10.0
 #: Fractions of the range of y: what the linear program resolves, and the room left in a reported tube.
 _RESOLUTION, _ROOM = 1e-10, 2e-9
 
@@ -68,7 +68,7 @@ def infeasible_solution(problem: Problem, tol: float, solver_name: str) -> Solut
         widening, limited = fits.least_widening(*tube)
         if widening <= _RESOLUTION * problem.y_scale:
             return None
-        widening = fits.solvable_widening(*tube, found=(widening, limited))
+        widening = fits.solvable_widening(*tube, found=_Widening(widening, limited))
         given = dual.epsilon[fits.rows]
         uniform = np.ptp(given) == 0
         narrowest = float(given[0]) + widening if uniform else fits.solvable_widening(floor, ceiling)

@@ -39,8 +39,13 @@ class Formulation(ABC):
 
     @property
     def is_constrained(self) -> bool:
-        """Whether there are constraints beyond those of the loss."""
+        """Whether there are constraints beyond those of the loss, and so may be no feasible f."""
         return False
+
+    @property
+    def has_dual(self) -> bool:
+        """Whether (14) states the same problem, so that an answer can be certified."""
+        return True
 
 
 @dataclass(frozen=True)
@@ -80,13 +85,16 @@ class Reference:
         iterations, seconds, claims = 0, 0.0, []
         for accuracy in backend.accuracies:
             allowed = backend.default_max_iter if self.max_iter is None else self.max_iter - iterations
-            outcome = run(backend, formulation.program(best), accuracy * self.tol, allowed)
+            program = formulation.program(best)
+            outcome = run(backend, program, accuracy * self.tol, allowed)
             iterations, seconds = iterations + outcome.iterations, seconds + outcome.seconds
             claims.append(outcome.claim)
             if outcome.has_values:
                 answer = formulation.read(self.tol, self.name)
                 # Without a dual bound, the back end's word that it converged is all there is.
-                converged = outcome.claim is Status.OPTIMAL and accuracy <= 1
+                converged = outcome.claim is Status.OPTIMAL and self._is_fine_enough(
+                    accuracy, program, problem, answer
+                )
                 if answer.status is Status.FEASIBLE and not converged:
                     answer = replace(answer, status=Status.INACCURATE)
                 best = answer if best is None else min(answer, best, key=_shortfall)
@@ -105,9 +113,14 @@ class Reference:
         building = max(time.perf_counter() - started - seconds, 0.0)
         return replace(best, iterations=iterations, build_seconds=building, solve_seconds=seconds)
 
+    def _is_fine_enough(self, accuracy: float, program: Any, problem: Problem, answer: Solution) -> bool:
+        """Below 1 a back end's tolerance is absolute, so it must be finer unless the optimum is all but 0."""
+        typical = problem.y_scale * min(problem.y_scale, float(problem.cost.mean()))
+        return bool(accuracy <= min(1, abs(program.value)) or abs(answer.objective) <= self.tol * typical)
+
     def _missed(self, formulation: Formulation, best: Solution | None, limited: bool) -> Solution:
         problem, remedy = formulation.problem, BACKENDS[self.backend].remedy
-        if problem.dual is not None and not formulation.is_constrained:
+        if formulation.has_dual:
             # No iterate is within a relative gap of an optimum of 0, but the flat f is.
             flat = Solution.from_dual(problem, np.zeros(problem.n_rows), tol=self.tol, solver=self.name)
             if flat.status is Status.OPTIMAL:
@@ -123,8 +136,8 @@ class Reference:
             status, cause, remedy = Status.MAX_ITER, "reached max_iter", f"{remedy}, or raise max_iter"
         else:
             status, cause = Status.INACCURATE, "could get no nearer"
-        if problem.dual is not None and not formulation.is_constrained:
-            remedy += "" if problem.loss.is_built_in else ", and check the loss's dual_box"
+        if formulation.has_dual and not problem.loss.is_built_in:
+            remedy += ", and check the loss's dual_box"
         return replace(
             best, status=status, message=f"{self.name} {cause}. {best.certificate.verdict} {remedy}."
         )

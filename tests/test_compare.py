@@ -113,6 +113,11 @@ def test_interior_point_noise_is_not_counted_as_support_vectors(problem):
     assert set(table["support_vectors"]) == {len(Hybrid().solve(problem).support)}
 
 
+def test_a_support_vector_of_tiny_weight_is_counted():
+    problem = Problem(X, y, RBF(0.5), sample_weight=np.where(np.arange(40) % 2, 1, 1e-9))
+    assert compare(problem, [Hybrid()])["support_vectors"][0] == len(Hybrid().solve(problem).support)
+
+
 @pytest.mark.parametrize(
     ("solver", "status", "words"),
     [

@@ -24,10 +24,18 @@ def restated(problem, **changes):
 
 
 @pytest.mark.parametrize(
-    "solver", [SMO(), Hybrid(), CvxpyPrimal(), CvxpyDual()], ids=lambda solver: solver.name
+    ("solver", "losses"),
+    # The references are slower, and meet the other losses in the property tests.
+    [
+        (SMO(), ALL_LOSSES),
+        (Hybrid(), ALL_LOSSES),
+        (CvxpyPrimal(), ALL_LOSSES[:2]),
+        (CvxpyDual(), ALL_LOSSES[:2]),
+    ],
+    ids=["SMO", "Hybrid", "primal", "dual"],
 )
-def test_the_projects_solvers_pass_on_every_loss(solver):
-    report = verify(solver, losses=ALL_LOSSES)
+def test_the_projects_solvers_pass(solver, losses):
+    report = verify(solver, losses=losses)
     assert report.passed, report
     assert {result.check for result in report.refusals} <= {"EpsilonInsensitive: a shape constraint"}
 

@@ -84,8 +84,20 @@ class Loss:
         """Raise ``ValueError`` if the loss does not apply to these targets."""
 
     def in_units_of(self, scale: float) -> tuple[Loss, float] | None:
-        """The loss and the factor on C that state the same problem for y / scale, if there are any."""
-        return None
+        """The loss and the factor on C that state the same problem for y / scale, if there are any.
+
+        By default they are known for a loss with ℓ(sr) = sᵖℓ(r), which is tested at sizes far apart.
+        """
+        residuals = np.outer([1, 2, scale, 3 * scale, 1e-3 * scale, 1e3 * scale], [1, -1]).ravel()
+        try:
+            with np.errstate(all="ignore"):
+                values = self.value(residuals, np.roll(residuals, 3)).reshape(-1, 2)
+                power = np.log2(values[1].sum() / values[0].sum())
+                expected = np.outer(residuals[::2] ** power, values[0])
+        except (ValueError, IndexError):  # The loss holds something for each row of its own problem.
+            return None
+        homogeneous = np.isfinite(expected).all() and np.allclose(values, expected, rtol=1e-12, atol=0)
+        return (self, float(scale ** (power - 2))) if homogeneous else None
 
     def chosen_epsilon(self, residual: Vector, cost: Vector) -> float | None:
         """The best ε for these residuals, where ε is a variable of the primal."""
@@ -298,3 +310,6 @@ class Hinge(Loss):
 
     def value(self, residual: Vector, y: Vector) -> Vector:
         return np.maximum(y * residual, 0)
+
+    def in_units_of(self, scale: float) -> None:
+        return None  # Labels have no units.
