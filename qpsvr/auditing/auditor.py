@@ -17,7 +17,7 @@ from ..core.scoring import DEFAULT_TOL, score
 from ..estimators.inputs import read_weights, read_X, read_y
 from ..tables import TableEstimator
 from .claims import Claim, claim_of
-from .evidence import check_bounds, not_training_data
+from .evidence import not_training_data
 
 
 def audit(model: Any, X: Any, y: Any, sample_weight: Any = None, *, tol: float = DEFAULT_TOL) -> Certificate:
@@ -36,7 +36,6 @@ def audit(model: Any, X: Any, y: Any, sample_weight: Any = None, *, tol: float =
     rows = claim.locate(problem)
     beta = np.zeros(problem.n_rows)
     beta[rows] = claim.coef
-    check_bounds(problem, beta)
     answer, certificate = score(problem, beta, claim.intercept, tol=tol, w=claim.own_function(problem, rows))
     claim.check_targets(problem, answer, certificate)
     return replace(certificate, notes=certificate.notes + claim.notes(problem, rows))

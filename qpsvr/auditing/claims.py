@@ -32,7 +32,8 @@ class Claim(ABC):
     def __init__(self, model: Any) -> None:
         self.model = model
         self.coef: Vector = dense(model.dual_coef_).ravel().astype(np.float64)
-        self.intercept = float(model.intercept_[0])
+        #: ``None`` where oneDAL found no support vectors. It then stores no b, and the best one is taken.
+        self.intercept = float(model.intercept_[0]) if len(model.intercept_) else None
         stored = model.support_vectors_
         #: ``None`` if the model keeps only their row numbers, or has no support vectors.
         self.vectors: Points | None = None if 0 in stored.shape else as_points(stored, "support_vectors_")
@@ -62,7 +63,7 @@ class Claim(ABC):
         """The function that the model predicts with, unless that is exactly Σβk(x, ·) on these rows."""
         if self.vectors is None or are_equal(problem.X[rows], self.vectors):
             return None
-        return KernelModel(self.kernel, self.vectors, self.coef, self.intercept, problem.X.shape[1])
+        return KernelModel(self.kernel, self.vectors, self.coef, self.intercept or 0.0, problem.X.shape[1])
 
     def class_weight(self, index: Index, weights: Vector) -> Vector:
         return np.asarray(self.model.class_weight_, dtype=np.float64)
@@ -102,6 +103,7 @@ class FileClaim(OwnClaim):
         return class_factors(self.model.class_weight, self.model.classes_, index, weights)
 
     def check_targets(self, problem: Problem, answer: Variables, certificate: Certificate) -> None:
+        evidence.check_bounds(problem, answer.beta)
         evidence.check_ascent(problem, answer, certificate)
 
     def notes(self, problem: Problem, rows: Index) -> tuple[str, ...]:
@@ -126,9 +128,15 @@ class OneDalClaim(Claim):
             )
 
     def check_targets(self, problem: Problem, answer: Variables, certificate: Certificate) -> None:
-        precision = float(np.finfo(self.model.dual_coef_.dtype).eps)
+        precision = float(np.finfo(np.result_type(self.model.dual_coef_.dtype, np.float32)).eps)
+        if evidence.cancellation(problem, precision) > 1:
+            return  # Its kernel had no correct digit, and oneDAL then even leaves the box.
+        evidence.check_bounds(problem, answer.beta)
         evidence.check_ascent(problem, answer, certificate, precision)
         evidence.check_intercept(problem, answer, certificate, self.model.tol, precision)
+
+    def notes(self, problem: Problem, rows: Index) -> tuple[str, ...]:
+        return ("the model is empty and has no intercept, so the best was taken",) * (self.intercept is None)
 
 
 class LibsvmClaim(OneDalClaim):
@@ -145,7 +153,7 @@ class LibsvmClaim(OneDalClaim):
 
     def _as_numbered(self, problem: Problem) -> KernelModel:
         anchors = self.kernel.anchors(problem.X, self.model.support_.astype(np.intp))
-        return KernelModel(self.kernel, anchors, self.coef, self.intercept, problem.X.shape[1])
+        return KernelModel(self.kernel, anchors, self.coef, self.intercept or 0.0, problem.X.shape[1])
 
     def _is_misled(self, rows: Index) -> bool:
         """Whether it looks its support vectors up by their wrong numbers when it predicts."""
@@ -158,6 +166,7 @@ class LibsvmClaim(OneDalClaim):
         if self._is_misled(self._numberings(problem)[0]):
             return  # Its residuals are not those that its solver saw.
         if self.model.fit_status_ == 0:
+            evidence.check_bounds(problem, answer.beta)
             evidence.check_stopping_rule(problem, answer, certificate, self.model.tol)
         else:
             super().check_targets(problem, answer, certificate)

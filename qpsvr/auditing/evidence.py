@@ -30,7 +30,7 @@ def not_training_data(name: str, reason: str, advice: str = "") -> ValueError:
 
 
 def check_bounds(problem: Problem, beta: Vector) -> None:
-    """Every solver keeps β in its box."""
+    """A solver keeps β in its box."""
     if (dual := problem.dual) is None:
         return
     slack = _BOUND * problem.cost.max()
@@ -53,8 +53,9 @@ def check_objective(problem: Problem, answer: Variables, found: Certificate, sto
 
 def check_stopping_rule(problem: Problem, answer: Variables, certificate: Certificate, tol: float) -> None:
     """LIBSVM stops only when no row violates the KKT conditions by ``tol``, in the units of y."""
-    beta, r, epsilon = answer.beta, answer.residuals, _epsilon(problem, certificate)
-    can_rise, can_fall = _room(problem, beta)
+    r, epsilon, sizes = answer.residuals, _epsilon(problem, certificate), np.abs(answer.beta)
+    beta = np.where(sizes > _BOUND * sizes.max(), answer.beta, 0.0)  # The rest may be left by rounding.
+    can_rise, can_fall = _room(problem, beta, _BOUND)
     wants_to_rise = np.where(can_rise, r - np.where(beta >= 0, epsilon, -epsilon), 0)
     wants_to_fall = np.where(can_fall, -r - np.where(beta <= 0, epsilon, -epsilon), 0)
     violation = np.maximum(wants_to_rise, wants_to_fall)
@@ -81,7 +82,9 @@ def check_intercept(
 ) -> None:
     """Wherever the solver stops, it takes the b that puts the free vectors on the tube on average."""
     beta = answer.beta
-    free = np.logical_and(*_room(problem, beta)) & (beta != 0)
+    if _may_overlap(problem, beta):
+        return
+    free = np.logical_and(*_room(problem, beta, 8 * precision)) & (beta != 0)
     misses = (answer.residuals - np.sign(beta) * _epsilon(problem, certificate))[free]
     # ν-SVR has a mean for each edge of the tube, and they are opposite.
     sides = [misses] if certificate.epsilon is None else [misses[beta[free] > 0], misses[beta[free] < 0]]
@@ -105,9 +108,18 @@ def _epsilon(problem: Problem, certificate: Certificate) -> Vector:
     return problem.require_dual("audit").epsilon + (certificate.epsilon or 0.0)
 
 
-def _room(problem: Problem, beta: Vector) -> tuple[Mask, Mask]:
-    dual, slack = problem.require_dual("audit"), _BOUND * problem.cost
-    return beta < dual.upper - slack, beta > dual.lower + slack
+def _may_overlap(problem: Problem, beta: Vector) -> bool:
+    """Whether α∧ and α∨ may both be above 0 in a row, so that β does not show which of them are free."""
+    dual = problem.require_dual("audit")
+    if np.isfinite(dual.budget):  # These solvers keep Σα at the budget.
+        return bool(np.abs(beta).sum() < (1 - _BOUND) * dual.budget)
+    return bool(((dual.epsilon == 0) & (dual.lower < 0) & (dual.upper > 0)).any())
+
+
+def _room(problem: Problem, beta: Vector, slack: float) -> tuple[Mask, Mask]:
+    """Where β can rise, and where it can fall."""
+    dual = problem.require_dual("audit")
+    return beta < (1 - slack) * dual.upper, beta > (1 - slack) * dual.lower
 
 
 def _noise(problem: Problem, beta: Vector, precision: float) -> Vector:
@@ -118,8 +130,15 @@ def _noise(problem: Problem, beta: Vector, precision: float) -> Vector:
 
 def _foreign_noise(problem: Problem, beta: Vector, precision: float) -> float:
     """The largest error in a residual for a solver that computes at this precision and caches float32."""
-    entry, counted = _FLOAT32, problem.cost > 0
-    if isinstance(problem.kernel, RBF):  # They expand ‖x − z‖² into dot products, which cancel.
-        exponent = 4 * precision * problem.kernel.gamma * squared_norms(problem.X)[counted].max()
-        entry += float(np.expm1(min(exponent, 50.0)))
-    return float((_noise(problem, beta, entry) + 100 * precision * np.abs(problem.y))[counted].max())
+    if _may_overlap(problem, beta):  # What cancels in β is still rounded in their sums.
+        beta = problem.cost
+    noise = _noise(problem, beta, _FLOAT32 + cancellation(problem, precision))
+    return float((noise + 100 * precision * np.abs(problem.y))[problem.cost > 0].max())
+
+
+def cancellation(problem: Problem, precision: float) -> float:
+    """The relative error of a kernel entry for a solver that expands ‖x − z‖² into dot products."""
+    if not isinstance(problem.kernel, RBF):
+        return 0.0
+    exponent = 4 * precision * problem.kernel.gamma * squared_norms(problem.X)[problem.cost > 0].max()
+    return float(np.expm1(min(exponent, 50.0)))

@@ -42,7 +42,7 @@ def read_y(y: Any) -> Any:
 def read_weights(sample_weight: Any, rows: int) -> Vector:
     if sample_weight is None:
         return np.ones(rows)
-    weights = as_nonnegative_vector(sample_weight, "sample_weight", rows)
+    weights = as_nonnegative_vector(np.asanyarray(sample_weight), "sample_weight", rows)
     if not weights.any():
         raise ValueError("sample_weight is zero in every row, so there is nothing to fit.")
     return weights
