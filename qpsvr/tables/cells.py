@@ -17,6 +17,8 @@ from typing import Any, NamedTuple
 import chardet
 import clevercsv
 
+from .numerals import is_number
+
 MAX_FILE_BYTES = 2**28
 MAX_SHEET_CELLS = 2 * 10**7
 #: Unicode, and what spreadsheets write on Western and Japanese Windows.
@@ -68,13 +70,16 @@ def decode(content: bytes, encoding: str | None) -> str:
 
 def split_text(text: str, separator: str | None, skip_lines: int) -> Grid:
     """``text`` is what follows the skipped lines."""
+    if (nul := text.find("\0")) >= 0:
+        line = skip_lines + 1 + text.count("\n", 0, nul)
+        raise ValueError(f"Line {line} holds a NUL character, so the file is damaged or is not text.")
     lines = text.split("\n")
     if separator is None:
         sample = "\n".join(islice(filter(str.strip, lines), _SAMPLE_LINES))[:_SAMPLE_CHARACTERS]
         dialect = clevercsv.Detector().detect(_PADDING.sub("", sample), delimiters=_SEPARATORS)
         if dialect is None:
             raise ValueError("It is not clear what separates the columns. Say so with --separator.")
-        separator = dialect.delimiter or "\t"  # A single column has no separator.
+        separator = dialect.delimiter or " "  # The library does not count plain spaces as a separator.
     if separator == " ":
         return Grid(_aligned_rows(lines, skip_lines), "aligned with spaces", separator)
     form = "separated by tabs" if separator == "\t" else f"separated by {separator!r}"
@@ -98,16 +103,27 @@ def _rows(lines: list[str], separator: str, skipped: int) -> Iterator[Row]:
 
 def _aligned_rows(lines: list[str], skipped: int) -> list[Row]:
     """Split at spaces or, in a row where that gives too many cells, at runs of two or more."""
-    lines = [line.expandtabs().strip().removeprefix("# ").lstrip() for line in lines]
+    lines = _without_comments([line.expandtabs().strip() for line in lines])
     rows = list(_rows(lines, " ", skipped))
     wide = [Row(row.line, re.split(" {2,}", lines[row.line - skipped - 1])) for row in rows]
-    widths = {len(row.cells) for row in wide[-_SAMPLE_LINES:]}
-    ragged = len({len(row.cells) for row in rows[-_SAMPLE_LINES:]}) > 1
+    data = slice(len(rows) // 2, None)  # Clear of any title.
+    widths = {len(row.cells) for row in wide[data]}
+    ragged = len({len(row.cells) for row in rows[data]}) > 1
     width = widths.pop() if ragged and len(widths) == 1 and widths != {1} else usual_width(rows)
     return [
         other if len(row.cells) > width == len(other.cells) else row
         for row, other in zip(rows, wide, strict=True)
     ]
+
+
+def _without_comments(lines: list[str]) -> list[str]:
+    """The comment just above the data stays if it has a word for each column: NumPy writes a header so."""
+    kept = ["" if line.startswith("# ") or line == "#" else line for line in lines]
+    if first := next((at for at, line in enumerate(kept) if line), 0):
+        names, cells = lines[first - 1].split()[1:], kept[first].split()
+        if len(names) == len(cells) and any(map(is_number, cells)) and not any(map(is_number, names)):
+            kept[first - 1] = " ".join(names)
+    return kept
 
 
 def usual_width(rows: list[Row]) -> int:
@@ -117,7 +133,7 @@ def usual_width(rows: list[Row]) -> int:
 
 
 def read_sheet(content: bytes, name: str | None, decimal: str | None, skip_lines: int) -> Grid:
-    """The named sheet of an xlsx workbook, or its first visible one that holds anything."""
+    """The named sheet of an xlsx workbook, or its first visible one that holds a number."""
     try:
         title, titles, values = _sheet_values(content, name)
     except _Refusal:
@@ -160,9 +176,9 @@ def _sheet_values(content: bytes, name: str | None) -> tuple[str, list[str], lis
                     raise _Refusal(f"Sheet {sheet.title!r} spans more than {MAX_SHEET_CELLS:,} cells.")
                 if any(value is not None for value in row):
                     values.append((line, row))
-            if values:
+            if name is not None or any(is_number(str(value)) for _, row in values for value in row):
                 return sheet.title, titles, values
-    raise _Refusal("The sheet is empty.")
+    raise _Refusal("No visible sheet holds a number. Name one with --sheet.")
 
 
 def _spelled(value: object, decimal: str | None) -> str:

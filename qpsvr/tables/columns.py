@@ -10,7 +10,7 @@ import numpy as np
 
 from qpsvr.core.arrays import Matrix, as_vector
 
-from .table import find_name, listed, quoted
+from .table import find_names, listed, quoted
 
 #: The most entries of a dense X: 2 GB.
 MAX_ENTRIES = 250_000_000
@@ -48,7 +48,7 @@ class Columns:
 
     def positions_in(self, names: Sequence[str]) -> list[int]:
         """Where each feature is among these names. Raises ``ValueError`` if one is missing."""
-        found = [find_name(name, names) for name in self.features]
+        found = find_names(self.features, names)
         positions = [position for position in found if position is not None]
         if missing := [name for name, at in zip(self.features, found, strict=True) if at is None]:
             raise ValueError(f"The model needs {listed(missing)}, but the columns are {listed(names)}.")

@@ -13,7 +13,7 @@ from qpsvr.core.arrays import Mask, Points, Vector
 from .columns import MAX_ENTRIES, Columns
 from .numerals import is_blank, resembles_number
 from .sparse_rows import SparseRows
-from .table import Table, find_name, listed, name_key, quoted
+from .table import Table, find_names, listed, name_key, quoted
 
 MAX_LEVELS = 1000
 #: Sparse rows are made dense up to this many columns, so that they can be centred.
@@ -114,7 +114,7 @@ def _by_position(table: Table, width: int, selection: Selection) -> Columns:
 def _given_or_known(table: Table, given: str | None, known: str | None, *, needed: bool) -> str | None:
     if given is not None:
         return table.names[table.position(given)]
-    position = None if known is None else find_name(known, table.names)
+    position = None if known is None else find_names([known], table.names)[0]
     if position is None and known is not None and needed:
         raise ValueError(f"The model was fitted with the column {quoted(known)}, which the file lacks.")
     return None if position is None else table.names[position]

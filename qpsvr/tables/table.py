@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -24,15 +25,19 @@ def name_key(name: object) -> str:
     return "".join(unicodedata.normalize("NFKC", str(name)).casefold().replace("_", " ").split())
 
 
-def find_name(name: str, names: Sequence[str]) -> int | None:
-    """The position of this very name or, failing that, of its only other spelling."""
-    if name in names:
-        return names.index(name)
-    key = name_key(name)
-    matches = [position for position, other in enumerate(names) if name_key(other) == key]
-    if len(matches) > 1:
-        raise ValueError(f"{name!r} could mean any of the columns {listed(names[i] for i in matches)}.")
-    return matches[0] if matches else None
+def find_names(wanted: Iterable[str], names: Sequence[str]) -> list[int | None]:
+    """For each wanted name, the position of that very name or, failing that, of its only other spelling."""
+    exact, spellings = {name: at for at, name in enumerate(names)}, defaultdict(list)
+    for at, name in enumerate(names):
+        spellings[name_key(name)].append(at)
+
+    def find(name: str) -> int | None:
+        matches = [exact[name]] if name in exact else spellings[name_key(name)]
+        if len(matches) > 1:
+            raise ValueError(f"{name!r} could mean any of the columns {listed(names[at] for at in matches)}.")
+        return matches[0] if matches else None
+
+    return list(map(find, wanted))
 
 
 def listed(items: Iterable[object], most: int = 30) -> str:
@@ -61,7 +66,7 @@ class Table:
 
     def position(self, column: str) -> int:
         """Of the column with this name, or with this number counted from 1."""
-        position = find_name(column, self.names)
+        [position] = find_names([column], self.names)
         if position is None and column.isdecimal() and 1 <= int(column) <= len(self.names):
             return int(column) - 1
         if position is None:
@@ -81,6 +86,8 @@ class Table:
             elif is_number(cell):
                 fault = f"does not have the decimal mark {self.decimal!r}"
                 remedy = "Use one mark throughout, or name it with --decimal."
+            elif re.search(r"\d[\s,;|]+-?\d", cell):
+                remedy = f"The file was read as {self.form}. If that is wrong, use --separator."
             elif row == 0 and not np.isnan(values).all():
                 remedy = f"{remedy} {_LAYOUT_HINT}".strip()
             place = f"Line {self.lines[row]}, column {quoted(self.names[position])}"
