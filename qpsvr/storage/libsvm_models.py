@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from qpsvr.core.arrays import Vector
 from qpsvr.core.kernels import RBF, Kernel, Linear, Polynomial, Sigmoid
 from qpsvr.core.models import FeatureModel, KernelModel
 from qpsvr.estimators import SVC, SVR, KernelMachine, NuSVR
-from qpsvr.tables.datasets import MAX_DENSE_COLUMNS
 from qpsvr.tables.sparse_rows import SparseRows, finite_number, parse_sparse_rows
 from qpsvr.tables.table import listed, quoted
 
@@ -29,6 +27,10 @@ _KERNELS: dict[str, tuple[type[Kernel], str]] = {
 #: A ν-classifier's coefficients are stored as those of the C-classifier that equals it.
 _ESTIMATORS: dict[str, type[Any]] = {"epsilon_svr": SVR, "nu_svr": NuSVR, "c_svc": SVC, "nu_svc": SVC}
 _LARGEST_LABEL = 2**31 - 1
+#: Relative errors of an export's predictions: one not worth mending, and the most that is allowed.
+_ROUNDING, _MAX_ERROR = 1e-13, 1e-9
+#: The number of support vectors at which that error is measured.
+_PROBES = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +48,7 @@ class LibsvmModel:
     def estimator(self, indices: range) -> KernelMachine:
         """A fitted estimator whose X has a column for each of these feature indices."""
         points = self.vectors.features(indices)
-        points = points.toarray() if len(indices) <= MAX_DENSE_COLUMNS else points
+        points = points.toarray() if points.shape[0] * len(indices) <= 4 * points.nnz else points
         # Our f is positive for the larger label.
         sign = -1.0 if self.labels and self.labels[0] < self.labels[1] else 1.0
         model = KernelModel(self.kernel, points, sign * self.vectors.labels, -sign * self.rho, len(indices))
@@ -129,22 +131,32 @@ def format_libsvm_model(estimator: KernelMachine, first_index: int = 1) -> str:
 
 
 def _as_expansion(estimator: KernelMachine) -> KernelModel:
-    """The function that predicts, as a sum over points."""
+    """The function that predicts, as a sum over points. A model's own w is not quite Σβφ(x)."""
     model, expansion = estimator.model_, estimator.expansion_
-    if isinstance(model, KernelModel):
-        return model
-    if isinstance(model, FeatureModel) and isinstance(expansion.kernel, Linear):
-        # One point, w itself, keeps the digits that Σβx would cancel.
+    if not isinstance(model, FeatureModel):
+        return model if isinstance(model, KernelModel) else expansion
+    if _relative_error(expansion, model) <= _ROUNDING:
+        return expansion
+    if isinstance(expansion.kernel, Linear):  # One point, w itself, keeps the digits that Σβx cancels.
         return replace(expansion, anchors=model.w[np.newaxis], coef=np.ones(1), offset=model.intercept)
-    if len(expansion.coef):
-        ours: Vector = model.predict(expansion.anchors)
-        error = np.abs(expansion.predict(expansion.anchors) - ours).max()
-        require(
-            error <= 1e-9 * np.abs(ours).max(),
-            f"it holds only support vectors, which predict up to {error:.1e} away from this model's own w. "
-            "Standardise X, or fit with solver='smo'",
-        )
+    features = model.features(expansion.anchors).T
+    correction = np.linalg.lstsq(features, model.w - features @ expansion.coef)[0]
+    expansion = replace(expansion, coef=expansion.coef + correction)
+    error = _relative_error(expansion, model)
+    require(
+        error <= _MAX_ERROR,
+        "it holds only support vectors, whose sum cancels and is off this model's predictions by "
+        f"{error:.1e} of their size. Standardise X",
+    )
     return expansion
+
+
+def _relative_error(expansion: KernelModel, model: FeatureModel) -> float:
+    if not len(expansion.coef):
+        return 0.0
+    points = expansion.anchors[:_PROBES]
+    f = model.predict(points)
+    return float(np.abs(expansion.predict(points) - f).max() / (np.abs(f).max() or 1.0))
 
 
 def _whole_labels(classes: Any) -> list[int]:
