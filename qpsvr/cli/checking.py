@@ -143,8 +143,7 @@ def audit(
     if estimator.scaling_ is not None:
         say("The model standardises its data, so the objectives are in those units.")
     with working("Auditing"):
-        X, y = estimator.inner_features(data.X), estimator.inner_target(data.y)
-        certificate = qpsvr.audit(estimator.estimator_, X, y, data.weights, tol=tol)
+        certificate = qpsvr.audit(estimator, data.X, data.y, data.weights, tol=tol)
     result = {"data": describe(data), "verdict": certificate.verdict, "certificate": certificate.to_dict()}
     show(as_json(result | {"notes": certificate.notes}) if json else certificate)
     return SUCCESS if certificate.certified else CHECK_FAILED

@@ -36,7 +36,8 @@ def show_comparison(problem: Problem, table: Any, verdict: str) -> None:
     table = table.assign(other=table[[name for name in CONDITIONS if name not in _COLUMNS]].max(axis=1))
     rows = records(table)
     cells = [[_cell(row[name], spec) for name, (_, spec) in _COLUMNS.items()] for row in rows]
-    say(*(f"{row['solver']}: {row['message']}" for row in rows if row["message"]))
+    for message, solvers in table[table["message"] != ""].groupby("message", sort=False)["solver"]:
+        say(f"{', '.join(solvers)}: {message}")
     show(problem, "")
     show_table([heading for heading, _ in _COLUMNS.values()], cells, text_columns=2)
     show("", _KEY, verdict)

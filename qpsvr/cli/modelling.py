@@ -130,7 +130,7 @@ def predict(
     column = np.full(len(data.kept), None, dtype=object)
     column[data.kept] = predicted.tolist()
     table = as_csv(["prediction"], ([value] for value in column))
-    summary = f"Predicted {len(predicted):,} rows." + (f" {in_words(errors)}" if errors else "")
+    summary = f"Predicted {len(predicted):,} rows" + (f": {in_words(errors)}" if errors else ".")
     if output is not None:
         write(output, table)
     if json:

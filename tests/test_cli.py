@@ -1,0 +1,265 @@
+"""The command line, as a user runs it."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import svm
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.datasets import dump_svmlight_file
+from sklearn.model_selection import KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from qpsvr import SVR, SVRCV, export_libsvm, load, save
+from qpsvr.cli import main
+from qpsvr.cli.options import LossName
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(30, 2)) * [1, 100] + [0, 5000]
+Y = 1000 * np.sin(X[:, 0]) + X[:, 1] + 50 * RNG.normal(size=30)
+FRAME = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "y": Y})
+
+FAULTY_SOLVERS = """
+from qpsvr import Solution
+from qpsvr.solvers import SMO
+
+class Flipped:
+    def solve(self, problem):
+        print("chatter")
+        return Solution.from_dual(problem, -SMO().solve(problem).beta)
+
+class Hybrid(Flipped):
+    pass
+"""
+
+
+@dataclass
+class Run:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out, parse_constant=pytest.fail)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    FRAME.to_csv("data.csv", index=False)
+
+    def command(line):
+        with pytest.raises(SystemExit) as stop:
+            main(line.split())
+        return Run(stop.value.code, *capsys.readouterr())
+
+    return command
+
+
+def predictions(kind=float):
+    table = pd.read_csv("out.csv", dtype=str, skip_blank_lines=False)
+    assert list(table) == ["prediction"]
+    return np.array([kind(cell) for cell in table["prediction"]])
+
+
+def standardised(regressor):
+    return TransformedTargetRegressor(
+        make_pipeline(StandardScaler(), regressor), transformer=StandardScaler()
+    )
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "qpsvr", "fit", "--help"]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"numpy", "numba", "pandas", "sklearn", "cvxpy", "matplotlib"}
+
+
+@pytest.mark.parametrize("command", ["", "compare", "fit", "predict", "tune", "audit", "verify", "export"])
+def test_each_help_has_an_example_and_the_exit_codes(run, command):
+    result = run(f"{command} --help")
+    assert result.code == 0
+    assert f"Example: qpsvr {command}" in result.out
+    assert "Exit codes" in result.out
+
+
+def test_compare_without_arguments_shows_seven_solvers_and_a_verdict(run):
+    result = run("compare --csv table.csv --json-file table.json --figure figure.svg")
+    table, document = pd.read_csv("table.csv"), json.loads(Path("table.json").read_text())
+    assert result.code == 0
+    assert len(table) == 7
+    assert all(solver in result.out for solver in table["solver"])
+    assert result.out.splitlines()[-1] == document["verdict"]
+    assert "agree on the optimum" in document["verdict"]
+    assert "442 rows" in result.err
+    assert b"<svg" in Path("figure.svg").read_bytes()
+
+
+@pytest.mark.parametrize("loss", LossName)
+def test_compare_takes_every_loss(run, loss):
+    FRAME.assign(y=np.sign(X[:, 0]) if loss == "hinge" else Y).to_csv("data.csv", index=False)
+    result = run(f"compare data.csv --loss {loss} --kernel laplacian --solvers primal,hybrid --json")
+    assert result.code == 0
+    assert [row["status"] for row in result.json["results"]] == ["optimal", "optimal"]
+
+
+def test_compare_fails_when_hybrid_does_but_not_when_another_solver_does(run):
+    Path("mine.py").write_text(FAULTY_SOLVERS)
+    other = run("compare data.csv --solvers hybrid,mine.py:Flipped --json")
+    assert (other.code, other.json["results"][1]["status"]) == (0, "inaccurate")
+    assert run("compare data.csv --solvers smo,mine.py:Hybrid").code == 1
+
+
+def test_a_reference_that_cannot_hold_the_file_becomes_a_row(run):
+    pd.concat([FRAME] * 200).to_csv("large.csv", index=False)
+    [row] = run("compare large.csv --solvers dual --json").json["results"]
+    assert row["status"] == "refused"
+    assert "too many" in row["message"]
+
+
+def test_fit_standardises_and_predict_answers_in_original_units(run):
+    fitted = run("fit data.csv -C 5 -o model --json")
+    assert (fitted.code, fitted.json["status"], fitted.json["data"]["rows"]) == (0, "optimal", 30)
+    assert "Standardised" in fitted.err
+    FRAME.rename(columns=str.upper).iloc[:, ::-1].to_csv("new.csv", index=False, sep=";", decimal=",")
+    scores = run("predict model new.csv -o out.csv --json").json["scores"]
+    expected = standardised(svm.SVR(C=5, tol=1e-9)).fit(X, Y).predict(X)
+    assert_allclose(predictions(), expected, atol=1e-3 * Y.std())  # The root of the gap bounds f.
+    assert_array_equal(predictions(), load("model").predict(FRAME))
+    assert scores["rmse"] == pytest.approx(np.sqrt(np.mean((predictions() - Y) ** 2)))
+
+
+def test_no_scale_and_weights_give_the_librarys_problem(run):
+    weights = np.arange(30) % 3
+    FRAME.assign(w=weights).to_csv("data.csv", index=False)
+    result = run("fit data.csv --weights w --no-scale --epsilon 20 -C 100 -o model --json")
+    expected = SVR(C=100, epsilon=20).fit(X, Y, weights).objective_
+    assert result.json["certificate"]["primal_objective"] == pytest.approx(expected, rel=1e-8)
+    assert run("audit model data.csv").code == 0
+
+
+def test_predict_keeps_a_row_for_each_data_row(run):
+    run("fit data.csv -o model")
+    FRAME.assign(a=FRAME["a"].mask(FRAME.index == 3), y=np.nan).to_csv("new.csv", index=False)
+    assert "line 5" in run("predict model new.csv").err
+    result = run("predict model new.csv --drop-blank")
+    Path("out.csv").write_text(result.out)
+    assert_array_equal(np.isnan(predictions()), np.arange(30) == 3)
+
+
+def test_a_users_text_stays_text(run):
+    name = "[red]\x1b[2Ja"
+    labels = np.where(X[:, 0] > 0, "=SUM(A1)", "plain")
+    pd.DataFrame({name: X[:, 0], "class": labels}).to_csv("data.csv", index=False)
+    result = run("fit data.csv --loss hinge -C 1000 --kernel linear -o model")
+    assert "\x1b" not in result.out + result.err
+    assert "[red]" in result.err
+    assert run("predict model data.csv -o out.csv --json").json["scores"]["accuracy"] == 1
+    assert set(predictions(str)) == {"'=SUM(A1)", "plain"}
+
+
+@pytest.mark.parametrize("model", [SVR(), SVRCV([1], [0.1], [1], cv=2), SVRCV([1], [0.1], [1], scale=True)])
+@pytest.mark.parametrize("features", [X, FRAME[["a", "b"]]])
+def test_models_saved_from_python_predict_from_files(run, model, features):
+    save(model.fit(features, Y), "model")
+    dump_svmlight_file(X, Y, "data.txt", zero_based=False)
+    for file in ["data.csv", "data.txt"] if features is X else ["data.csv"]:
+        assert run(f"predict model {file} -o out.csv").code == 0
+        assert_allclose(predictions(), model.predict(features), rtol=1e-12)  # The dump has 16 digits.
+
+
+def test_tune_fits_the_scaling_inside_each_fold(run):
+    result = run("tune data.csv -C 1,10 --epsilon 0.1 --gamma 0.5 --folds 3 -o model --csv grid.csv --json")
+    folds = KFold(3, shuffle=True, random_state=0)
+    expected = {C: cross_val_score(standardised(SVR(C=C, gamma=0.5)), X, Y, cv=folds).mean() for C in (1, 10)}
+    found = {row["C"]: row["mean_test_score"] for row in result.json["results"]}
+    assert found == pytest.approx(expected, abs=1e-4)  # The root of the gap bounds f.
+    assert load("model").estimator_.C == result.json["best_params"]["C"] == max(expected, key=expected.get)
+    assert len(pd.read_csv("grid.csv")) == 2
+
+
+@pytest.mark.parametrize(("loss", "score"), [("nu", "r2"), ("pinball", "pinball"), ("hinge", "accuracy")])
+def test_tune_takes_other_losses_and_weights(run, loss, score):
+    FRAME.assign(y=np.sign(X[:, 0]), w=1 + np.arange(30) % 2).to_csv("data.csv", index=False)
+    result = run(f"tune data.csv --loss {loss} --kernel linear --folds 2 --weights w")
+    assert result.code == 0
+    assert score in result.out.splitlines()[0]
+    assert "Best of 7 points" in result.out
+
+
+def test_audit_asks_for_what_a_libsvm_model_lacks(run):
+    dump_svmlight_file(X, Y, "data.txt", zero_based=False)
+    run("fit data.txt --no-scale -C 100 --epsilon 20 -o model")
+    assert run("export model -o theirs").code == 0
+    asked = run("audit theirs data.txt")
+    assert (asked.code, "--C and --epsilon" in asked.err) == (2, True)
+    assert run("audit theirs data.txt -C 100 --epsilon 20").code == 0
+    wrong = run("audit theirs data.txt -C 200 --epsilon 20 --json")
+    assert (wrong.code, wrong.json["certificate"]["certified"]) == (1, False)
+
+
+def test_data_may_have_features_that_a_libsvm_model_lacks(run):
+    wider = np.c_[X[:, :1], np.zeros(30)]
+    export_libsvm(model := SVR().fit(wider, Y), "theirs")
+    Path("new.txt").write_text("0 1:0.5 2:1\n")
+    run("predict theirs new.txt -o out.csv")
+    assert_allclose(predictions(), model.predict([[0.5, 1]]), rtol=1e-14)
+
+
+def test_a_fit_that_misses_is_saved_with_a_warning_and_exit_code_1(run):
+    result = run("fit data.csv --solver libsvm -o model")
+    assert result.code == 1
+    assert "Warning: LIBSVM" in result.err
+    assert not load("model").certificate_.certified
+
+
+def test_verify_passes_hybrid_and_fails_a_flipped_sign(run):
+    assert run("verify --loss squared").code == 0
+    Path("mine.py").write_text(FAULTY_SOLVERS)
+    result = run("verify mine.py:Flipped --loss hinge --json")
+    assert (result.code, result.json["passed"]) == (1, False)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit absent.csv", "absent.csv: No such file"),
+        ("fit data.csv -o ./data.csv", "would be overwritten"),
+        ("fit data.csv -o absent/model", "no folder absent"),
+        ("fit data.csv -o .", "is a folder"),
+        ("compare data.csv --csv x --json-file x", "another output"),
+        ("compare --figure x.doc", "--figure writes"),
+        ("fit data.csv --target z", "no column 'z'. The columns are 'a', 'b', 'y'"),
+        ("fit data.csv --weights a", "cannot be negative"),
+        ("fit data.csv -C 0", "C must be"),
+        ("fit data.csv --gamma wide", "'wide' where a number"),
+        ("fit data.csv --nu 0.3", "--nu has no effect"),
+        ("fit data.csv --degree 2", "--degree has no effect"),
+        ("fit data.csv --loss hinge", "two classes"),
+        ("fit data.csv --loss hard-tube --kernel linear", "infeasible"),
+        ("fit data.csv --encoding runes", "cannot be read as runes"),
+        ("fit data.csv --separator ab", "one character"),
+        ("tune data.csv --folds 40", "too few"),
+        ("tune data.csv --scoring luck", "no score 'luck'"),
+        ("predict data.csv data.csv", "not a model file"),
+        ("verify simplex", "no solver 'simplex'"),
+        ("verify absent:Solver", "could not be loaded"),
+        ("verify --loss absolute", "no loss 'absolute'"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_exit_code_2(run, line, message):
+    before = Path("data.csv").read_bytes()
+    result = run(line)
+    assert (result.code, result.out) == (2, "")
+    assert message in result.err
+    assert [path.read_bytes() for path in Path().iterdir()] == [before]
