@@ -61,7 +61,7 @@ class _Dual(Formulation):
 
         self.stationarity = None
         retrying, self.tried = self.tried, True
-        if 4 * F.shape[1] < rows or (retrying and self.basis.is_explicit):
+        if 4 * F.shape[1] < rows or (retrying and (F.shape[1] < rows or self.basis.is_explicit)):
             # βᵀKβ = ‖Fᵀβ‖² is cheaper at low rank, and keeps the digits that forming K would lose.
             self.sizes = np.maximum(np.abs(F).max(axis=0), 1)
             v = cp.Variable(F.shape[1], name="v")
@@ -96,9 +96,11 @@ class _Dual(Formulation):
         )
         b = self.shift + self.scale * float(self.balance.dual_value) if problem.fit_intercept else 0.0
         own: dict[str, Any] = {"alpha_upper": upper, "alpha_lower": lower}
-        if self.basis.is_explicit and self.stationarity is not None:
-            # The multiplier of (9) is w, without the cancellation in Σβφ(x).
-            w = self.stationarity.dual_value / self.sizes * np.sqrt(self.unit * self.scale)
+        if self.basis.is_explicit:  # The features are centred, so b belongs with a w for them.
+            if self.stationarity is None:
+                w = (upper - lower) @ self.basis.coordinates
+            else:  # The multiplier of (9) is w, without the cancellation in Σβφ(x).
+                w = self.stationarity.dual_value / self.sizes * np.sqrt(self.unit * self.scale)
             own["w"] = self.basis.model(w, b)
         return Solution.from_dual(problem, upper - lower, b, tol=tol, solver=solver, **own)
 

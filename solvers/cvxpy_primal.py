@@ -55,7 +55,7 @@ class OpenPrimal(Formulation):
         loss, factor = rescaled or (problem.loss, 1.0)
         movable = problem.fit_intercept and problem.loss.shift_invariant
         self._shift = float(np.median(problem.y[problem.cost > 0])) if movable else 0.0
-        self._cost = factor * problem.cost
+        self._cost, self.y_range = factor * problem.cost, problem.y_scale / scale
         # A weightless row's y may be anything, so it is kept from setting the size of the numbers.
         self._y = np.where((problem.cost > 0) | (not movable), (problem.y - self._shift) / scale, 0)
 

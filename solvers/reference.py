@@ -28,6 +28,8 @@ class Formulation(ABC):
     """One problem in CVXPY's terms."""
 
     problem: Problem
+    #: The range of y as the back end sees it.
+    y_range: float = 1.0
 
     @abstractmethod
     def program(self, earlier: Solution | None) -> Any:
@@ -92,8 +94,8 @@ class Reference:
             if outcome.has_values:
                 answer = formulation.read(self.tol, self.name)
                 # Without a dual bound, the back end's word that it converged is all there is.
-                converged = outcome.claim is Status.OPTIMAL and self._is_fine_enough(
-                    accuracy, program, problem, answer
+                converged = outcome.claim is Status.OPTIMAL and accuracy <= self._coarsest(
+                    formulation, program, answer
                 )
                 if answer.status is Status.FEASIBLE and not converged:
                     answer = replace(answer, status=Status.INACCURATE)
@@ -113,10 +115,12 @@ class Reference:
         building = max(time.perf_counter() - started - seconds, 0.0)
         return replace(best, iterations=iterations, build_seconds=building, solve_seconds=seconds)
 
-    def _is_fine_enough(self, accuracy: float, program: Any, problem: Problem, answer: Solution) -> bool:
-        """Below 1 a back end's tolerance is absolute, so it must be finer unless the optimum is all but 0."""
+    def _coarsest(self, formulation: Formulation, program: Any, answer: Solution) -> float:
+        """The largest accuracy that amounts to ``tol``. Below 1 a back end's tolerances are absolute."""
+        problem = formulation.problem
         typical = problem.y_scale * min(problem.y_scale, float(problem.cost.mean()))
-        return bool(accuracy <= min(1, abs(program.value)) or abs(answer.objective) <= self.tol * typical)
+        all_but_zero = abs(answer.objective) <= self.tol * typical
+        return min(1.0, formulation.y_range, 1.0 if all_but_zero else abs(float(program.value)))
 
     def _missed(self, formulation: Formulation, best: Solution | None, limited: bool) -> Solution:
         problem, remedy = formulation.problem, BACKENDS[self.backend].remedy

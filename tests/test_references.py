@@ -59,6 +59,10 @@ def test_primal_and_dual_agree_and_meet_every_condition(kernel, C):
     )
 
 
+def test_the_dual_of_many_centred_features_is_certified_at_the_first_attempt():
+    assert CvxpyDual(max_iter=20).solve(Problem(X, y, Polynomial(4, 0.5, 1))).status is Status.OPTIMAL
+
+
 def test_osqp_certifies_the_rbf_dual_on_diabetes():
     problem = Problem(*map(scale, load_diabetes(return_X_y=True)), RBF(0.1))
     assert CvxpyDual(backend="osqp").solve(problem).status is Status.OPTIMAL
