@@ -114,6 +114,12 @@ def test_gamma_scale_is_accurate_on_offset_and_sparse_data(points, container):
     assert problem.kernel.gamma == pytest.approx(float(exact), rel=1e-12)
 
 
+@pytest.mark.parametrize("size", [1e-200, 1e-160, 1e200])
+def test_gamma_scale_beyond_float64_is_refused(size):
+    with pytest.raises(ValueError, match="Standardise X"):
+        SVR().fit(X * size, Y)
+
+
 def test_gamma_scale_is_one_on_constant_data():
     assert SVR().build_problem(np.full((7, 3), 0.1), Y[:7]).kernel.gamma == 1
 
@@ -273,6 +279,7 @@ class Plain:
         (SVR(loss=Huber(), epsilon=0.3), "epsilon would have no effect"),
         (SVR(solver="newton"), "solver must"),
         (SVR(solver=SMO), "solver must"),
+        (SVR(shrinking="no"), "shrinking must"),
         (SVR(tol=0), "tol must"),
         (SVR(n_jobs=0), "n_jobs must"),
         (SVR(max_iter=-2), "max_iter must"),

@@ -18,7 +18,7 @@ from ..core.models import FeatureModel, KernelModel, Model
 from ..core.problem import Problem
 from ..core.solution import Solution, Solver, Status
 from ..core.threads import using_threads
-from .inputs import build_kernel, column_names, is_precomputed, read_weights, read_X, read_y
+from .inputs import build_kernel, column_names, is_precomputed, read_flag, read_weights, read_X, read_y
 from .solving import build_solver, require_warm_start, solve
 
 
@@ -66,7 +66,7 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
             max_iter=None if self.max_iter == -1 else self.max_iter,
             max_time=self.max_time,
             cache_size=self.cache_size,
-            shrinking=self.shrinking,
+            shrinking=read_flag(self.shrinking, "shrinking"),
             verbose=bool(self.verbose),
         )
 
@@ -103,9 +103,7 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
         return self
 
     def _start(self, solver: Solver, rows: int) -> Vector | None:
-        if not isinstance(self.warm_start, bool | np.bool_):
-            raise ValueError(f"warm_start must be True or False, not {self.warm_start!r}.")
-        if not self.warm_start:
+        if not read_flag(self.warm_start, "warm_start"):
             return None
         require_warm_start(solver)
         support = getattr(self, "support_", None)

@@ -48,6 +48,12 @@ def read_weights(sample_weight: Any, rows: int) -> Vector:
     return weights
 
 
+def read_flag(value: object, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
 def column_names(X: Any) -> Any:
     """What ``feature_names_in_`` would be, read without touching an estimator whose fit may yet fail."""
     reader = BaseEstimator()
@@ -102,7 +108,7 @@ def scale_gamma(X: Points, weights: Vector) -> float:
     gamma = 1 / (columns * spread) if spread else 1.0
     if not 0 < gamma < math.inf:
         as_points(X)  # Names the cell, if that is the cause.
-        raise ValueError("The variance of X overflows, so gamma='scale' is not finite. Standardise X.")
+        raise ValueError("gamma='scale' overflows or underflows float64 on this X. Standardise X.")
     return float(gamma)
 
 
@@ -115,4 +121,5 @@ def variance(values: Any, weights: Vector) -> float:
         # Measured from one of them, equal values have a variance of exactly 0.
         deviations = np.subtract(values, values.flat[0], dtype=np.float64).reshape(len(shares), -1)
         deviations -= np.einsum("i,ij->", shares, deviations) / deviations.shape[1]
-        return float(np.einsum("i,ij,ij->", shares, deviations, deviations) / deviations.shape[1])
+        mean_square = float(np.einsum("i,ij,ij->", shares, deviations, deviations) / deviations.shape[1])
+    return mean_square or math.ulp(0) * bool(deviations.any())  # Squares that underflow are not a constant.

@@ -24,7 +24,7 @@ from ..core.losses import Loss
 from ..core.scoring import DEFAULT_TOL
 from ..core.threads import check_n_jobs
 from ..estimators import SVR
-from ..estimators.inputs import column_names, is_precomputed, read_weights, read_X, read_y
+from ..estimators.inputs import column_names, is_precomputed, read_flag, read_weights, read_X, read_y
 from ..estimators.solving import misses_silenced
 from ..path import warn_of_misses
 from ..tables import Columns, TableEstimator
@@ -142,8 +142,7 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _plan(self, X: Any, y: Vector, weights: Vector, is_weighted: bool) -> Plan:
         """Check every argument, before any task starts."""
         check_n_jobs(self.n_jobs)
-        if not isinstance(self.refit, bool | np.bool_):
-            raise ValueError(f"refit must be True or False, not {self.refit!r}.")
+        read_flag(self.refit, "refit")
         if isinstance(self.scoring, list | tuple | set | dict):
             raise ValueError(f"scoring must be one name or one function, not {self.scoring!r}.")
         template = SVR(**{name: getattr(self, name) for name in _PASSED_ON})
@@ -167,13 +166,11 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return Plan(template, grid, scorer, weighs_scores, columns, threads)
 
     def _columns(self, width: int) -> Columns | None:
-        if not isinstance(self.scale, bool | np.bool_ | Columns):
-            raise ValueError(f"scale must be True or False, not {self.scale!r}.")
         if self.scale and is_precomputed(self.kernel):
             raise ValueError("A precomputed kernel has no features to standardise. Use scale=False.")
         if isinstance(self.scale, Columns):
             return self.scale
-        return Columns(indices=range(width)) if self.scale else None
+        return Columns(indices=range(width)) if read_flag(self.scale, "scale") else None
 
     def _run(self, plan: Plan, X: Any, y: Vector, weights: Vector, folds: list[Any]) -> list[Outcome]:
         """The outcome of every task, by γ and then by fold."""
