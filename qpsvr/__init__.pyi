@@ -2,13 +2,16 @@ from . import plot as plot
 from . import solvers as solvers
 from .auditing import audit as audit
 from .comparison import compare as compare
+from .comparison import verdict as verdict
 from .core.certificate import Certificate as Certificate
 from .core.certificate import Region as Region
 from .core.certificate import Residual as Residual
 from .core.constraints import Bounds as Bounds
 from .core.constraints import Concave as Concave
+from .core.constraints import Constraint as Constraint
 from .core.constraints import Convex as Convex
 from .core.constraints import Monotone as Monotone
+from .core.constraints import ShapeReport as ShapeReport
 from .core.convergence_warning import ConvergenceWarning as ConvergenceWarning
 from .core.dual import DualBox as DualBox
 from .core.kernels import RBF as RBF
@@ -41,5 +44,6 @@ from .path import solution_path as solution_path
 from .storage import export_libsvm as export_libsvm
 from .storage import load as load
 from .storage import save as save
+from .tables import TableEstimator as TableEstimator
 from .tuning import SVRCV as SVRCV
 from .verification import verify as verify

@@ -20,7 +20,7 @@ from .threads import pieces
 #: From this many features on, a matrix product beats differences, which take twice the operations.
 _MANY_FEATURES = 64
 #: The expansion errs by about γ(‖x‖² + ‖z‖²)·K roundings. Up to this γ(‖x‖² + ‖z‖²), any K will do.
-_HARMLESS_SIZE = 8.0
+HARMLESS_SIZE = 4.0
 #: Sparse tiles at least this full are multiplied faster as dense ones.
 _DENSE_ENOUGH = 0.05
 _LOG2_E = math.log2(math.e)
@@ -150,11 +150,11 @@ def _overlaps_to_decay(tile: Matrix, size_a: Vector, size_b: Vector, gamma: floa
     for size in size_b:
         largest_b = max(largest_b, size)
     for i in range(len(tile)):
-        if gamma * (size_a[i] + largest_b) > _HARMLESS_SIZE:
+        if gamma * (size_a[i] + largest_b) > HARMLESS_SIZE:
             for j in range(doubtful.shape[1]):
                 sizes = size_a[i] + size_b[j]
                 distant = sizes < np.inf and 2 * tile[i, j] <= 0.75 * sizes
-                doubtful[i, j] = gamma * sizes > _HARMLESS_SIZE and not distant
+                doubtful[i, j] = gamma * sizes > HARMLESS_SIZE and not distant
                 count += doubtful[i, j]
         for j in range(0, tile.shape[1], WIDTH):
             distances = absolute(load(size_b, j) + size_a[i] - 2.0 * load(tile, (i, j)))

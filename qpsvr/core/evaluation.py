@@ -36,8 +36,9 @@ def evaluate_expansion(problem: Problem, beta: Vector, K_beta: Vector | None = N
     anchors, coef = problem.kernel.anchors(problem.X, support), beta[support]
     variation = kernel_sums(problem.kernel, problem.X, anchors, coef) if K_beta is None else K_beta
     sizes = np.sqrt(np.abs(problem.kernel_diagonal))
-    # |Kᵢⱼ| ≤ ‖φᵢ‖‖φⱼ‖, so this is a rounding of the largest partial sum that could occur.
-    error = EPS * sizes * (sizes @ np.abs(beta))
+    # |Kᵢⱼ| ≤ ‖φᵢ‖‖φⱼ‖, so this is one rounding of the largest partial sum, and the entries' own errors.
+    terms = sizes * beta
+    error = EPS * sizes * (np.abs(terms).sum() + problem.kernel.roundings(problem.X) * np.linalg.norm(terms))
 
     def refine(rows: Index) -> Evaluation:
         better, smaller = variation.copy(), error.copy()

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .arrays import EPS, Index, Matrix, Points, Vector, as_count, as_number, as_points, dense, squared_norms
-from .distances import decay_sums, decay_tile, dot_tile, uses_differences
+from .arrays import Index, Matrix, Points, Vector, as_count, as_number, as_points, dense, squared_norms
+from .distances import HARMLESS_SIZE, decay_sums, decay_tile, dot_tile, uses_differences
 from .features import Monomials
 from .threads import pieces, using_threads
 from .tiles import kernel_matrix
@@ -61,9 +61,18 @@ class Kernel(ABC):
         """Roughly the floating-point operations of one k(x, z), by which solvers plan their work."""
         return 400.0 + _stored_columns(X)
 
-    def entry_error(self, tile: Matrix, size_a: Vector, size_b: Vector) -> Matrix:
-        """The likely rounding error of each entry of a tile, given ‖φ‖ of its rows and columns."""
-        return EPS * np.abs(tile)
+    def roundings(self, X: Points) -> float:
+        """The likely error of one k(x, z), in units of the machine epsilon times its ``error_scale``."""
+        return 1.0
+
+    def error_scale(self, tile: Matrix, size_a: Vector, size_b: Vector) -> Matrix:
+        """What each entry's error is proportional to, given ‖φ‖ of the tile's rows and columns."""
+        return np.abs(tile)
+
+
+def _summation_roundings(X: Points) -> float:
+    """The errors of a sum over the features add up like a random walk."""
+    return max(1.0, _stored_columns(X) ** 0.5 / 4)
 
 
 def _stored_columns(X: Points) -> float:
@@ -99,9 +108,12 @@ class _Decay(Kernel):
     def entry_cost(self, X: Points) -> float:
         return (40.0 if uses_differences(X, X, self._squared) else 100.0) + 2.5 * _stored_columns(X)
 
-    def entry_error(self, tile: Matrix, size_a: Vector, size_b: Vector) -> Matrix:
+    def roundings(self, X: Points) -> float:
+        return _summation_roundings(X) * (1.0 if uses_differences(X, X, self._squared) else HARMLESS_SIZE)
+
+    def error_scale(self, tile: Matrix, size_a: Vector, size_b: Vector) -> Matrix:
         # A relative error δ in the exponent t moves exp(−t) by δ·t·exp(−t), which is below δ·√K.
-        return EPS * np.sqrt(tile)
+        return np.sqrt(tile)
 
 
 @dataclass(frozen=True)
@@ -138,9 +150,12 @@ class _OfDotProduct(Kernel):
     def entry_cost(self, X: Points) -> float:
         return 100.0 + 2 * _stored_columns(X)
 
-    def entry_error(self, tile: Matrix, size_a: Vector, size_b: Vector) -> Matrix:
+    def roundings(self, X: Points) -> float:
+        return _summation_roundings(X)
+
+    def error_scale(self, tile: Matrix, size_a: Vector, size_b: Vector) -> Matrix:
         # A dot product errs in proportion to its factors, however small it comes out.
-        return EPS * np.outer(size_a, size_b)
+        return np.outer(size_a, size_b)
 
 
 @dataclass(frozen=True)
@@ -187,8 +202,8 @@ class Polynomial(_OfDotProduct):
     def features(self, inputs: int) -> Monomials | None:
         return Monomials(inputs, self.degree, self.gamma, self.coef0) if self.coef0 >= 0 else None
 
-    def entry_error(self, tile: Matrix, size_a: Vector, size_b: Vector) -> Matrix:
-        return max(1.0, self.degree / 2) * super().entry_error(tile, size_a, size_b)
+    def roundings(self, X: Points) -> float:
+        return max(1.0, self.degree / 2) * super().roundings(X)
 
 
 @dataclass(frozen=True)

@@ -25,11 +25,6 @@ Task = TypeVar("Task")
 _allowed: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
-@cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
-
-
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -42,31 +37,69 @@ class _Process:
         self.helpers = ThreadPoolExecutor(_cores(), thread_name_prefix="qpsvr")
         self.users = 0
         self.default_threads = 1
-        self.blas_limit: Any = None
+        self.blas_threads: list[int] = []
 
     def enter(self) -> None:
         with self.lock:
             if self.users == 0:
+                self.blas_threads = [library.num_threads for library in _blas(per_thread=False)]
                 # joblib, Dask and OMP_NUM_THREADS tell BLAS how many threads this process may use.
-                told = [library.num_threads for library in _blas().lib_controllers]
+                told = [library.num_threads for library in _blas(per_thread=True)] + self.blas_threads
                 self.default_threads = min([_cores(), *told])
-                self.blas_limit = _blas().limit(limits=1)
+                _set_shared_blas([1] * len(self.blas_threads))
             self.users += 1
 
     def leave(self) -> None:
         with self.lock:
             self.users -= 1
             if self.users == 0:
-                self.blas_limit.restore_original_limits()
+                _set_shared_blas(self.blas_threads)
 
     def restart_after_fork(self) -> None:
         """A child has none of its parent's threads, and so none of their fits."""
-        held, inside = self.blas_limit if self.users else None, _allowed.get() is not None
+        inside = _allowed.get() is not None
+        if self.users and not inside:
+            _set_shared_blas(self.blas_threads)
         self.lock = threading.Lock()
         self.helpers = ThreadPoolExecutor(_cores(), thread_name_prefix="qpsvr")
         self.users = int(inside)
-        if held and not inside:
-            held.restore_original_limits()
+
+
+@cache
+def _controller() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _blas(per_thread: bool) -> list[Any]:
+    """MKL and OpenMP builds take a limit for the calling thread, and the others for the whole process."""
+    return [
+        library
+        for library in _controller().lib_controllers
+        if per_thread
+        == (library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp")
+    ]
+
+
+def _set_shared_blas(counts: list[int]) -> None:
+    for library, count in zip(_blas(per_thread=False), counts, strict=True):
+        library.set_num_threads(count)
+    # threadpoolctl now ignores every other thread, until this one leaves a limit's block. The fit that ends
+    # last, and so restores the counts, may well be on another.
+    with _controller().select(user_api="none").limit():
+        pass
+
+
+@contextmanager
+def _own_blas_on_one_thread() -> Iterator[None]:
+    counts = [(library, library.num_threads) for library in _blas(per_thread=True)]
+    for library, _ in counts:
+        library.set_num_threads(1)
+    try:
+        yield
+    finally:
+        for library, count in counts:
+            library.set_num_threads(count)
 
 
 _process = _Process()
@@ -94,7 +127,8 @@ def using_threads(n_jobs: int | None = None) -> Iterator[None]:
         n_jobs = _process.default_threads + 1 + (n_jobs or -1)
     token = _allowed.set(max(1, min(n_jobs, _cores())))
     try:
-        yield
+        with _own_blas_on_one_thread():
+            yield
     finally:
         _allowed.reset(token)
         _process.leave()
@@ -117,7 +151,7 @@ def for_each(function: Callable[[Task], object], tasks: Sequence[Task], *, paral
 
     fair_share = max(1, _cores() // max(1, _process.users))
     threads = min(_allowed.get() or 1, fair_share, len(tasks)) if parallel else 1
-    helpers = [_process.helpers.submit(work) for _ in range(threads - 1)]
+    helpers = [_process.helpers.submit(_own_blas_on_one_thread()(work)) for _ in range(threads - 1)]
     try:
         work()
     finally:

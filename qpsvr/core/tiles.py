@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .arrays import Matrix, Points, Vector
+from .arrays import EPS, Matrix, Points, Vector
 from .jit import compiled
 from .threads import for_each, pieces
 
@@ -69,16 +69,18 @@ def careful_sums(
     The entries err independently, so their errors add in quadrature.
     """
     sums, carries, variances = np.zeros((3, A.shape[0]))
+    if not len(sums):
+        return sums, variances
 
     def add(rows: slice) -> None:
         for columns in pieces(len(coef), _TILE_COLUMNS):
             tile = kernel.tile(A[rows], B[columns])
             _add_compensated(np.multiply(tile, coef[columns], order="C"), sums[rows], carries[rows])
-            errors = kernel.entry_error(tile, size_a[rows], size_b[columns]) * coef[columns]
+            errors = kernel.error_scale(tile, size_a[rows], size_b[columns]) * coef[columns]
             variances[rows] += np.einsum("ij,ij->i", errors, errors)
 
     for_each(add, pieces(A.shape[0], 64), parallel=kernel.thread_safe)
-    return sums + carries, np.sqrt(variances)
+    return sums + carries, EPS * kernel.roundings(A) * np.sqrt(variances)
 
 
 def _row_pieces(kernel: Kernel, A: Points, B: Points) -> list[slice]:
