@@ -1,1 +1,1 @@
-"""Studies and benchmarks that write result tables. They use only the public names of qpsvr."""
+"""Studies and benchmarks that write result tables. All but ``peak`` use only the public names of qpsvr."""

@@ -1,0 +1,69 @@
+"""How near do the kernel pass and the factorisation come to the machine's peak, taken as a large dgemm?
+
+This study alone imports from ``qpsvr.core``: the factorisation has no public name, and no fit isolates it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from qpsvr import SVR
+from qpsvr.core.cholesky import cholesky_in_place
+from qpsvr.core.threads import using_threads
+
+from .study import Row, Study, Task, grid
+from .timing import timed
+from .workloads import SEED, friedman
+
+
+def rates(size: int, budget: float) -> Iterator[Row]:
+    def rate(call: Callable[[], object], operations: float) -> Row:
+        _, time = timed(call, call, budget)
+        return time | {"gflops": operations / time["seconds"] / 1e9}
+
+    A = np.random.default_rng(SEED).normal(size=(size, size))
+    product = rate(lambda: A @ A, 2 * size**3)
+
+    def row(work: str, measured: Row) -> Row:
+        return {"work": work, **measured, "fraction_of_peak": measured["gflops"] / product["gflops"]}
+
+    yield row("dgemm", product)
+
+    K = A @ A.T + np.eye(size)
+
+    def factor() -> None:
+        with using_threads():
+            if not cholesky_in_place(K.copy()):
+                raise ArithmeticError("The factorisation of a positive definite matrix failed.")
+
+    # Both times include one copy of the matrix.
+    yield row("Cholesky, qpsvr", rate(factor, size**3 / 3))
+    yield row(
+        "Cholesky, LAPACK", rate(lambda: linalg.cholesky(K.T, lower=True, check_finite=False), size**3 / 3)
+    )
+
+    for features in 10, 100, 1000:
+        X, y = friedman(2 * size, features)
+        model = SVR(C=0.01, epsilon=0, gamma=1 / features).fit(X[: size // 2], y[: size // 2])
+        entries = len(X) * model.dual_coef_.size
+        # Only the dot products count. With few features most of the work is exp, which is left out.
+        measured = rate(partial(model.predict, X), 2 * features * entries)
+        yield row(f"RBF pass, {features} features", measured) | {
+            "ns_per_entry": 1e9 * measured["seconds"] / entries
+        }
+
+
+def tasks(quick: bool) -> list[Task]:
+    return grid(rates, size=[300], budget=[0]) if quick else grid(rates, size=[4000], budget=[1])
+
+
+def summary(table: pd.DataFrame) -> pd.DataFrame:
+    return table.set_index("work")[["gflops", "fraction_of_peak", "ns_per_entry"]]
+
+
+STUDY = Study("peak", tasks, summary, timed=True)
