@@ -1,0 +1,1 @@
+"""Scripts that draw the studies' tables, and the teaching figures."""

@@ -1,0 +1,136 @@
+"""The LaTeX tables. Each function gives the cells as text."""
+
+from __future__ import annotations
+
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .style import Tables
+
+_COUNT = "{:,.0f}".format
+
+
+def _gap(value: float) -> str:
+    return f"{value:.1e}" if value else "0"
+
+
+def _figures(value: float) -> str:
+    """Three significant figures, without an exponent."""
+    return format(Decimal(f"{value:.2e}"), "f")
+
+
+def _cells(columns: dict[str, tuple[pd.Series, Any]]) -> pd.DataFrame:
+    """Each heading's values in their format, after the index that they share. A dash is a missing value."""
+    text = {heading: values.map(form, na_action="ignore") for heading, (values, form) in columns.items()}
+    return pd.concat(text, axis=1, sort=False).astype(object).fillna("–").reset_index()
+
+
+def _mean_and_error(values: Any, digits: int) -> tuple[pd.Series, Any]:
+    form = f"{{:.{digits}f}}".format
+    return values.mean().map(form) + " ± " + values.sem().map(form), str
+
+
+def _by_library(table: pd.DataFrame, cases: list[str], column: str) -> pd.DataFrame:
+    return table.pivot_table(index=cases, columns="library", values=column, sort=False)
+
+
+def _timings(seconds: pd.DataFrame, gaps: pd.DataFrame) -> pd.DataFrame:
+    peers = seconds.columns.drop("qpsvr")
+    return _cells(
+        {"qpsvr (s)": (seconds["qpsvr"], _figures)}
+        | {f"{peer} / qpsvr": (seconds[peer] / seconds["qpsvr"], _figures) for peer in peers}
+        | {f"{library} gap": (gaps[library].reindex(seconds.index), _gap) for library in gaps}
+    )
+
+
+def agreement(tables: Tables) -> pd.DataFrame:
+    table = tables("agreement")
+    solvers = table.assign(certified=table["status"] == "optimal").groupby("solver", sort=False)
+    worst = {
+        "worst gap": "relative_gap",
+        "worst (15)": "lower_complementarity",
+        "worst (16)": "upper_complementarity",
+        "above the best objective": "objective_excess",
+    }
+    certified = solvers["certified"].sum().astype(str) + " of " + solvers.size().astype(str)
+    return _cells({"certified": (certified, str)} | {h: (solvers[c].max(), _gap) for h, c in worst.items()})
+
+
+def formulations(tables: Tables) -> pd.DataFrame:
+    sets = tables("formulations").groupby("data", sort=False)
+    return _cells({name: _mean_and_error(rows.groupby("loss", sort=False)["rmse"], 3) for name, rows in sets})
+
+
+def boston(tables: Tables) -> pd.DataFrame:
+    models = tables("boston").groupby("model", sort=False)
+    return _cells(
+        {
+            "test RMSE": _mean_and_error(models["rmse"], 2),
+            "test MAE": _mean_and_error(models["mae"], 2),
+            "support vectors": (models["support_vectors"].mean(), _COUNT),
+            "worst gap": (models["gap"].max(), _gap),
+        }
+    )
+
+
+def scaling(tables: Tables) -> pd.DataFrame:
+    table = tables("scaling").set_index(["kernel", "library", "rows"])
+    return _cells(
+        {
+            "time (s)": (table["seconds"], _figures),
+            "peak memory (MB)": (table["peak_mb"], _COUNT),
+            "gap": (table["gap"], _gap),
+            "status": (table["status"], str),
+        }
+    )
+
+
+def speed(tables: Tables) -> pd.DataFrame:
+    table = tables("speed")
+    seconds = _by_library(table, ["workload"], "seconds")
+    for group, rows in table.groupby("group", sort=False):
+        seconds.loc[f"geometric mean, {group}"] = np.exp(
+            np.log(seconds.loc[rows["workload"].unique()]).mean()
+        )
+    return _timings(seconds, _by_library(table, ["workload"], "gap"))
+
+
+def estimator_speed(tables: Tables) -> pd.DataFrame:
+    table, cases = tables("estimator_speed"), ["work", "rows"]
+    return _timings(_by_library(table, cases, "seconds"), _by_library(table, cases, "gap"))
+
+
+def tuning_speed(tables: Tables) -> pd.DataFrame:
+    table = tables("tuning_speed").set_index("search")
+    best = {
+        sign: (table[name], "{:.4g}".format) for sign, name in [("C", "C"), ("ε", "epsilon"), ("γ", "gamma")]
+    }
+    return _cells(
+        {"time (s)": (table["seconds"], _figures), "best score": (table["best_score"], "{:.5f}".format)}
+        | best
+    )
+
+
+def startup(tables: Tables) -> pd.DataFrame:
+    table = tables("startup").set_index("case")
+    headings = {
+        "import (s)": "import_seconds",
+        "first fit (s)": "first_fit_seconds",
+        "second fit (s)": "second_fit_seconds",
+        "first answer (s)": "seconds",
+    }
+    return _cells({heading: (table[column], _figures) for heading, column in headings.items()})
+
+
+def peak(tables: Tables) -> pd.DataFrame:
+    table = tables("peak").set_index("work")
+    return _cells(
+        {
+            "GFLOP/s": (table["gflops"], _figures),
+            "of dgemm": (table["fraction_of_peak"], "{:.0%}".format),
+            "ns an entry": (table["ns_per_entry"], _figures),
+        }
+    )
