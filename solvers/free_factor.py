@@ -9,11 +9,9 @@ from qpsvr.core.blas import solve_triangle
 from qpsvr.core.cholesky import cholesky_in_place, solve_lower
 from qpsvr.core.threads import for_each, pieces
 
-from .monitor import Monitor
+from .monitor import READ_COST, Monitor
 from .subproblem import Subproblem
 
-#: Operations that it takes to read one entry of a matrix, in a product or a solve with one vector.
-READ_COST = 20.0
 #: Room for later members, as a share of the first ones.
 _SPARE = 0.15
 
@@ -64,8 +62,8 @@ class FreeFactor:
         if old:
             sub.gram.fill(A[old:, :old], new, members[:old])
         sub.gram.fill(A[old:, old:], new, new, lower=True)
-        A[range(old, size), range(old, size)] = sub.curvature[new] + ridge
-        self.monitor.work += (size**3 - old**3) / 3
+        np.einsum("ii->i", A)[old:] = sub.curvature[new] + ridge
+        self.monitor.spend((size**3 - old**3) / 3)
         if not cholesky_in_place(A, old, self.monitor.check_limits):
             self.clear()
             raise Breakdown
@@ -83,38 +81,70 @@ class ConstrainedStep:
         self._L, self._monitor, size = factor.L, factor.monitor, len(slope)
         most = min(size, max(int(factor.entries_left / (2 * size)), 2))
         self._V, self._R = np.empty((most, size)), np.empty((most, most))
-        self._unconstrained = self._u = -solve_triangle(self._L, slope, transposed=False)
+        self._unconstrained = self._u = _solved(self._L, -slope)
         self._shortfalls = np.empty(0)
 
     def require(self, a: Vector, value: float) -> None:
         """Add aᵀδ = value."""
-        self._next_rows(1)[0] = solve_triangle(self._L, a, transposed=False)
-        self._monitor.work += self._L.size * READ_COST / 2
+        self._next_rows(1)[0] = _solved(self._L, a)
+        self._monitor.spend(self._L.size * READ_COST / 2)
         self._append(np.array([value]), np.zeros(1, dtype=np.intp))
 
     def pin(self, positions: Index, values: Vector) -> None:
         """Add δⱼ = value for these sorted positions. The later in the factor, the cheaper."""
         rows = self._next_rows(len(positions))
         rows[:] = 0.0
-        rows[range(len(rows)), positions] = 1.0
+        rows[np.arange(len(rows)), positions] = 1.0
         solve_lower(self._L, rows)
-        self._monitor.work += float(np.square(len(self._L) - positions, dtype=float).sum())
+        self._monitor.spend(float(np.square(len(self._L) - positions, dtype=float).sum()))
         self._append(values, positions)
 
     def solve(self) -> Vector:
-        count = len(self._shortfalls)
-        R = self._R[:count, :count]
-        multipliers = solve_triangle(
-            R, solve_triangle(R, self._shortfalls, transposed=False), transposed=True
-        )
-        self._u = self._unconstrained + multipliers @ self._V[:count]
-        self._monitor.work += READ_COST * (self._L.size / 2 + count * (count + len(self._L)))
-        return solve_triangle(self._L, self._u, transposed=True)
+        self._u = self._nearest(self._unconstrained, self._shortfalls)
+        return _solved(self._L, self._u, transposed=True)
 
     @property
     def curvature(self) -> float:
         """δᵀLLᵀδ of the last solution."""
         return float(self._u @ self._u)
+
+    def remove_ridge(self, change: Vector, ridge: Vector, reduction: float, most_steps: int) -> Vector:
+        """What to add to the solution ``change`` to make it the step of H alone, with no new factor.
+
+        The ridge left a slope of −ridge·change. Conjugate gradients shrink that by ``reduction``. They work
+        on u, where H is the identity less the ridge's part, so they need no product with H.
+        """
+        correction = np.zeros(len(change))
+        direction = residual = self._along_constraints(ridge * change)
+        size = float(residual @ residual)
+        goal = reduction**2 * size
+        for _ in range(most_steps):
+            if not size > goal:
+                break
+            self._monitor.check_limits()
+            move = _solved(self._L, direction, transposed=True)
+            response = direction - self._along_constraints(ridge * move)
+            bend = float(direction @ response)
+            if not bend > 1e-6 * float(direction @ direction):  # H is flat here: a bound has to stop it.
+                break
+            correction += size / bend * move
+            residual = residual - size / bend * response
+            size, last_size = float(residual @ residual), size
+            direction = residual + size / last_size * direction
+        return correction
+
+    def _along_constraints(self, force: Vector) -> Vector:
+        """The u that a force gives, when every constraint holds still."""
+        u = _solved(self._L, force)
+        self._monitor.spend(READ_COST * self._L.size / 2)
+        return self._nearest(u, -(self._V[: len(self._shortfalls)] @ u))
+
+    def _nearest(self, u: Vector, shortfalls: Vector) -> Vector:
+        """The point nearest to u that makes up the constraints' shortfalls."""
+        count = len(shortfalls)
+        R = self._R[:count, :count]
+        self._monitor.spend(READ_COST * (self._L.size / 2 + count * (count + len(u))))
+        return u + _solved(R, _solved(R, shortfalls), transposed=True) @ self._V[:count]
 
     def _next_rows(self, count: int) -> Matrix:
         if len(self._shortfalls) + count > len(self._V):
@@ -131,7 +161,13 @@ class ConstrainedStep:
 
         work = 2.0 * count * float((V.shape[1] - starts).sum())
         for_each(multiply, pieces(len(values), min(128, -(-len(values) // 2)) if work > 2e7 else len(values)))
-        self._monitor.work += work + (count**3 - old**3) / 3
+        self._monitor.spend(work + (count**3 - old**3) / 3)
         if not cholesky_in_place(self._R[:count, :count], old):
             raise Breakdown
         self._shortfalls = np.concatenate([self._shortfalls, values - V[old:count] @ self._unconstrained])
+
+
+def _solved(L: Matrix, b: Vector, *, transposed: bool = False) -> Vector:
+    x = b.copy()
+    solve_triangle(L, x, transposed)
+    return x

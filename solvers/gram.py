@@ -3,113 +3,135 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from qpsvr.core.arrays import Index, Matrix, Points, Vector
-from qpsvr.core.jit import compiled
-from qpsvr.core.kernels import Kernel
+from qpsvr.core.jit import compiled, compiled_for
 from qpsvr.core.problem import Problem
 from qpsvr.core.threads import for_each, pieces
 from qpsvr.core.tiles import fill_kernel_matrix, kernel_sums
 
-#: Operations that it takes to read one stored entry, beside ``Kernel.entry_cost`` to compute it.
-_READ_COST = 16.0
-#: An entry this dear is stored when first computed. A cheaper one waits until it is wanted again.
-_DEAR = 150.0
+from .monitor import READ_COST
+
+#: Operations that it takes to store an entry in memory that the system has yet to supply.
+_WRITE_COST = 140.0
+#: Operations that it takes to pick an entry out of a stored row: beside the last one, and far from it.
+_PICK_COSTS = 50.0, 250.0
 #: A matrix of this many entries stays in the processor's cache, so it is simply stored whole.
-_SMALL = 2**20
+_SMALL = 2**21
+#: So few rows would cost a whole pass over the points for themselves, and are stored with the rest.
+_STRAGGLERS = 32
 
 
 class Gram:
-    """K for the training rows ``rows``, indexed by position among them. ``memory`` is in bytes."""
+    """K for the training rows ``rows``, indexed by position among them.
 
-    def __init__(self, kernel: Kernel, X: Points, rows: Index, memory: float, parent: Gram | None = None):
-        self.kernel, self.X, self.rows, self.memory, self.parent = kernel, X, rows, memory, parent
-        self.size = len(rows)
-        self.entry_cost = kernel.entry_cost(X)
-        features = kernel.features(X.shape[1])
+    A row is stored once computing it again has cost more than storing it would. A subset keeps its rows
+    in the part of ``memory`` that its parent has not filled, so the parent must wait until it is done.
+    """
+
+    def __init__(self, problem: Problem, rows: Index, memory: Vector, parent: Gram | None = None) -> None:
+        self.problem, self.rows, self.size = problem, rows, len(rows)
+        self._memory, self._parent = memory, parent
+        self.entry_cost = problem.kernel.entry_cost(problem.X)
+        features = problem.kernel.features(problem.X.shape[1])
         self._is_linear = features is not None and features.is_identity
-        #: Told of the operations spent.
+        #: Is told of the operations spent.
         self.spend: Callable[[float], None] = (lambda _: None) if parent is None else parent.spend
-        self._capacity = min(self.size, int(memory / (8 * self.size)))
-        self._store: Matrix = np.empty((0, self.size))
+        capacity = min(self.size, len(memory) // self.size)
+        self._store: Matrix = memory[: capacity * self.size].reshape(capacity, self.size)
         self._stored = 0
         self._slots = np.full(self.size, -1)
-        self._wanted_before = np.full(self.size, self.entry_cost >= _DEAR)
+        self._uses_to_wait = np.full(self.size, int(_WRITE_COST / (self.entry_cost - READ_COST)))
 
     @classmethod
     def of(cls, problem: Problem, memory: float) -> Gram:
-        return cls(problem.kernel, problem.X, np.arange(problem.n_rows), memory)
+        """Within ``memory`` bytes. The system supplies a page only when it is first written."""
+        rows = problem.n_rows
+        return cls(problem, np.arange(rows), np.empty(min(int(memory / 8), 2 * rows**2)))
 
     def subset(self, positions: Index) -> Gram:
-        """For sorted positions. It may use the memory that this matrix has left."""
-        return Gram(
-            self.kernel, self.X, self.rows[positions], self.memory - 8 * self.size * self._stored, self
-        )
+        """For sorted positions."""
+        part = Gram(self.problem, self.rows[positions], self._memory[self._stored * self.size :], self)
+        part._uses_to_wait = self._uses_to_wait[positions]
+        return part
 
     def remember_everything(self) -> None:
         """Store every row on first use, because many solves will share them."""
-        self._wanted_before[:] = True
+        self._uses_to_wait[:] = 0
 
-    def times(
-        self, columns: Index, coef: Vector, rows: Index | None = None, *, remember: bool = True
-    ) -> Vector:
-        """K[rows, columns] @ coef, for all rows by default."""
+    def positions_of(self, rows: Index) -> Index:
+        """Of those training rows that are here."""
+        positions = np.minimum(np.searchsorted(self.rows, rows), self.size - 1)
+        return positions[self.rows[positions] == rows]
+
+    def times(self, columns: Index, coef: Vector, *, skip: Index | None = None, remember: bool = True) -> Vector:
+        """K[:, columns] @ coef. The rows in ``skip`` need not be right."""
         if remember and not self._is_linear:
             self._remember(columns)
-        wanted = slice(None) if rows is None else rows
         slots = self._slots[columns]
         stored = slots >= 0
-        product = self._stored_product(slots[stored], coef[stored])[wanted]
-        if not stored.all() and len(product):
-            anchors = self.kernel.anchors(self.X, self.rows[columns[~stored]])
-            product += kernel_sums(self.kernel, self._points(self.rows[wanted]), anchors, coef[~stored])
-            count = anchors.shape[0]
-            entries = _READ_COST * (len(product) + count) if self._is_linear else len(product) * count
-            self.spend(entries * self.entry_cost)
+        product = self._stored_product(slots[stored], coef[stored])
+        if not stored.all():
+            worth_skipping = skip is not None and len(skip) > self.size / 8
+            rows = np.delete(np.arange(self.size), skip) if worth_skipping else slice(None)
+            points = self._points[rows] if worth_skipping else self._points
+            anchors = self.problem.kernel.anchors(self.problem.X, self.rows[columns[~stored]])
+            product[rows] += kernel_sums(self.problem.kernel, points, anchors, coef[~stored])
+            height, width = points.shape[0], anchors.shape[0]
+            self.spend(self.entry_cost * (READ_COST * (height + width) if self._is_linear else height * width))
         return product
 
     def fill(self, out: Matrix, rows: Index, columns: Index, *, lower: bool = False) -> None:
         """Write K[rows, columns] into ``out``. With ``lower``, only the lower triangle is promised."""
-        if self.size**2 <= _SMALL and self.parent is None:
+        if self.size**2 <= _SMALL and self._parent is None:
             self._remember(rows)
         stored = self._slots[rows] >= 0
-        if stored.all():
-            self._gather(out, np.arange(len(rows)), self._slots[rows], columns)
-        elif stored.any() and self.entry_cost >= _DEAR:
-            self._gather(out, np.flatnonzero(stored), self._slots[rows[stored]], columns)
-            rest = np.empty((len(rows) - np.count_nonzero(stored), len(columns)))
+        missing = len(rows) - np.count_nonzero(stored)
+        pick_cost = min(max(READ_COST * self.size / len(columns), _PICK_COSTS[0]), _PICK_COSTS[1])
+        if self.size**2 <= _SMALL:
+            pick_cost = _PICK_COSTS[0]
+        picking = (len(rows) - missing) * pick_cost / (1 + lower) + missing * self.entry_cost
+        if picking >= len(rows) * self.entry_cost / (1 + lower):
+            self._compute(out, rows, columns, lower=lower)
+            return
+        self._pick(out, np.flatnonzero(stored), self._slots[rows[stored]], columns, lower)
+        self.spend((len(rows) - missing) * len(columns) * pick_cost / (1 + lower))
+        if missing:
+            rest = np.empty((missing, len(columns)))
             self._compute(rest, rows[~stored], columns)
             out[~stored] = rest
-        else:
-            self._compute(out, rows, columns, lower=lower)
 
-    def _points(self, rows: Index) -> Points:
-        whole = len(rows) == self.X.shape[0] and bool((np.diff(rows) == 1).all())
-        return self.X if whole else self.X[rows]
+    def fill_square(self, out: Matrix, rows: Index) -> None:
+        """``fill`` with the same rows and columns, at half the work."""
+        self.fill(out, rows, rows, lower=True)
+        _mirror(out)
+
+    @cached_property
+    def _points(self) -> Points:
+        return self.problem.X if self._parent is None else self.problem.X[self.rows]
 
     def _compute(self, out: Matrix, rows: Index, columns: Index, *, lower: bool = False) -> None:
         rows, columns = self.rows[rows], self.rows[columns]
-        if self.parent is not None:
-            in_parent = (np.searchsorted(self.parent.rows, indices) for indices in (rows, columns))
-            self.parent.fill(out, *in_parent, lower=lower)
+        if self._parent is not None:
+            self._parent.fill(out, *map(self._parent.positions_of, (rows, columns)), lower=lower)
             return
-        fill_kernel_matrix(
-            self.kernel, self._points(rows), self.kernel.anchors(self.X, columns), out, lower=lower
-        )
-        self.spend(out.size * (self.entry_cost + _READ_COST) / (2 if lower else 1))
+        kernel = self.problem.kernel
+        fill_kernel_matrix(kernel, self.problem.X[rows], kernel.anchors(self.problem.X, columns), out, lower=lower)
+        self.spend(out.size * (self.entry_cost + READ_COST) / (1 + lower))
 
     def _remember(self, rows: Index) -> None:
-        everything = np.arange(self.size)
-        if self.size**2 <= _SMALL and self._capacity == self.size:
-            new = everything[self._slots < 0]
-        else:
-            new = rows[(self._slots[rows] < 0) & self._wanted_before[rows]][: self._capacity - self._stored]
-            self._wanted_before[rows] = True
+        if self._stored == len(self._store):
+            return
+        new = everything = np.arange(self.size)
+        if self.size**2 > _SMALL or len(self._store) < self.size or self._parent is not None:
+            waiting = (self._slots[rows] < 0) & (self._uses_to_wait[rows] > 0)
+            due = (self._slots[rows] < 0) & ~(waiting & (np.count_nonzero(waiting) > _STRAGGLERS))
+            new = rows[due][: len(self._store) - self._stored]
+            self._uses_to_wait[rows] -= 1
         if len(new):
-            if not self._stored:  # The system supplies a page only when it is first written.
-                self._store = np.empty((self._capacity, self.size))
             self._compute(self._store[self._stored : self._stored + len(new)], new, everything)
             self._slots[new] = self._stored + np.arange(len(new))
             self._stored += len(new)
@@ -117,36 +139,41 @@ class Gram:
     def _stored_product(self, slots: Index, coef: Vector) -> Vector:
         product = np.zeros(self.size)
         if len(slots):
-            halves = 2 if len(slots) * self.size > 2**19 else 1
-            parts = pieces(self.size, min(4096, -(-self.size // halves)))
+            parts = pieces(self.size, 8192, even=len(slots) * self.size > 2**20)
             for_each(lambda part: _add_rows(self._store, slots, coef, part.start, product[part]), parts)
-            self.spend(len(slots) * self.size * _READ_COST)
+            self.spend(len(slots) * self.size * READ_COST)
         return product
 
-    def _gather(self, out: Matrix, targets: Index, slots: Index, columns: Index) -> None:
-        # Numba compiles once for each memory layout, so ``out`` goes in as the flat array that it is part of.
-        pitch = out.strides[0] // 8
-        flat = np.lib.stride_tricks.as_strided(out, ((len(out) - 1) * pitch + out.shape[1],), (8,))
-        starts = targets * pitch
-        parts = pieces(len(slots), max(1, 2**18 // len(columns)))
-        for_each(lambda part: _copy_rows(self._store, slots[part], columns, starts[part], flat), parts)
-        self.spend(len(slots) * len(columns) * 2 * _READ_COST)
+    def _pick(self, out: Matrix, targets: Index, slots: Index, columns: Index, lower: bool) -> None:
+        parts = pieces(len(slots), max(1, 2**18 // len(columns)), even=out.size > 2**17)
+        for_each(lambda part: _copy_rows(self._store, slots[part], columns, targets[part], lower, out), parts)
 
 
 @compiled
 def _add_rows(store: Matrix, slots: Index, coef: Vector, start: int, out: Vector) -> None:
-    """out += Σ coefₖ·store[slotₖ, start:], two rows at a time to halve the writes."""
-    for k in range(0, len(slots), 2):
-        last = min(k + 1, len(slots) - 1)
-        first_row, second_row = store[slots[k], start:], store[slots[last], start:]
-        first, second = coef[k], coef[last] if last > k else 0.0
+    """out += Σ coefₖ·store[slotₖ, start:]. Reading four rows at a time keeps the memory bus busy."""
+    last = len(slots) - 1
+    for k in range(0, len(slots), 4):
+        k1, k2, k3 = min(k + 1, last), min(k + 2, last), min(k + 3, last)
+        c0, c1, c2, c3 = coef[k], coef[k1] * (k1 > k), coef[k2] * (k2 > k1), coef[k3] * (k3 > k2)
+        r0, r1 = store[slots[k], start:], store[slots[k1], start:]
+        r2, r3 = store[slots[k2], start:], store[slots[k3], start:]
         for j in range(len(out)):
-            out[j] += first * first_row[j] + second * second_row[j]
+            out[j] += (c0 * r0[j] + c1 * r1[j]) + (c2 * r2[j] + c3 * r3[j])
 
 
-@compiled
-def _copy_rows(store: Matrix, slots: Index, columns: Index, starts: Index, out: Vector) -> None:
+@compiled_for("(f8[:, ::1], intp[::1], intp[::1], intp[::1], boolean, f8[:, :])")
+def _copy_rows(store: Matrix, slots: Index, columns: Index, targets: Index, lower: bool, out: Matrix) -> None:
     for k in range(len(slots)):
-        row, target = store[slots[k]], out[starts[k] :]
-        for j in range(len(columns)):
+        row, target = store[slots[k]], out[targets[k]]
+        for j in range(targets[k] + 1 if lower else len(columns)):
             target[j] = row[np.uintp(columns[j])]  # Unsigned, which spares a test for a negative index.
+
+
+@compiled_for("(f8[:, :],)")
+def _mirror(square: Matrix) -> None:
+    """Copy the lower triangle to the upper, eight columns at a time so that each line of cache is read once."""
+    for start in range(0, len(square), 8):
+        for i in range(start + 1, len(square)):
+            for j in range(start, min(start + 8, i)):
+                square[j, i] = square[i, j]

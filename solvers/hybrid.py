@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,11 +15,13 @@ from .feature_route import FeatureRoute
 from .gram import Gram
 from .monitor import Monitor
 from .newton import NewtonFinish
-from .smo import MEGABYTE, SMO, shortfall
+from .smo import SMO, shortfall
 from .subproblem import Subproblem
 
 #: Passes over K that an easy problem takes by SMO.
 _FEW_PASSES = 3
+#: The share of ``cache_size`` for a factor, or for explicit features.
+_FACTOR_SHARE = 0.55
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,23 +32,25 @@ class Hybrid(SMO):
     SMO is tried first, until it has cost as much as that method would.
     """
 
-    _KERNEL_SHARE = 0.4
+    _KERNEL_SHARE = 0.35
 
     def _optimise(self, problem: Problem, gram: Gram, beta: Vector, monitor: Monitor) -> Solution:
-        memory = (1 - self._KERNEL_SHARE) * self.cache_size * MEGABYTE
+        memory = self._memory(_FACTOR_SHARE)
+
+        def by_kernel(work_limit: float = math.inf) -> Solution:
+            finish = NewtonFinish(monitor, memory, self.tol)
+            return self._descend(problem, gram, beta, self._descent(monitor, finish=finish, work_limit=work_limit))
+
         route = FeatureRoute.of(problem, memory)
         if route is None or _constant_fits(problem, gram):
-            return self._descend(problem, gram, beta, monitor, NewtonFinish(monitor, memory, self.tol))
+            return by_kernel()
         if route.price < _FEW_PASSES * problem.n_rows**2 * gram.entry_cost:
             return route.solve(monitor, self.tol, self.name)
-        first = self._descend(
-            problem, gram, beta, monitor, NewtonFinish(monitor, memory, self.tol), route.price
-        )
+        first = by_kernel(work_limit=route.price)
         if first.status not in (Status.INACCURATE, Status.STALLED):
             return first
         second = route.solve(monitor, self.tol, self.name)
-        halted = second.status not in (Status.OPTIMAL, Status.INACCURATE)
-        return second if halted else min(second, first, key=shortfall)
+        return min(second, first, key=shortfall) if second.status is Status.INACCURATE else second
 
 
 def _constant_fits(problem: Problem, gram: Gram) -> bool:

@@ -123,6 +123,7 @@ class InteriorPoint:
         alpha = point.alpha + ~self.live
         give = self.live / (point.room / alpha + point.xi / point.spare)
         both, net = give[0] + give[1], give[0] - give[1]
+        looser = _SIDES * net > 0
         softening = 1 / (1 + d * both)
         columns = [both * softening] * self.balanced + [net] * self.budgeted
         system = self._system(point, both * softening, columns, both, net)
@@ -148,7 +149,10 @@ class InteriorPoint:
                 solved[-1] if self.budgeted else 0.0,
             )
             f = self.features.times(w) + b
-            change = push - give * (_SIDES * (f + d * (aim - beta - softening * both * f)) + tube)
+            beta_change = aim - beta - softening * (both * f + net * tube)
+            change = push - give * (_SIDES * (f + d * beta_change) + tube)
+            # On the side with more give that is a small difference of huge terms, so it follows from Δβ.
+            change = np.where(looser, change[::-1] + _SIDES * beta_change, change)
             room = (for_room - point.room * change) / alpha
             xi = (for_xi + point.xi * change) / point.spare
             unspent = (for_budget - point.unspent * tube) / point.tube if self.budgeted else 0.0

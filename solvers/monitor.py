@@ -9,6 +9,12 @@ from contextlib import contextmanager
 
 from qpsvr.core.solution import Progress, Status
 
+# Work is counted in floating-point operations of a large matrix product, or what takes as long.
+#: Reading one stored entry of a matrix.
+READ_COST = 18.0
+#: The Python around one round.
+ROUND_OVERHEAD = 1e7
+
 
 class Halt(Exception):
     """Ends a solve early. Whatever holds the variables keeps them feasible as it passes."""
@@ -27,8 +33,7 @@ class Monitor:
         self.listeners = listeners
         #: SMO steps, Newton rounds and interior-point iterations.
         self.steps = 0
-        #: Floating-point operations, or their equal in time. Plans are made from this count and
-        #: never from the clock, so that every run takes the same path.
+        #: Plans are made from this count and never from the clock, so that every run takes the same path.
         self.work = 0.0
 
     @property

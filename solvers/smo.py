@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -16,13 +15,14 @@ from qpsvr.core.scoring import DEFAULT_TOL
 from qpsvr.core.solution import Progress, Solution, Status
 from qpsvr.core.threads import check_n_jobs, using_threads
 
-from .descent import Descent, Finish
+from .descent import Descent
 from .feasibility import infeasible_solution
 from .gram import Gram
 from .monitor import Halt, Monitor, progress_display
 from .subproblem import Subproblem
 
-MEGABYTE = 2**20
+#: The share of ``cache_size`` for the block of a working set.
+_BLOCK_SHARE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +47,7 @@ class SMO:
     verbose: bool = False
 
     #: The share of ``cache_size`` for kernel entries.
-    _KERNEL_SHARE: ClassVar[float] = 1.0
+    _KERNEL_SHARE: ClassVar[float] = 1 - _BLOCK_SHARE
 
     def __post_init__(self) -> None:
         as_number(self.tol, "tol", above=0)
@@ -75,18 +75,17 @@ class SMO:
 
     def solve_path(self, problems: Iterable[Problem]) -> Iterator[Solution]:
         """Solve problems made by ``Problem.replace``, each from the last one's answer and kernel entries."""
-        gram, last = None, None
+        gram, start = None, None
         for problem in problems:
-            if gram is None or gram.X is not problem.X or gram.kernel is not problem.kernel:
-                gram, last = self._gram(problem), None
+            if gram is None or gram.problem.X is not problem.X:
+                gram, start = self._gram(problem), None
                 gram.remember_everything()
-            start = None if last is None else _carried_over(*last, problem)
             solution = self._solve(problem, gram, start).warn_if_missed()
-            last = problem, solution.beta
+            start = solution.beta
             yield solution
 
     def _gram(self, problem: Problem) -> Gram:
-        return Gram.of(problem, self._KERNEL_SHARE * self.cache_size * MEGABYTE)
+        return Gram.of(problem, self._memory(self._KERNEL_SHARE))
 
     def _solve(self, problem: Problem, gram: Gram, start: Any) -> Solution:
         dual = problem.require_dual(self.name)
@@ -107,17 +106,22 @@ class SMO:
         return replace(solution, iterations=monitor.steps, solve_seconds=monitor.seconds, trace=tuple(trace))
 
     def _optimise(self, problem: Problem, gram: Gram, beta: Vector, monitor: Monitor) -> Solution:
-        return self._descend(problem, gram, beta, monitor)
+        return self._descend(problem, gram, beta, self._descent(monitor))
 
-    def _descend(
-        self,
-        problem: Problem,
-        gram: Gram,
-        beta: Vector,
-        monitor: Monitor,
-        finish: Finish | None = None,
-        work_limit: float = math.inf,
-    ) -> Solution:
+    def _descent(self, monitor: Monitor, **more: Any) -> Descent:
+        return Descent(
+            monitor,
+            second_order=self.selection == "second-order",
+            shrinking=self.shrinking,
+            block_memory=self._memory(_BLOCK_SHARE),
+            **more,
+        )
+
+    def _memory(self, share: float) -> float:
+        """In bytes."""
+        return share * self.cache_size * 2**20
+
+    def _descend(self, problem: Problem, gram: Gram, beta: Vector, descent: Descent) -> Solution:
         """Descend and certify. Rounding drifts the running gradient, so a miss goes on from a fresh one."""
         assert problem.dual is not None
         target, margin, best = self.tol / 2, 0.0, None
@@ -126,9 +130,7 @@ class SMO:
             whole = Subproblem.whole(problem, gram, beta, K_beta, margin)
             status = Status.INACCURATE
             try:
-                Descent(
-                    monitor, target, self.selection == "second-order", self.shrinking, finish, work_limit
-                ).run(whole)
+                descent.run(whole, target)
             except Halt as halt:
                 status = halt.status
             beta = problem.dual.project(whole.beta, problem.fit_intercept)
@@ -156,8 +158,3 @@ def shortfall(solution: Solution) -> float:
 def _product(gram: Gram, beta: Vector) -> Vector:
     support = np.flatnonzero(beta)
     return gram.times(support, beta[support], remember=False)
-
-
-def _carried_over(earlier: Problem, beta: Vector, problem: Problem) -> Vector:
-    """An earlier answer as a start. Variables at a bound mostly stay there, so they follow it as C grows."""
-    return beta * (problem.C / earlier.C)

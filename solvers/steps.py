@@ -43,14 +43,14 @@ class Block(NamedTuple):
 @compiled
 def pair_steps(
     block: Block, slack: float, goal: float, max_steps: int, second_order: bool
-) -> tuple[int, float]:
-    """Step until the violation is at most ``goal``. Returns the steps and what is left of the ν budget."""
+) -> int:
+    """Step until the violation is at most ``goal``. ``slack`` is what is left of the ν budget."""
     H, curvature, beta, g, _, _, _, up, down = block
     for k in range(len(beta)):
         _set_offsets(block, k)
     steps, idle = 0, 0
     i, j, length = 0, 0, 0.0
-    rising = falling = ANY + steps
+    rising, falling = ANY, ANY
     while steps < max_steps and idle < 2:
         if slack > 0:
             rising, falling = ANY, ANY
@@ -74,7 +74,7 @@ def pair_steps(
         _move(block, j, -length, stop_j)
         steps, idle = steps + 1, 0
     _move_gradient_and_find_steepest(g, H[i], H[j], length, up[ANY])
-    return steps, slack
+    return steps
 
 
 @inlined
@@ -112,7 +112,7 @@ def _find_partner(
 @compiled
 def single_steps(
     block: Block, slack: float, goal: float, max_steps: int, second_order: bool
-) -> tuple[int, float]:
+) -> int:
     """``pair_steps`` without an intercept, where (10) is gone and one variable can move alone.
 
     Only under a spent ν budget does a growing variable need a partner, which shrinks to pay for it.
@@ -144,7 +144,7 @@ def single_steps(
         for k in range(0, len(g), WIDTH):
             store(g, k, load(g, k) + length * (way_i * load(H, (i, k)) + way_j * load(H, (j, k))))
         steps += 1
-    return steps, slack
+    return steps
 
 
 @inlined

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qpsvr.core.arrays import EPS, Index, Vector
+from qpsvr.core.arrays import EPS, Index, Mask, Vector
 from qpsvr.core.dual import Dual
+from qpsvr.core.jit import compiled
 from qpsvr.core.problem import Problem
 
 from .gram import Gram
@@ -79,8 +80,7 @@ class Subproblem:
             self.g[positions] += self.dual.diagonal[positions] * change
         else:
             if len(positions) < len(self):
-                others = np.delete(np.arange(len(self)), positions)
-                self.g[others] += self.gram.times(columns, change[moved], others)
+                self.g += self.gram.times(columns, change[moved], skip=positions)
             self.g[positions] = g
         growth = np.abs(beta) - np.abs(self.beta[positions])
         self.objective -= float(
@@ -103,5 +103,14 @@ class Subproblem:
 
     def noise(self, survey: Survey) -> float:
         """The violation that rounding the free variables could leave."""
-        curvature, beta = np.abs(self.curvature[survey.free]), self.beta[survey.free]
-        return EPS * (self.y_scale + math.sqrt(curvature.max(initial=0.0) * float(curvature @ (beta * beta))))
+        return EPS * (self.y_scale + _free_size(self.beta, self.curvature, survey.free))
+
+
+@compiled
+def _free_size(beta: Vector, curvature: Vector, free: Mask) -> float:
+    """A bound on the root of Σⱼ(Hᵢⱼβⱼ)² over the free variables, for any free i."""
+    largest, total = 0.0, 0.0
+    for j in range(len(beta)):
+        if free[j]:
+            largest, total = max(largest, curvature[j]), total + abs(curvature[j]) * beta[j] * beta[j]
+    return math.sqrt(largest * total)

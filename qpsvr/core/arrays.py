@@ -29,7 +29,12 @@ def dense(X: Points) -> Matrix:
 
 
 def squared_norms(X: Points) -> Vector:
-    return np.asarray((X * X).sum(axis=1) if is_sparse(X) else np.einsum("ij,ij->i", X, X))
+    return sparse_row_sums(X, X.data * X.data) if is_sparse(X) else np.einsum("ij,ij->i", X, X)
+
+
+def sparse_row_sums(X: Points, values: Vector) -> Vector:
+    """Given one value for each stored entry of X."""
+    return np.where(np.diff(X.indptr), np.add.reduceat(np.append(values, 0.0), X.indptr[:-1]), 0.0)
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
@@ -104,6 +109,7 @@ def as_count(value: Any, name: str, *, at_least: int) -> int:
 
 def _as_floats(values: Any, name: str) -> NDArray[np.float64]:
     try:
+        values = np.asanyarray(values)
         if np.iscomplexobj(values):
             raise TypeError("it is complex")
         return np.array(np.ma.filled(np.asanyarray(values, dtype=np.float64), np.nan), order="C")

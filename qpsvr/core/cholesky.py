@@ -6,10 +6,12 @@ from collections.abc import Callable
 from functools import partial
 
 from .arrays import Matrix
-from .blas import divide_rows, factor_block, subtract_product, subtract_square
+from .blas import divide_rows, factor_block, subtract_products
 from .threads import for_each, pieces
 
-_BLOCK = 256
+_BLOCK = 192
+#: Fewer operations than this do not pay for waking a thread.
+_WORTH_SHARING = 1e7
 
 
 def cholesky_in_place(A: Matrix, done: int = 0, checkpoint: Callable[[], object] = lambda: None) -> bool:
@@ -18,14 +20,18 @@ def cholesky_in_place(A: Matrix, done: int = 0, checkpoint: Callable[[], object]
     The first ``done`` rows hold their part of L already, so a factor can grow at the cost of its new
     rows. ``checkpoint`` is called between blocks, and may raise.
     """
+    if len(A) ** 3 - done**3 < 3 * _WORTH_SHARING:
+        divide_rows(A[done:, :done], A[:done, :done])
+        _eliminate(A, slice(0, done), slice(done, len(A)))
+        return factor_block(A[done:, done:])
+    blocks = _blocks(done, len(A))
     if done:
         solve_lower(A[:done, :done], A[done:, :done])
-        for_each(partial(_eliminate, A, slice(0, done), done), _blocks(done, len(A))[::-1])
-    blocks = _blocks(done, len(A))
-    if blocks and not factor_block(A[blocks[0], blocks[0]]):
-        return False
-    failures: list[slice] = []
+        for_each(partial(_eliminate, A, slice(0, done)), blocks[::-1])
+    failures = [not factor_block(A[blocks[0], blocks[0]])]
     for number, pivots in enumerate(blocks[:-1], start=1):
+        if any(failures):
+            break
         checkpoint()
         first, *rest = blocks[number:]
 
@@ -33,40 +39,27 @@ def cholesky_in_place(A: Matrix, done: int = 0, checkpoint: Callable[[], object]
             divide_rows(A[rows, pivots], A[pivots, pivots])
 
         def update(rows: slice, pivots: slice = pivots, first: slice = first) -> None:
-            _eliminate(A, pivots, pivots.stop, rows)
+            _eliminate(A, pivots, rows)
             # The next diagonal block is factored while the other threads are still updating.
-            if rows == first and not factor_block(A[rows, rows]):
-                failures.append(rows)
+            if rows == first:
+                failures.append(not factor_block(A[rows, rows]))
 
-        for_each(divide, _blocks(pivots.stop, len(A), at_least=2))
-        for_each(update, [first, *rest[::-1]])
-        if failures:
-            return False
-    return True
+        for_each(divide, _blocks(pivots.stop, len(A), even=True))
+        for_each(update, [*rest[:0:-1], first, *rest[:1]])
+    return not any(failures)
 
 
 def solve_lower(L: Matrix, B: Matrix) -> None:
-    """Replace each row b of B by L⁻¹b. Leading zeros that neighbouring rows share cost nothing."""
-
-    def solve(rows: slice) -> None:
-        start = int(B[rows].any(axis=0).argmax())
-        for block in _blocks(start, len(L)):
-            done = slice(start, block.start)
-            subtract_product(B[rows, block], B[rows, done], L[block, done])
-            divide_rows(B[rows, block], L[block, block])
-
-    worth_sharing = len(B) >= 8 and len(B) * L.size > 8e6
-    groups = 2 * -(-len(B) // _BLOCK) if worth_sharing else 1
-    for_each(solve, pieces(len(B), -(-len(B) // groups)))
+    """Replace each row b of B by L⁻¹b. The rows are dealt out in turn, since the first may cost the most."""
+    worth_sharing = len(B) >= 4 and len(B) * L.size > 2 * _WORTH_SHARING
+    hands = len(_blocks(0, len(B), even=True)) if worth_sharing else 1
+    for_each(lambda hand: divide_rows(B[hand::hands], L), range(hands))
 
 
-def _eliminate(A: Matrix, pivots: slice, start: int, rows: slice) -> None:
-    """Subtract the pivots' part from these rows, from column ``start`` to the diagonal."""
-    left = slice(start, rows.start)
-    subtract_product(A[rows, left], A[rows, pivots], A[left, pivots])
-    subtract_square(A[rows, rows], A[rows, pivots])
+def _eliminate(A: Matrix, pivots: slice, rows: slice) -> None:
+    """Subtract the pivots' part from these rows, from the pivots' end to the diagonal."""
+    subtract_products(A[rows, pivots.stop : rows.stop], A[rows, pivots], A[pivots.stop : rows.start, pivots])
 
 
-def _blocks(start: int, stop: int, at_least: int = 1) -> list[slice]:
-    size = min(_BLOCK, -(-(stop - start) // at_least))
-    return [slice(start + piece.start, start + piece.stop) for piece in pieces(stop - start, size)]
+def _blocks(start: int, stop: int, *, even: bool = False) -> list[slice]:
+    return [slice(start + part.start, start + part.stop) for part in pieces(stop - start, _BLOCK, even=even)]

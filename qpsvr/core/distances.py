@@ -1,8 +1,9 @@
-"""Tiles of exp(−γ·distance), accurate wherever the data sits.
+"""Tiles of exp(−γ·distance) on dense points, accurate wherever the data sits.
 
-Differences x − z lose nothing, and are used on dense points with few features. Otherwise it is faster
-to expand ‖x − z‖² into ‖x‖² + ‖z‖² − 2x·z, which cancels for close points far from the origin. Those
-pairs are found and computed again from their differences.
+Differences x − z lose nothing. Expanding ‖x − z‖² into ‖x‖² + ‖z‖² − 2x·z takes half the operations, but
+cancels for close points that lie far from the centre. With s = γ(‖x‖² + ‖z‖²) it errs by about s·K
+roundings. So it is used if s is small, or if γ‖x − z‖² is at least s/4, which makes s·K less than 1.5.
+Any other pair is computed again from its differences.
 """
 
 from __future__ import annotations
@@ -10,180 +11,148 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy import sparse
 
-from .arrays import Index, Mask, Matrix, Points, Vector, dense, is_sparse, squared_norms
+from .arrays import Matrix, Vector
 from .jit import compiled, inlined
-from .simd import WIDTH, Lanes, absolute, exp2, load, padded, padded_columns, spread, store, total
-from .threads import pieces
+from .simd import WIDTH, Lanes, absolute, every, exp2, load, padded, padded_columns, spread, store, where
 
-#: From this many features on, a matrix product beats differences, which take twice the operations.
-_MANY_FEATURES = 64
-#: The expansion errs by about γ(‖x‖² + ‖z‖²)·K roundings. Up to this γ(‖x‖² + ‖z‖²), any K will do.
+#: Up to this s, the expansion will do for any pair.
 HARMLESS_SIZE = 4.0
-#: Sparse tiles at least this full are multiplied faster as dense ones.
-_DENSE_ENOUGH = 0.05
-_LOG2_E = math.log2(math.e)
+#: With fewer features the expansion saves nothing.
+FEATURES_TO_EXPAND = 5
+LOG2_E = math.log2(math.e)
+#: The coordinates of B that are worked on at once, which stay in the first-level cache.
+_PANEL_ENTRIES = 2560
 
 
-def uses_differences(A: Points, B: Points, squared: bool) -> bool:
-    return not (is_sparse(A) or is_sparse(B) or (squared and A.shape[1] >= _MANY_FEATURES))
-
-
-def decay_tile(A: Points, B: Points, gamma: float, squared: bool) -> Matrix:
+def decay_tile(A: Matrix, B: Matrix, gamma: float, squared: bool) -> Matrix:
     """exp(−γ‖a − b‖²), or exp(−γ‖a − b‖₁), for every row a of A and b of B."""
-    A, B = _same_kind(A, B)
-    if not uses_differences(A, B, squared):
-        return _expanded_tile(A, B, gamma, squared)
-    return _direct_tile(A, B, gamma, squared)
-
-
-def decay_sums(A: Matrix, B: Matrix, coef: Vector, gamma: float, squared: bool) -> Vector:
-    """``decay_tile(A, B) @ coef`` from differences, with no tile stored."""
-    sums = np.empty(len(A))
-    _sum_decay(_own(A), _panels(B), padded_columns(coef), -gamma * _LOG2_E, squared, sums)
-    return sums
-
-
-def dot_tile(A: Points, B: Points) -> Matrix:
-    """a·b for every row a of A and b of B."""
-    A, B = _same_kind(A, B)
-    return _sparse_overlaps(A, B, squared=True) if is_sparse(A) else np.asarray(A @ B.T)
-
-
-def _own(A: Matrix) -> Matrix:
-    # Numba would compile once more for read-only arrays, and once more for strided ones.
-    return np.require(A, requirements=["C", "W"])
-
-
-def _same_kind(A: Points, B: Points) -> tuple[Points, Points]:
-    if all(not is_sparse(X) or X.nnz >= _DENSE_ENOUGH * X.shape[0] * X.shape[1] for X in (A, B)):
-        return dense(A), dense(B)
-    return sparse.csr_array(A), sparse.csr_array(B)
-
-
-def _panels(B: Matrix) -> Matrix:
-    """B as (group, feature, lane), in which each group of ``WIDTH`` points is one run of memory."""
-    rows = np.zeros((padded(len(B)), B.shape[1]))
-    rows[: len(B)] = B
-    return rows.reshape(-1, WIDTH, B.shape[1]).transpose(0, 2, 1).copy()
-
-
-def _direct_tile(A: Matrix, B: Matrix, gamma: float, squared: bool) -> Matrix:
     tile = np.empty((len(A), padded(len(B))))
-    _fill_decay(_own(A), _panels(B), -gamma * _LOG2_E, squared, tile)
+    _run(A, B, gamma, squared, np.empty(0), tile)
     return tile[:, : len(B)]
 
 
+def decay_sums(A: Matrix, B: Matrix, coef: Vector, gamma: float, squared: bool) -> Vector:
+    """``decay_tile(A, B) @ coef``, with no tile stored."""
+    lane_sums = np.zeros((len(A), WIDTH))
+    _run(A, B, gamma, squared, padded_columns(coef), lane_sums)
+    return lane_sums.sum(axis=1)
+
+
+def _run(A: Matrix, B: Matrix, gamma: float, squared: bool, coef: Vector, out: Matrix) -> None:
+    features = A.shape[1]
+    groups = min(max(1, _PANEL_ENTRIES // (WIDTH * features)), padded(len(B)) // WIDTH)
+    # Numba would compile once more for read-only arrays, and once more for strided ones.
+    A, B = (X if X.flags.carray else X.copy() for X in (A, B))
+    panels = np.empty((groups, features, WIDTH)), np.empty((groups, features + 2, WIDTH))
+    centred = np.empty((len(A), features + 1))
+    _decay(A, B, -gamma * LOG2_E, squared, coef, out, centred, np.zeros(features), *panels)
+
+
+@compiled
+def _decay(
+    A: Matrix, B: Matrix, rate: float, squared: bool, coef: Vector, out: Matrix,
+    centred: Matrix, centre: Vector, plain: Matrix, scaled: Matrix,
+) -> None:  # fmt: skip
+    """Store 2^(rate·distance) in ``out`` or, given ``coef``, add the weighted values to its lanes.
+
+    The last four arguments are scratch space. Taking two rows of A at a time halves the loads.
+    """
+    expand = squared and A.shape[1] >= FEATURES_TO_EXPAND
+    _centre(A, B, rate, centre, centred)
+    for start in range(0, len(B), len(plain) * WIDTH):
+        groups = _pack(B, start, centre, rate, plain, scaled)
+        for i in range(0, len(A), 2):
+            j = min(i + 1, len(A) - 1)
+            sum_i, sum_j = spread(0.0), spread(0.0)
+            for group in range(groups):
+                at_i, at_j, safe = spread(0.0), spread(0.0), False
+                if expand:
+                    at_i, at_j, safe = _by_expansion(centred, i, j, scaled, group)
+                if not safe:
+                    at_i, at_j = _by_differences(A, i, j, plain, group, rate, squared)
+                at_i, at_j, column = exp2(at_i), exp2(at_j), start + group * WIDTH
+                if len(coef):
+                    sum_i, sum_j = sum_i + load(coef, column) * at_i, sum_j + load(coef, column) * at_j
+                else:
+                    store(out, (i, column), at_i)
+                    store(out, (j, column), at_j)
+            if len(coef):
+                sum_i, sum_j = sum_i + load(out, (i, 0)), sum_j + load(out, (j, 0))
+                store(out, (i, 0), sum_i)
+                store(out, (j, 0), sum_j)
+
+
 @inlined
-def _distances(A: Matrix, i: int, j: int, panels: Matrix, group: int, squared: bool) -> tuple[Lanes, Lanes]:
-    """From rows i and j to one group of points. Taking two rows halves the loads."""
+def _by_differences(
+    A: Matrix, i: int, j: int, plain: Matrix, group: int, rate: float, squared: bool
+) -> tuple[Lanes, Lanes]:
+    """The exponents from rows i and j to one group of points."""
     from_i, from_j = spread(0.0), spread(0.0)
     for feature in range(A.shape[1]):
-        coordinates = load(panels, (group, feature, 0))
+        coordinates = load(plain, (group, feature, 0))
         step_i, step_j = coordinates - A[i, feature], coordinates - A[j, feature]
         if squared:
             from_i, from_j = from_i + step_i * step_i, from_j + step_j * step_j
         else:
             from_i, from_j = from_i + absolute(step_i), from_j + absolute(step_j)
-    return from_i, from_j
+    return rate * from_i, rate * from_j
 
 
-@compiled
-def _fill_decay(A: Matrix, panels: Matrix, rate: float, squared: bool, tile: Matrix) -> None:
-    for i in range(0, len(A), 2):
-        j = min(i + 1, len(A) - 1)
-        for group in range(len(panels)):
-            from_i, from_j = _distances(A, i, j, panels, group, squared)
-            store(tile, (i, group * WIDTH), exp2(rate * from_i))
-            store(tile, (j, group * WIDTH), exp2(rate * from_j))
+@inlined
+def _by_expansion(centred: Matrix, i: int, j: int, scaled: Matrix, group: int) -> tuple[Lanes, Lanes, bool]:
+    """The same exponents, and whether all of them can be trusted."""
+    last = centred.shape[1] - 1
+    dot_i, dot_j = spread(0.0), spread(0.0)
+    for feature in range(last):
+        coordinates = load(scaled, (group, feature, 0))
+        dot_i, dot_j = dot_i + centred[i, feature] * coordinates, dot_j + centred[j, feature] * coordinates
+    sizes = load(scaled, (group, last, 0))
+    sizes_i, sizes_j = sizes + centred[i, last], sizes + centred[j, last]
+    at_i, at_j = dot_i + sizes_i, dot_j + sizes_j
+    harmless = -HARMLESS_SIZE * LOG2_E
+    safe = scaled[group, last + 1, 0] + min(centred[i, last], centred[j, last]) > harmless or (
+        every(where(sizes_i > harmless, np.inf, 0.25 * sizes_i) > at_i)
+        and every(where(sizes_j > harmless, np.inf, 0.25 * sizes_j) > at_j)
+    )
+    return at_i, at_j, safe
 
 
-@compiled
-def _sum_decay(A: Matrix, panels: Matrix, coef: Vector, rate: float, squared: bool, sums: Vector) -> None:
-    for i in range(0, len(A), 2):
-        j = min(i + 1, len(A) - 1)
-        sum_i, sum_j = spread(0.0), spread(0.0)
-        for group in range(len(panels)):
-            from_i, from_j = _distances(A, i, j, panels, group, squared)
-            weights = load(coef, group * WIDTH)
-            sum_i += weights * exp2(rate * from_i)
-            sum_j += weights * exp2(rate * from_j)
-        sums[i], sums[j] = total(sum_i), total(sum_j)
+@inlined
+def _centre(A: Matrix, B: Matrix, rate: float, centre: Vector, centred: Matrix) -> None:
+    """Find a centre among the rows of B. Each row of ``centred`` is a − centre, then rate·‖a − centre‖²."""
+    sample = range(0, len(B), 1 + len(B) // 128)
+    for row in sample:
+        for feature in range(len(centre)):
+            centre[feature] += B[row, feature] * (1 / len(sample))
+    for row in range(len(A)):
+        size = 0.0
+        for feature in range(len(centre)):
+            centred[row, feature] = A[row, feature] - centre[feature]
+            size += centred[row, feature] * centred[row, feature]
+        centred[row, len(centre)] = rate * size
 
 
-def _expanded_tile(A: Points, B: Points, gamma: float, squared: bool) -> Matrix:
-    """Each distance as size(a) + size(b) − 2·overlap(a, b), with the doubtful pairs done again."""
-    if is_sparse(A):
-        size_a, size_b = _sizes(A, squared), _sizes(B, squared)
-        tile = padded_columns(_sparse_overlaps(A, B, squared))
-    else:
-        centre = B.mean(axis=0)
-        near_a, near_b = A - centre, B - centre
-        size_a, size_b = squared_norms(near_a), squared_norms(near_b)
-        tile = np.zeros((len(A), padded(len(B))))
-        np.matmul(near_a, near_b.T, out=tile[:, : len(B)])
-    doubtful = np.zeros((A.shape[0], B.shape[0]), dtype=bool)
-    count = _overlaps_to_decay(tile, size_a, padded_columns(size_b), gamma, doubtful)
-    if count > doubtful.size // 32 and not is_sparse(A):
-        return _direct_tile(A, B, gamma, squared)
-    if count:
-        rows, columns = np.nonzero(doubtful)
-        for piece in pieces(count, 4096):
-            distances = _sizes(A[rows[piece]] - B[columns[piece]], squared)
-            tile[rows[piece], columns[piece]] = np.exp(-gamma * distances)
-    return tile[:, : B.shape[0]]
+@inlined
+def _pack(B: Matrix, start: int, centre: Vector, rate: float, plain: Matrix, scaled: Matrix) -> int:
+    """Lay out rows of B as (group, feature, lane), repeating the last to fill a group. Returns the groups.
 
-
-def _sizes(X: Points, squared: bool) -> Vector:
-    return squared_norms(X) if squared else np.asarray(abs(X).sum(axis=1))
-
-
-@compiled
-def _overlaps_to_decay(tile: Matrix, size_a: Vector, size_b: Vector, gamma: float, doubtful: Mask) -> int:
-    """Turn overlaps into kernel values in place. Marks and counts those that cancellation may spoil.
-
-    With s = γ(size a + size b), a pair is safe if s is small, or if its distance is at least a
-    quarter of the sizes: then it errs by s·exp(−s/4) < 1.5 roundings.
+    ``scaled`` gets −2·rate·(b − centre), then rate·‖b − centre‖², then the group's least such value.
     """
-    count, largest_b = 0, 0.0
-    for size in size_b:
-        largest_b = max(largest_b, size)
-    for i in range(len(tile)):
-        if gamma * (size_a[i] + largest_b) > HARMLESS_SIZE:
-            for j in range(doubtful.shape[1]):
-                sizes = size_a[i] + size_b[j]
-                distant = sizes < np.inf and 2 * tile[i, j] <= 0.75 * sizes
-                doubtful[i, j] = gamma * sizes > HARMLESS_SIZE and not distant
-                count += doubtful[i, j]
-        for j in range(0, tile.shape[1], WIDTH):
-            distances = absolute(load(size_b, j) + size_a[i] - 2.0 * load(tile, (i, j)))
-            store(tile, (i, j), exp2(-gamma * _LOG2_E * distances))
-    return count
-
-
-def _sparse_overlaps(A: Points, B: Points, squared: bool) -> Matrix:
-    by_feature = B.tocsc()
-    tile = np.zeros((A.shape[0], B.shape[0]))
-    _add_overlaps(
-        A.indptr.astype(np.intp), A.indices.astype(np.intp), A.data,
-        by_feature.indptr.astype(np.intp), by_feature.indices.astype(np.intp), by_feature.data,
-        squared, tile,
-    )  # fmt: skip
-    return tile
-
-
-@compiled
-def _add_overlaps(
-    row_starts: Index, features: Index, a: Vector,
-    feature_starts: Index, points: Index, b: Vector,
-    squared: bool, tile: Matrix,
-) -> None:  # fmt: skip
-    """The overlap is Σab for squared distances, and ½Σ(|a| + |b| − |a − b|) for absolute ones."""
-    for i in range(len(tile)):
-        for p in range(row_starts[i], row_starts[i + 1]):
-            for q in range(feature_starts[features[p]], feature_starts[features[p] + 1]):
-                if squared:
-                    tile[i, points[q]] += a[p] * b[q]
-                elif a[p] * b[q] > 0:
-                    tile[i, points[q]] += min(abs(a[p]), abs(b[q]))
+    groups, last = min(len(plain), (len(B) - start + WIDTH - 1) // WIDTH), len(centre)
+    for group in range(groups):
+        for position in range(WIDTH):
+            row = min(start + group * WIDTH + position, len(B) - 1)
+            for feature in range(last):
+                plain[group, feature, position] = B[row, feature]
+        sizes = spread(0.0)
+        for feature in range(last):
+            offsets = load(plain, (group, feature, 0)) - centre[feature]
+            store(scaled, (group, feature, 0), -2 * rate * offsets)
+            sizes += offsets * offsets
+        store(scaled, (group, last, 0), rate * sizes)
+        least = 0.0
+        for position in range(WIDTH):
+            least = min(least, scaled[group, last, position])
+        scaled[group, last + 1, 0] = least
+    return groups

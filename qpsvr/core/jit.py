@@ -29,6 +29,18 @@ def compiled(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
+def compiled_for(signature: str) -> Callable[[Function], Function]:
+    """``compiled``, at once and for one signature, so that arrays of any layout share the machine code."""
+
+    def decorate(function: Function) -> Function:
+        dispatcher: Any = compiled(function)
+        dispatcher.compile(signature)
+        dispatcher.disable_compile()
+        return cast(Function, dispatcher)
+
+    return decorate
+
+
 def inlined(function: Function) -> Function:
     """For a helper that only compiled code calls."""
     return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))

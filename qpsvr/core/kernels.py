@@ -9,11 +9,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .arrays import Index, Matrix, Points, Vector, as_count, as_number, as_points, dense, squared_norms
-from .distances import HARMLESS_SIZE, decay_sums, decay_tile, dot_tile, uses_differences
+from .arrays import Index, Matrix, Points, Vector, as_count, as_number, as_points, dense, is_sparse, squared_norms
+from .distances import FEATURES_TO_EXPAND, HARMLESS_SIZE, decay_sums, decay_tile
+from .sparse_tiles import same_kind, sparse_decay_tile, sparse_dot_tile
 from .features import Monomials
 from .threads import pieces, using_threads
 from .tiles import kernel_matrix
+
+#: What an entry costs on sparse points, before their values are counted.
+_SPARSE_COST = 250.0
 
 
 class Kernel(ABC):
@@ -95,21 +99,24 @@ class _Decay(Kernel):
         return True
 
     def tile(self, A: Points, B: Points) -> Matrix:
-        return decay_tile(A, B, self.gamma, self._squared)
+        A, B = same_kind(A, B)
+        return (sparse_decay_tile if is_sparse(A) else decay_tile)(A, B, self.gamma, self._squared)
 
     def tile_sums(self, A: Points, B: Points, coef: Vector) -> Vector:
-        if uses_differences(A, B, self._squared):
-            return decay_sums(A, B, coef, self.gamma, self._squared)
-        return super().tile_sums(A, B, coef)
+        A, B = same_kind(A, B)
+        if is_sparse(A):
+            return super().tile_sums(A, B, coef)
+        return decay_sums(A, B, coef, self.gamma, self._squared)
 
     def diagonal(self, X: Points) -> Vector:
         return np.ones(X.shape[0])
 
     def entry_cost(self, X: Points) -> float:
-        return (40.0 if uses_differences(X, X, self._squared) else 100.0) + 2.5 * _stored_columns(X)
+        return (_SPARSE_COST if is_sparse(X) else 52.0) + (2 if self._squared else 4) * _stored_columns(X)
 
     def roundings(self, X: Points) -> float:
-        return _summation_roundings(X) * (1.0 if uses_differences(X, X, self._squared) else HARMLESS_SIZE)
+        expands = is_sparse(X) or (self._squared and X.shape[1] >= FEATURES_TO_EXPAND)
+        return _summation_roundings(X) * (HARMLESS_SIZE / 2 if expands else 1.0)
 
     def error_scale(self, tile: Matrix, size_a: Vector, size_b: Vector) -> Matrix:
         # A relative error δ in the exponent t moves exp(−t) by δ·t·exp(−t), which is below δ·√K.
@@ -140,15 +147,16 @@ class _OfDotProduct(Kernel):
         """The kernel's values, given the dot products."""
 
     def tile(self, A: Points, B: Points) -> Matrix:
+        A, B = same_kind(A, B)
         with np.errstate(over="ignore", invalid="ignore"):  # Callers refuse what is not finite.
-            return self.of(dot_tile(A, B))
+            return self.of(sparse_dot_tile(A, B) if is_sparse(A) else A @ B.T)
 
     def diagonal(self, X: Points) -> Vector:
         with np.errstate(over="ignore", invalid="ignore"):
             return self.of(squared_norms(X))
 
     def entry_cost(self, X: Points) -> float:
-        return 100.0 + 2 * _stored_columns(X)
+        return (_SPARSE_COST if is_sparse(X) else 100.0) + 2 * _stored_columns(X)
 
     def roundings(self, X: Points) -> float:
         return _summation_roundings(X)

@@ -101,6 +101,14 @@ def where(_: Any, flags: Any, a: Any, b: Any) -> Any:
 
 
 @_intrinsic
+def every(_: Any, flags: Any) -> Any:
+    def all_set(builder: Any, bits: Any) -> Any:
+        return builder.icmp_signed("==", builder.bitcast(bits, ir.IntType(WIDTH)), ir.IntType(WIDTH)(-1))
+
+    return types.boolean(flags), _lanewise(all_set)
+
+
+@_intrinsic
 def absolute(_: Any, a: Any) -> Any:
     def clear_sign(builder: Any, lanes: Any) -> Any:
         return builder.bitcast(builder.and_(builder.bitcast(lanes, _BITS), _BITS(2**63 - 1)), _FLOATS)
@@ -162,11 +170,11 @@ def _add_to_exponent(_: Any, value: Any, shifted: Any) -> Any:
 
 # Floats near this one are whole numbers, so adding it rounds, and leaves the integer in the low bits.
 _ROUNDER = 1.5 * 2.0**52
-# (2ʳ − 1)/r interpolated at the 11 Chebyshev points of [−½, ½], highest power first.
+# (2ʳ − 1)/r interpolated at the 11 Chebyshev points of [−½, ½], lowest power first.
 _EXP2 = (
-    4.4549605981865186e-10, 7.072585949269223e-09, 1.0178062445845774e-07, 1.321544258792169e-06,
-    1.525273382983612e-05, 0.0001540353044173605, 0.0013333558146416936, 0.009618129107606888,
-    0.0555041086648216, 0.24022650695910097, 0.6931471805599453,
+    0.6931471805599453, 0.24022650695910097, 0.0555041086648216, 0.009618129107606888,
+    0.0013333558146416936, 0.0001540353044173605, 1.525273382983612e-05, 1.321544258792169e-06,
+    1.0178062445845774e-07, 7.072585949269223e-09, 4.4549605981865186e-10,
 )  # fmt: skip
 # About 1e-100. Products of smaller values become subnormal, which many processors are very slow at.
 _SMALLEST_EXPONENT = -332.0
@@ -177,9 +185,11 @@ def exp2(x: Lanes) -> Lanes:
     """2ˣ for x ≤ 0, to one unit in the last place, and 0 where that is below 1e-100."""
     shifted = x + _ROUNDER
     r = x - (shifted - _ROUNDER)
-    c = _EXP2
-    power = ((((c[0] * r + c[1]) * r + c[2]) * r + c[3]) * r + c[4]) * r + c[5]
-    power = (((((power * r + c[6]) * r + c[7]) * r + c[8]) * r + c[9]) * r + c[10]) * r + 1.0
+    c, r2 = _EXP2, r * r
+    # Two chains that can overlap, where Horner's rule would wait on each step of one.
+    even = ((((c[10] * r2 + c[8]) * r2 + c[6]) * r2 + c[4]) * r2 + c[2]) * r2 + c[0]
+    odd = (((c[9] * r2 + c[7]) * r2 + c[5]) * r2 + c[3]) * r2 + c[1]
+    power = (odd * r + even) * r + 1.0
     return where(x > _SMALLEST_EXPONENT, _add_to_exponent(power, shifted), 0.0)
 
 

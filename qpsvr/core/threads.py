@@ -6,11 +6,13 @@ cut into tasks by its size alone, so that the number of threads never changes a 
 
 from __future__ import annotations
 
+import ctypes
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
@@ -23,10 +25,35 @@ from threadpoolctl import ThreadpoolController
 Task = TypeVar("Task")
 
 _allowed: ContextVar[int | None] = ContextVar("threads", default=None)
+if sys.platform == "linux":
+    _current_core = ctypes.PyDLL(None).sched_getcpu
 
 
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Helpers:
+    """A pool of threads that is kept off the caller's core.
+
+    On a virtual machine, Linux tends to wake a thread on the core of the one that woke it, and takes
+    milliseconds to move it. Most tasks are over by then.
+    """
+
+    def __init__(self) -> None:
+        self._threads: list[int] = []
+        self._avoided: tuple[int, int] | None = None
+        self._pool = ThreadPoolExecutor(
+            os.cpu_count(), "qpsvr", initializer=lambda: self._threads.append(threading.get_native_id())
+        )
+
+    def start(self, work: Callable[[], None], count: int) -> list[Future[None]]:
+        if sys.platform == "linux" and count and self._avoided != (now := (_current_core(), len(self._threads))):
+            self._avoided = now
+            with suppress(OSError):  # A sandbox may forbid it, which costs only speed.
+                for thread in self._threads:
+                    os.sched_setaffinity(thread, os.sched_getaffinity(0) - {now[0]})
+        return [self._pool.submit(work) for _ in range(count)]
 
 
 class _Process:
@@ -34,7 +61,7 @@ class _Process:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.helpers = ThreadPoolExecutor(_cores(), thread_name_prefix="qpsvr")
+        self.helpers = _Helpers()
         self.users = 0
         self.default_threads = 1
         self.blas_threads: list[int] = []
@@ -61,7 +88,7 @@ class _Process:
         if self.users and not inside:
             _set_shared_blas(self.blas_threads)
         self.lock = threading.Lock()
-        self.helpers = ThreadPoolExecutor(_cores(), thread_name_prefix="qpsvr")
+        self.helpers = _Helpers()
         self.users = int(inside)
 
 
@@ -136,6 +163,9 @@ def using_threads(n_jobs: int | None = None) -> Iterator[None]:
 
 def for_each(function: Callable[[Task], object], tasks: Sequence[Task], *, parallel: bool = True) -> None:
     """Run every task. The caller takes its share, so Ctrl-C is noticed as soon as a task ends."""
+    if len(tasks) == 1:
+        function(tasks[0])
+        return
     pending = deque(tasks)
 
     def work() -> None:
@@ -151,7 +181,7 @@ def for_each(function: Callable[[Task], object], tasks: Sequence[Task], *, paral
 
     fair_share = max(1, _cores() // max(1, _process.users))
     threads = min(_allowed.get() or 1, fair_share, len(tasks)) if parallel else 1
-    helpers = [_process.helpers.submit(_own_blas_on_one_thread()(work)) for _ in range(threads - 1)]
+    helpers = _process.helpers.start(_own_blas_on_one_thread()(work), threads - 1)
     try:
         work()
     finally:
@@ -160,7 +190,8 @@ def for_each(function: Callable[[Task], object], tasks: Sequence[Task], *, paral
                 helper.result()
 
 
-def pieces(count: int, size: int) -> list[slice]:
-    """``range(count)`` cut into equal slices of at most ``size``."""
+def pieces(count: int, size: int, *, even: bool = False) -> list[slice]:
+    """``range(count)`` cut into equal slices of at most ``size``. An ``even`` number of them shares well."""
     number = -(-count // max(1, size))
+    number = min(count, number + number % 2) if even else number
     return [slice(count * k // number, count * (k + 1) // number) for k in range(number)]

@@ -14,7 +14,7 @@ from .threads import for_each, pieces
 if TYPE_CHECKING:
     from .kernels import Kernel
 
-_TILE_COLUMNS = 1024
+_TILE_ROWS, _TILE_COLUMNS = 384, 1024
 #: Operations in a task: enough to pay for waking a thread, and few enough that Ctrl-C is prompt.
 _SMALLEST_TASK, _LARGEST_TASK = 4e6, 2e9
 
@@ -36,8 +36,11 @@ def fill_kernel_matrix(kernel: Kernel, A: Points, B: Points, out: Matrix, *, low
         if columns.start < columns.stop:
             out[rows, columns] = kernel.tile(A[rows], B[columns])
 
-    tasks = [(r, c) for r in _row_pieces(kernel, A, B) for c in pieces(B.shape[0], _TILE_COLUMNS)]
-    for_each(fill, tasks[::-1], parallel=kernel.thread_safe)
+    # The thinner the strips, the less of the upper triangle they cover.
+    strips = pieces(A.shape[0], min(max(96, A.shape[0] // 8), _TILE_ROWS)) if lower else _row_pieces(kernel, A, B)
+    tasks = [(r, c) for r in strips for c in pieces(B.shape[0], _TILE_COLUMNS)]
+    worth_sharing = out.size * kernel.entry_cost(A) > 2 * _SMALLEST_TASK
+    for_each(fill, tasks[::-1], parallel=kernel.thread_safe and worth_sharing)
 
 
 def kernel_sums(kernel: Kernel, A: Points, B: Points, coef: Vector) -> Vector:
@@ -84,13 +87,9 @@ def careful_sums(
 
 
 def _row_pieces(kernel: Kernel, A: Points, B: Points) -> list[slice]:
-    """An even number of them where the work is worth sharing."""
-    rows, cost = A.shape[0], kernel.entry_cost(A)
-    # Costly kernels multiply matrices, which wants taller tiles. Narrow tiles can afford more rows.
-    height = (256 if cost < 200 else 384) * max(1, _TILE_COLUMNS // max(1, B.shape[0]))
-    if rows * B.shape[0] * cost < 2 * _SMALLEST_TASK:
-        return pieces(rows, height)
-    return pieces(rows, math.ceil(rows / (2 * math.ceil(rows / (2 * height)))))
+    # Narrow tiles can afford more rows.
+    height = _TILE_ROWS * max(1, _TILE_COLUMNS // max(1, B.shape[0]))
+    return pieces(A.shape[0], height, even=A.shape[0] * B.shape[0] * kernel.entry_cost(A) > 2 * _SMALLEST_TASK)
 
 
 @compiled
