@@ -40,6 +40,7 @@ from .estimators import SVR as SVR
 from .estimators import NuSVR as NuSVR
 from .estimators import QuantileSVR as QuantileSVR
 from .libsvm_solver import LibSVM as LibSVM
+from .path import SolutionPath as SolutionPath
 from .path import solution_path as solution_path
 from .storage import export_libsvm as export_libsvm
 from .storage import load as load

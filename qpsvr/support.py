@@ -24,4 +24,6 @@ def is_support_vector(problem: Problem, solution: Solution) -> Mask:
     # Where every β is noise, its size comes from the problem: the β that moves f by the range of y.
     moves_f = problem.y_scale / (float(problem.kernel_diagonal.max()) or 1.0)
     size = max(float(np.abs(beta).max()), min(moves_f, float(problem.cost.max())))
-    return np.asarray((np.abs(beta) > size * np.clip(depth, _NOISE, _SIGNAL)) & (problem.cost > 0))
+    # A row of very small weight can be at its bound with a β far below the others'.
+    sizes = size if dual is None else np.minimum(size, dual.upper - dual.lower)
+    return np.asarray((np.abs(beta) > sizes * np.clip(depth, _NOISE, _SIGNAL)) & (problem.cost > 0))

@@ -18,14 +18,15 @@ from .survey import Survey
 from .working_set import undecided, working_set
 
 #: A working set, or a shrunk problem, is left once its violation has fallen by this factor.
-_REDUCTION = 0.1
+_REDUCTION = 0.2
 #: Operations that one SMO step spends on each variable of its block, and on itself.
 _STEP_COST, _STEP_OVERHEAD = 70.0, 3000.0
 #: The last digits come almost free by Newton rounds, and make β exact and not merely good.
 _OVERSHOOT = 1e-3
 #: A solve has stalled when this many operations, and passes over K, have not halved its gap.
 _PATIENCE, _PATIENT_PASSES = 1e11, 200
-DEBUG = False
+#: By this round f has its rough shape, which shows whether most rows will be support vectors.
+_TELLING_ROUND = 3
 
 
 class Descent:
@@ -46,7 +47,7 @@ class Descent:
         self._largest_block = max(512, math.isqrt(int(block_memory / 8)))
         self._random = np.random.default_rng(0)
         self._phase = "smo"
-        self._patience = 0.0
+        self._patience, self._rounds = 0.0, 0
         #: The training rows of the last working set, and its block of H.
         self._block_rows: Index = np.empty(0, dtype=np.intp)
         self._H: Matrix = np.empty((0, 0))
@@ -66,7 +67,6 @@ class Descent:
             survey = sub.survey()
             gap, steps = sub.gap(survey), monitor.steps
             monitor.report(gap, survey.violation, int(np.count_nonzero(survey.free)), len(sub), self._phase)
-            if DEBUG: print(f'n={len(sub)} gap {gap:.1e} viol {survey.violation:.1e} free {survey.free.sum()} violators {((survey.urge>0)&~survey.free).sum()} steps {steps} work {self.monitor.work:.2e} t {self.monitor.seconds:.3f}')
             if gap <= target * (_OVERSHOOT if self._phase == "newton" else 1):
                 return
             if survey.violation <= sub.noise(survey):
@@ -101,6 +101,10 @@ class Descent:
 
     def _round(self, sub: Subproblem, survey: Survey) -> None:
         """SMO steps on the dense block of one working set, then one update of the whole gradient."""
+        self._rounds += 1
+        if self._rounds == _TELLING_ROUND:
+            # Each variable that is not at rest at 0 will have its row of K used a few times.
+            sub.gram.expect_passes(3 * float(np.mean((sub.beta != 0) | (survey.urge > 0))))
         chosen = working_set(sub, survey, self._block_rows, self._largest_block, self._random)
         size, dual = len(chosen), sub.dual
         columns = sub.curvature, sub.beta, sub.g, dual.lower, dual.upper, dual.epsilon

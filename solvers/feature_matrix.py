@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -67,7 +68,7 @@ class FeatureMatrix:
     def _piece(self, number: int) -> Matrix:
         return self._kept[number] if self._kept else self._features(self._X[self._rows[number]]) - self.centre
 
-    def _sum(self, term: Callable[[Matrix, slice], Matrix]) -> Matrix:
+    def _sum(self, term: Callable[[Matrix, slice], Any]) -> Matrix:
         """The terms are added in order, so that threads do not change the rounding."""
         total, terms = np.zeros(()), {}
 
@@ -90,7 +91,7 @@ class FeatureMatrix:
 
     def _orthogonal_axes(self) -> Matrix:
         """The right singular vectors. Forming ΦᵀΦ would lose the faint ones, so they come from a QR."""
-        triangle = np.empty((0, self._features.size))
+        triangle: Any = np.empty((0, self._features.size))
         for number in range(len(self._rows)):
             triangle = np.linalg.qr(np.vstack([triangle, self._piece(number)]), mode="r")
         return np.linalg.svd(triangle, full_matrices=False)[2].T

@@ -117,7 +117,7 @@ def _distance(method: InteriorPoint, point: Point, y_scale: float) -> tuple[floa
 
 
 def _snapped(method: InteriorPoint, point: Point) -> tuple[Vector, Mask]:
-    """β with each α put at 0 or its bound where it is the smaller factor of its product, and the free rows."""
+    """β with each α put at 0 or its bound where that is the smaller of its pair, and the free rows."""
     alpha_size = np.minimum(method.bound, point.alpha.max())
     y_size = np.abs(method.y).max()
     at_zero = ~method.live | (point.alpha * y_size < point.room * alpha_size)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from qpsvr.core.arrays import Index, Matrix, Vector
@@ -61,7 +63,7 @@ class FreeFactor:
         A, new = self._storage[:size, :size], members[old:]
         if old:
             sub.gram.fill(A[old:, :old], new, members[:old])
-        sub.gram.fill(A[old:, old:], new, new, lower=True)
+        sub.gram.fill_square(A[old:, old:], new, lower=True)
         np.einsum("ii->i", A)[old:] = sub.curvature[new] + ridge
         self.monitor.spend((size**3 - old**3) / 3)
         if not cholesky_in_place(A, old, self.monitor.check_limits):
@@ -108,8 +110,11 @@ class ConstrainedStep:
         """δᵀLLᵀδ of the last solution."""
         return float(self._u @ self._u)
 
-    def remove_ridge(self, change: Vector, ridge: Vector, reduction: float, most_steps: int) -> Vector:
-        """What to add to the solution ``change`` to make it the step of H alone, with no new factor.
+    def remove_ridge(
+        self, change: Vector, ridge: Vector, reduction: float, most_steps: int
+    ) -> tuple[Vector, float]:
+        """What to add to the solution ``change`` to make it the step of H alone, with no new factor,
+        and the reduction that was reached.
 
         The ridge left a slope of −ridge·change. Conjugate gradients shrink that by ``reduction``. They work
         on u, where H is the identity less the ridge's part, so they need no product with H.
@@ -117,9 +122,9 @@ class ConstrainedStep:
         correction = np.zeros(len(change))
         direction = residual = self._along_constraints(ridge * change)
         size = float(residual @ residual)
-        goal = reduction**2 * size
+        first_size = size
         for _ in range(most_steps):
-            if not size > goal:
+            if not size > reduction**2 * first_size:
                 break
             self._monitor.check_limits()
             move = _solved(self._L, direction, transposed=True)
@@ -131,7 +136,7 @@ class ConstrainedStep:
             residual = residual - size / bend * response
             size, last_size = float(residual @ residual), size
             direction = residual + size / last_size * direction
-        return correction
+        return correction, math.sqrt(size / first_size) if first_size else 0.0
 
     def _along_constraints(self, force: Vector) -> Vector:
         """The u that a force gives, when every constraint holds still."""

@@ -7,29 +7,28 @@ from functools import cached_property
 
 import numpy as np
 
-from qpsvr.core.arrays import Index, Matrix, Points, Vector
+from qpsvr.core.arrays import Index, Mask, Matrix, Points, Vector
 from qpsvr.core.jit import compiled, compiled_for
 from qpsvr.core.problem import Problem
 from qpsvr.core.threads import for_each, pieces
-from qpsvr.core.tiles import fill_kernel_matrix, kernel_sums
+from qpsvr.core.tiles import fill_kernel_rows, fill_kernel_square, kernel_sums
 
 from .monitor import READ_COST
 
-#: Operations that it takes to store an entry in memory that the system has yet to supply.
+#: Operations that it takes to store an entry, in memory that the system has yet to supply.
 _WRITE_COST = 140.0
 #: Operations that it takes to pick an entry out of a stored row: beside the last one, and far from it.
-_PICK_COSTS = 50.0, 250.0
-#: A matrix of this many entries stays in the processor's cache, so it is simply stored whole.
+_PICK_COSTS = 40.0, 200.0
+#: A matrix of this many entries is simply stored whole.
 _SMALL = 2**21
-#: So few rows would cost a whole pass over the points for themselves, and are stored with the rest.
-_STRAGGLERS = 32
 
 
 class Gram:
     """K for the training rows ``rows``, indexed by position among them.
 
-    A row is stored once computing it again has cost more than storing it would. A subset keeps its rows
-    in the part of ``memory`` that its parent has not filled, so the parent must wait until it is done.
+    The row of a free variable is stored once computing it again has cost more than storing it would.
+    A subset keeps its rows in the part of ``memory`` that its parent has not filled, so the parent must wait
+    until it is done.
     """
 
     def __init__(self, problem: Problem, rows: Index, memory: Vector, parent: Gram | None = None) -> None:
@@ -42,9 +41,10 @@ class Gram:
         self.spend: Callable[[float], None] = (lambda _: None) if parent is None else parent.spend
         capacity = min(self.size, len(memory) // self.size)
         self._store: Matrix = memory[: capacity * self.size].reshape(capacity, self.size)
-        self._stored = 0
-        self._slots = np.full(self.size, -1)
+        #: Each row's place in the store or −1, and how many places have ever been filled.
+        self._slots, self._filled = np.full(self.size, -1), 0
         self._uses_to_wait = np.full(self.size, int(_WRITE_COST / (self.entry_cost - READ_COST)))
+        self._is_dear = self.entry_cost > _WRITE_COST + READ_COST
 
     @classmethod
     def of(cls, problem: Problem, memory: float) -> Gram:
@@ -54,87 +54,122 @@ class Gram:
 
     def subset(self, positions: Index) -> Gram:
         """For sorted positions."""
-        part = Gram(self.problem, self.rows[positions], self._memory[self._stored * self.size :], self)
+        part = Gram(self.problem, self.rows[positions], self._memory[self._filled * self.size :], self)
         part._uses_to_wait = self._uses_to_wait[positions]
         return part
-
-    def remember_everything(self) -> None:
-        """Store every row on first use, because many solves will share them."""
-        self._uses_to_wait[:] = 0
 
     def positions_of(self, rows: Index) -> Index:
         """Of those training rows that are here."""
         positions = np.minimum(np.searchsorted(self.rows, rows), self.size - 1)
-        return positions[self.rows[positions] == rows]
+        return np.asarray(positions[self.rows[positions] == rows])
 
-    def times(self, columns: Index, coef: Vector, *, skip: Index | None = None, remember: bool = True) -> Vector:
-        """K[:, columns] @ coef. The rows in ``skip`` need not be right."""
-        if remember and not self._is_linear:
-            self._remember(columns)
+    def cost_of(self, columns: Index) -> float:
+        """The mean operations that ``times`` would spend on an entry of these columns."""
+        stored = float(np.mean(self._slots[columns] >= 0))
+        return stored * READ_COST + (1 - stored) * min(self.entry_cost, _WRITE_COST)
+
+    def expect_passes(self, passes: float) -> None:
+        """Store the whole matrix, at half the cost by symmetry, if so many passes over it make that pay."""
+        saved = passes * (self.entry_cost - READ_COST) - self.entry_cost / 2 - _WRITE_COST
+        fits = len(self._store) == self.size and self._filled < self.size / 2
+        if self._parent is None and fits and (self.size**2 <= _SMALL or (saved > 0 and not self._is_linear)):
+            self._compute_square(self._store, self.rows, mirror=True)
+            self._slots, self._filled = np.arange(self.size), self.size
+
+    def times(
+        self, columns: Index, coef: Vector, *, free: Mask | None = None, skip: Index | None = None
+    ) -> Vector:
+        """K[:, columns] @ coef. The rows in ``skip`` need not be right. Only ``free`` rows are stored."""
+        if free is not None and not self._is_linear:
+            self._remember(columns, free)
         slots = self._slots[columns]
         stored = slots >= 0
         product = self._stored_product(slots[stored], coef[stored])
         if not stored.all():
-            worth_skipping = skip is not None and len(skip) > self.size / 8
-            rows = np.delete(np.arange(self.size), skip) if worth_skipping else slice(None)
-            points = self._points[rows] if worth_skipping else self._points
-            anchors = self.problem.kernel.anchors(self.problem.X, self.rows[columns[~stored]])
+            rows: Index | slice = slice(None)
+            points = self._points
+            if skip is not None and len(skip) > self.size / 8:
+                rows = np.delete(np.arange(self.size), skip)
+                points = points[rows]
+            anchors = self._anchors(self.rows[columns[~stored]])
             product[rows] += kernel_sums(self.problem.kernel, points, anchors, coef[~stored])
             height, width = points.shape[0], anchors.shape[0]
-            self.spend(self.entry_cost * (READ_COST * (height + width) if self._is_linear else height * width))
+            self.spend(
+                self.entry_cost * (READ_COST * (height + width) if self._is_linear else height * width)
+            )
         return product
 
-    def fill(self, out: Matrix, rows: Index, columns: Index, *, lower: bool = False) -> None:
-        """Write K[rows, columns] into ``out``. With ``lower``, only the lower triangle is promised."""
-        if self.size**2 <= _SMALL and self._parent is None:
-            self._remember(rows)
-        stored = self._slots[rows] >= 0
-        missing = len(rows) - np.count_nonzero(stored)
-        pick_cost = min(max(READ_COST * self.size / len(columns), _PICK_COSTS[0]), _PICK_COSTS[1])
-        if self.size**2 <= _SMALL:
-            pick_cost = _PICK_COSTS[0]
-        picking = (len(rows) - missing) * pick_cost / (1 + lower) + missing * self.entry_cost
-        if picking >= len(rows) * self.entry_cost / (1 + lower):
-            self._compute(out, rows, columns, lower=lower)
-            return
-        self._pick(out, np.flatnonzero(stored), self._slots[rows[stored]], columns, lower)
-        self.spend((len(rows) - missing) * len(columns) * pick_cost / (1 + lower))
-        if missing:
-            rest = np.empty((missing, len(columns)))
-            self._compute(rest, rows[~stored], columns)
-            out[~stored] = rest
+    def fill(self, out: Matrix, rows: Index, columns: Index) -> None:
+        """Write K[rows, columns] into ``out``."""
+        self._fill(out, np.arange(len(rows)), rows, columns)
 
-    def fill_square(self, out: Matrix, rows: Index) -> None:
-        """``fill`` with the same rows and columns, at half the work."""
-        self.fill(out, rows, rows, lower=True)
-        _mirror(out)
+    def fill_square(self, out: Matrix, rows: Index, *, lower: bool = False) -> None:
+        """Write K[rows, rows] into ``out``. With ``lower``, only the lower triangle is promised."""
+        self.expect_passes(0)
+        stored = np.count_nonzero(self._slots[rows] >= 0)
+        picking = stored * self._pick_cost(len(rows)) / (1 + lower) + (len(rows) - stored) * self.entry_cost
+        if picking < len(rows) * (self.entry_cost / 2 + READ_COST):
+            self._fill(out, np.arange(len(rows)), rows, rows, lower=lower)
+        elif self._parent is not None:
+            self._parent.fill_square(out, self._parent.positions_of(self.rows[rows]), lower=lower)
+        else:
+            self._compute_square(out, rows, mirror=not lower)
 
     @cached_property
     def _points(self) -> Points:
         return self.problem.X if self._parent is None else self.problem.X[self.rows]
 
-    def _compute(self, out: Matrix, rows: Index, columns: Index, *, lower: bool = False) -> None:
-        rows, columns = self.rows[rows], self.rows[columns]
-        if self._parent is not None:
-            self._parent.fill(out, *map(self._parent.positions_of, (rows, columns)), lower=lower)
-            return
-        kernel = self.problem.kernel
-        fill_kernel_matrix(kernel, self.problem.X[rows], kernel.anchors(self.problem.X, columns), out, lower=lower)
-        self.spend(out.size * (self.entry_cost + READ_COST) / (1 + lower))
+    def _anchors(self, rows: Index) -> Points:
+        return self.problem.kernel.anchors(self.problem.X, rows)
 
-    def _remember(self, rows: Index) -> None:
-        if self._stored == len(self._store):
+    def _pick_cost(self, columns: int) -> float:
+        near, far = _PICK_COSTS
+        return near if self.size**2 <= _SMALL else min(max(READ_COST * self.size / columns, near), far)
+
+    def _fill(self, out: Matrix, targets: Index, rows: Index, columns: Index, *, lower: bool = False) -> None:
+        """Row k goes to row ``targets[k]`` of ``out``: from this store, an ancestor's, or the kernel."""
+        pick_cost = self._pick_cost(len(columns))
+        picked = (self._slots[rows] >= 0) & (pick_cost < self.entry_cost + READ_COST)
+        if picked.any():
+            slots, places = self._slots[rows[picked]], targets[picked]
+            parts = pieces(len(slots), max(1, 2**18 // len(columns)), even=len(slots) * len(columns) > 2**17)
+            for_each(
+                lambda part: _copy_rows(self._store, slots[part], columns, places[part], lower, out), parts
+            )
+            self.spend(len(slots) * len(columns) * pick_cost / (1 + lower))
+        if picked.all():
             return
-        new = everything = np.arange(self.size)
-        if self.size**2 > _SMALL or len(self._store) < self.size or self._parent is not None:
-            waiting = (self._slots[rows] < 0) & (self._uses_to_wait[rows] > 0)
-            due = (self._slots[rows] < 0) & ~(waiting & (np.count_nonzero(waiting) > _STRAGGLERS))
-            new = rows[due][: len(self._store) - self._stored]
-            self._uses_to_wait[rows] -= 1
-        if len(new):
-            self._compute(self._store[self._stored : self._stored + len(new)], new, everything)
-            self._slots[new] = self._stored + np.arange(len(new))
-            self._stored += len(new)
+        targets, rows, columns = targets[~picked], self.rows[rows[~picked]], self.rows[columns]
+        if self._parent is not None:
+            self._parent._fill(out, targets, *map(self._parent.positions_of, (rows, columns)), lower=lower)
+        else:
+            fill_kernel_rows(self.problem.kernel, self.problem.X[rows], self._anchors(columns), out, targets)
+            self.spend(len(rows) * len(columns) * (self.entry_cost + READ_COST))
+
+    def _compute_square(self, out: Matrix, rows: Index, mirror: bool) -> None:
+        fill_kernel_square(self.problem.kernel, self.problem.X[rows], self._anchors(rows), out, mirror=mirror)
+        self.spend(out.size * (self.entry_cost + READ_COST * (1 + 2 * mirror)) / 2)
+
+    def _remember(self, wanted: Index, free: Mask) -> None:
+        new = wanted[self._slots[wanted] < 0]
+        if len(new) == 0:
+            return
+        self._uses_to_wait[new] -= 1
+        if not self._is_dear:
+            new = new[free[new] & (self._uses_to_wait[new] < 0)]
+        # Variables at rest give up their places, though dear rows hold on while there is room.
+        resting = (self._slots >= 0) & ~free
+        resting[wanted] = False
+        room = len(self._store) - self._filled
+        evicted = np.flatnonzero(resting)[: max(len(new) - room * self._is_dear, 0)]
+        fresh = self._filled + np.arange(min(len(new) - len(evicted), room))
+        slots = np.concatenate([self._slots[evicted], fresh])
+        if len(slots):
+            new = new[np.argsort(~free[new], kind="stable")[: len(slots)]]
+            self._slots[evicted] = -1
+            self._fill(self._store, slots, new, np.arange(self.size))
+            self._slots[new] = slots
+            self._filled += len(fresh)
 
     def _stored_product(self, slots: Index, coef: Vector) -> Vector:
         product = np.zeros(self.size)
@@ -143,10 +178,6 @@ class Gram:
             for_each(lambda part: _add_rows(self._store, slots, coef, part.start, product[part]), parts)
             self.spend(len(slots) * self.size * READ_COST)
         return product
-
-    def _pick(self, out: Matrix, targets: Index, slots: Index, columns: Index, lower: bool) -> None:
-        parts = pieces(len(slots), max(1, 2**18 // len(columns)), even=out.size > 2**17)
-        for_each(lambda part: _copy_rows(self._store, slots[part], columns, targets[part], lower, out), parts)
 
 
 @compiled
@@ -168,12 +199,3 @@ def _copy_rows(store: Matrix, slots: Index, columns: Index, targets: Index, lowe
         row, target = store[slots[k]], out[targets[k]]
         for j in range(targets[k] + 1 if lower else len(columns)):
             target[j] = row[np.uintp(columns[j])]  # Unsigned, which spares a test for a negative index.
-
-
-@compiled_for("(f8[:, :],)")
-def _mirror(square: Matrix) -> None:
-    """Copy the lower triangle to the upper, eight columns at a time so that each line of cache is read once."""
-    for start in range(0, len(square), 8):
-        for i in range(start + 1, len(square)):
-            for j in range(start, min(start + 8, i)):
-                square[j, i] = square[i, j]

@@ -21,7 +21,7 @@ from .subproblem import Subproblem
 #: Passes over K that an easy problem takes by SMO.
 _FEW_PASSES = 3
 #: The share of ``cache_size`` for a factor, or for explicit features.
-_FACTOR_SHARE = 0.55
+_FACTOR_SHARE = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,14 +32,16 @@ class Hybrid(SMO):
     SMO is tried first, until it has cost as much as that method would.
     """
 
-    _KERNEL_SHARE = 0.35
+    _KERNEL_SHARE = 0.45
 
     def _optimise(self, problem: Problem, gram: Gram, beta: Vector, monitor: Monitor) -> Solution:
         memory = self._memory(_FACTOR_SHARE)
 
         def by_kernel(work_limit: float = math.inf) -> Solution:
             finish = NewtonFinish(monitor, memory, self.tol)
-            return self._descend(problem, gram, beta, self._descent(monitor, finish=finish, work_limit=work_limit))
+            return self._descend(
+                problem, gram, beta, self._descent(monitor, finish=finish, work_limit=work_limit)
+            )
 
         route = FeatureRoute.of(problem, memory)
         if route is None or _constant_fits(problem, gram):

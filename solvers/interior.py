@@ -14,6 +14,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -83,12 +84,14 @@ class InteriorPoint:
     def _start(self) -> Point:
         size = float(np.abs(self.y).max()) or 1.0
         # Where no bound gives α a size, take the one that would move f, or the loss's slope, by that of y.
-        natural = size / np.where(self.dual.diagonal > 0, self.dual.diagonal, self.features.mean_square or 1.0)
+        natural = size / np.where(
+            self.dual.diagonal > 0, self.dual.diagonal, self.features.mean_square or 1.0
+        )
         share = min(1.0, self.dual.budget / float(self.bound.sum())) / 2 if self.budgeted else 0.5
         alpha = np.where(self.capped, share * self.bound, natural) * self.live
         spare = np.where(self.capped, self.bound - alpha, 1.0)
         tube, unspent = (size, self.dual.budget - float(alpha.sum())) if self.budgeted else (0.0, 1.0)
-        room, xi = np.full_like(alpha, size), size * self.capped
+        room, xi = np.full_like(alpha, size), np.where(self.capped, size, 0.0)
         return Point(np.zeros(self.features.size), 0.0, alpha, room, spare, xi, tube, unspent)
 
     def _step(self, point: Point) -> Point:
@@ -138,7 +141,7 @@ class InteriorPoint:
         def direction(for_room: Matrix, for_xi: Matrix, for_budget: float) -> Point:
             push = give * (for_room / alpha - for_xi / point.spare - imbalance)
             aim = beta + softening * (push[0] - push[1])
-            right = [self.features.transposed_times(aim) - point.w, [aim.sum()] * self.balanced]
+            right: list[Any] = [self.features.transposed_times(aim) - point.w, [aim.sum()] * self.balanced]
             if self.budgeted:
                 overspent = point.alpha.sum() + point.unspent - self.dual.budget
                 right.append([push.sum() + overspent + for_budget / point.tube])

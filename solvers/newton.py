@@ -26,7 +26,6 @@ _LEAST_RIDGE = 1e3 * EPS
 _ROUNDS_PER_HALVING = 0.6
 #: The free set has settled when a round changes no more than this share of it.
 _SETTLED = 0.03
-DEBUG = False
 
 
 class NewtonFinish:
@@ -59,7 +58,6 @@ class NewtonFinish:
         try:
             self._round(sub, survey, np.concatenate([free, entering]))
         except Breakdown:
-            if DEBUG: print('   breakdown')
             self.factor.clear()
             self._under_way, self._caution = False, min(4 * self._caution, 1 / _LEAST_RIDGE)
             self._work_then, self._halving_work = self.monitor.work, 0.0
@@ -80,10 +78,12 @@ class NewtonFinish:
             self._halved_at, self._work_then = gap, work
         halving, size = max(self._halving_work, work - self._work_then), free + entering
         price = _price(size, size**3 / 2) + size * len(sub) * READ_COST
-        if entering > 0.7 * free + 32:  # Most will go straight to a bound, which SMO does well unless it crawls.
+        if (
+            entering > 0.7 * free + 32
+        ):  # Most will go straight to a bound, which SMO does well unless it crawls.
             return halving > 2 * (price + size * len(sub) * sub.gram.entry_cost)
-        # Near the end, a round or two replace all the halvings that are left.
-        near_end = gap < 1e-3 and halving * math.log2(gap / self.tol) > 2 * price
+        # Near the end, one factor replaces all the halvings that are left.
+        near_end = gap < 1e-2 and halving * math.log2(gap / self.tol) > price
         return near_end or halving > _ROUNDS_PER_HALVING * price
 
     def _round(self, sub: Subproblem, survey: Survey, wanted: Index) -> None:
@@ -95,9 +95,10 @@ class NewtonFinish:
         if turnover <= _SETTLED * size:
             # The ridge has done its job. Each variable that still changes sides limits what a round can gain.
             attainable = max(1e-4 * self.tol / sub.gap(survey), 1e-3 * turnover)
-            step.remove_ridge(attainable, int(_price(size, size**3 / 3) / (READ_COST * size**2 + ROUND_OVERHEAD)))
+            step.remove_ridge(
+                attainable, int(_price(size, size**3 / 3) / (READ_COST * size**2 + ROUND_OVERHEAD))
+            )
         self._unsolved = step.unsolved
-        if DEBUG: print(f'   newton n={len(sub)} gap {sub.gap(survey):.1e} viol {survey.violation:.1e} free {survey.free.sum()} wanted {len(wanted)} members {len(members)} pinned {step.pinned.sum()} ridge {self.factor.ridge.mean():.1e} unsolved {self._unsolved:.1e} work {self.monitor.work:.2e} t {self.monitor.seconds:.3f}')
         sub.move(members, step.beta())
 
     def _prepare_factor(self, sub: Subproblem, survey: Survey, wanted: Index) -> Index:

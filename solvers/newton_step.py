@@ -98,7 +98,7 @@ class NewtonStep:
             return
         reduction, face = unsolved / self.unsolved, self._face._replace(beta=self._beta)
         change = self._beta - self._face.beta
-        correction = self._system.remove_ridge(change, self._factor.ridge, reduction, most_steps)
+        correction, reached = self._system.remove_ridge(change, self._factor.ridge, reduction, most_steps)
         correction[self.pinned] = 0.0
         arrivals = np.empty(len(change))
         _advance(face, correction, self.pinned, face.beta.copy(), arrivals)
@@ -106,7 +106,7 @@ class NewtonStep:
         if not self._budget_binds and face.sign @ (change + share * correction) > self._sub.slack:
             return
         self._beta = np.clip(self._beta + share * correction, face.low, face.high)
-        self.unsolved *= max(1 - share, reduction)
+        self.unsolved *= max(1 - share, reached)
 
     def beta(self) -> Vector:
         """Where the step ends. What rounding added to Σβ and ‖β‖₁ goes to the variable with most room."""

@@ -22,7 +22,9 @@ from .monitor import Halt, Monitor, progress_display
 from .subproblem import Subproblem
 
 #: The share of ``cache_size`` for the block of a working set.
-_BLOCK_SHARE = 0.1
+_BLOCK_SHARE = 0.05
+#: Passes over K that a path of solves takes at the least.
+_PATH_PASSES = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +72,7 @@ class SMO:
         return type(self).__name__ + (f" ({', '.join(unusual)})" if unusual else "")
 
     def solve(self, problem: Problem, start: Any = None) -> Solution:
-        """``start`` is a β to begin from, which need not be feasible. A miss raises a ``ConvergenceWarning``."""
+        """``start`` is a β to begin from, feasible or not. A miss gives a ``ConvergenceWarning``."""
         return self._solve(problem, self._gram(problem), start).warn_if_missed()
 
     def solve_path(self, problems: Iterable[Problem]) -> Iterator[Solution]:
@@ -79,7 +81,7 @@ class SMO:
         for problem in problems:
             if gram is None or gram.problem.X is not problem.X:
                 gram, start = self._gram(problem), None
-                gram.remember_everything()
+                gram.expect_passes(_PATH_PASSES)
             solution = self._solve(problem, gram, start).warn_if_missed()
             start = solution.beta
             yield solution
@@ -157,4 +159,4 @@ def shortfall(solution: Solution) -> float:
 
 def _product(gram: Gram, beta: Vector) -> Vector:
     support = np.flatnonzero(beta)
-    return gram.times(support, beta[support], remember=False)
+    return gram.times(support, beta[support])

@@ -41,9 +41,7 @@ class Block(NamedTuple):
 
 
 @compiled
-def pair_steps(
-    block: Block, slack: float, goal: float, max_steps: int, second_order: bool
-) -> int:
+def pair_steps(block: Block, slack: float, goal: float, max_steps: int, second_order: bool) -> int:
     """Step until the violation is at most ``goal``. ``slack`` is what is left of the ν budget."""
     H, curvature, beta, g, _, _, _, up, down = block
     for k in range(len(beta)):
@@ -110,9 +108,7 @@ def _find_partner(
 
 
 @compiled
-def single_steps(
-    block: Block, slack: float, goal: float, max_steps: int, second_order: bool
-) -> int:
+def single_steps(block: Block, slack: float, goal: float, max_steps: int, second_order: bool) -> int:
     """``pair_steps`` without an intercept, where (10) is gone and one variable can move alone.
 
     Only under a spent ν budget does a growing variable need a partner, which shrinks to pay for it.

@@ -75,19 +75,18 @@ class Subproblem:
         change = beta - self.beta[positions]
         moved = np.flatnonzero(change)
         columns, before = positions[moved], self.g[positions]
-        if g is None:
-            self.g += self.gram.times(columns, change[moved])
-            self.g[positions] += self.dual.diagonal[positions] * change
-        else:
-            if len(positions) < len(self):
-                self.g += self.gram.times(columns, change[moved], skip=positions)
-            self.g[positions] = g
         growth = np.abs(beta) - np.abs(self.beta[positions])
+        self.beta[positions] = beta
+        if g is None or len(positions) < len(self):
+            free = (self.beta != 0) & (self.dual.lower < self.beta) & (self.beta < self.dual.upper)
+            self.g += self.gram.times(
+                columns, change[moved], free=free, skip=None if g is None else positions
+            )
+        self.g[positions] = self.g[positions] + self.dual.diagonal[positions] * change if g is None else g
         self.objective -= float(
             change @ (before + self.g[positions]) / 2 + growth @ self.dual.epsilon[positions]
         )
         self.set_slack(self.slack - float(growth.sum()))
-        self.beta[positions] = beta
 
     def survey(self) -> Survey:
         dual = self.dual

@@ -49,8 +49,8 @@ def multipliers(
 ) -> tuple[float, float]:
     """b, and the half-width that a spent ν budget adds to the tube.
 
-    A free variable sits on its edge, so that −(gᵢ ± εᵢ) is b ± that half-width. Each edge is put at the mean of
-    its free variables or, without any, midway between the limits that the others set.
+    A free variable sits on its edge, so that −(gᵢ ± εᵢ) is b ± that half-width. Each edge is put at the
+    mean of its free variables or, without any, midway between the limits that the others set.
     """
     edges = [0.0, 0.0]
     for side in range(2):

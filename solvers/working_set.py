@@ -11,10 +11,11 @@ from qpsvr.core.arrays import Index, Vector
 from .subproblem import Subproblem
 from .survey import Survey
 
-#: A problem this small is one block. A larger one gives a sixth of its variables, within the limits,
-#: which keeps the steps of a round about as dear as the update of the gradient after them.
+#: A problem this small is one block.
 ONE_BLOCK = 1280
-_SHARE, _SMALLEST, _LARGEST = 1 / 6, 512, 2048
+#: Operations that a round spends on each entry of its block: to compute it, and in the steps.
+_BLOCK_ENTRY_COST = 400.0
+_SMALLEST, _LARGEST = 512, 2048
 #: Shrinking pays when it leaves at most this share of the variables.
 _WORTH_SHRINKING = 0.6
 
@@ -22,14 +23,16 @@ _WORTH_SHRINKING = 0.6
 def working_set(
     sub: Subproblem, survey: Survey, last_rows: Index, most: int, random: np.random.Generator
 ) -> Index:
-    """Sorted positions: the last round's free variables, against zigzagging, and eager ones of each kind."""
+    """Sorted positions: eager variables of each kind, and some of the last round's against zigzagging."""
     if len(sub) <= min(ONE_BLOCK, most):
         return np.arange(len(sub))
-    size = min(int(np.clip(_SHARE * len(sub), _SMALLEST, _LARGEST)), most)
+    # A larger block gains more from each update of the gradient, so it may cost about as much as one.
+    update_cost = len(sub) * sub.gram.cost_of(np.flatnonzero(survey.urge > 0))
+    size = min(int(np.clip(update_cost / _BLOCK_ENTRY_COST, _SMALLEST, _LARGEST)), most)
     last = sub.gram.positions_of(last_rows)
     last = last[survey.free[last]]
     chosen = np.zeros(len(sub), dtype=bool)
-    chosen[last[_top(survey.urge[last], size // 2)]] = True
+    chosen[last[_top(survey.urge[last], size // 5)]] = True
 
     moves = [survey.rising, survey.falling]
     if not sub.slack > 0:  # Steps then keep to one side of 0, so each side needs both kinds.
@@ -39,8 +42,9 @@ def working_set(
             for rate, above in zip(moves, ends_above, strict=True)
             for side in (True, False)
         ]
-    # The very worst violators crowd into one corner of the data, so all but the first draw lots.
-    luck = np.square(np.square(1 - random.random(len(sub))))
+    # The very worst violators crowd into one corner of the data and undo each other's work, so all but the
+    # first of each kind draw lots, with only a slight favour for the more eager.
+    luck = np.square(np.square(np.square(1 - random.random(len(sub)))))
     for number, rate in enumerate(moves):
         chosen[rate.argmax()] = True
         share = (size - int(np.count_nonzero(chosen))) // (len(moves) - number)

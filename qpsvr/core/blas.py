@@ -1,7 +1,7 @@
 """A few BLAS and LAPACK routines, in place on blocks of a larger array and with the GIL released.
 
 SciPy's Python wrappers copy a block and hold the GIL, so its C entry points are called instead. The rows of
-a block must be contiguous. Fortran reads such a block as its transpose, which is why each call looks mirrored.
+a block must be contiguous. Fortran reads such a block as its transpose, so each call looks mirrored.
 """
 
 from __future__ import annotations

@@ -36,7 +36,7 @@ def decay_sums(A: Matrix, B: Matrix, coef: Vector, gamma: float, squared: bool) 
     """``decay_tile(A, B) @ coef``, with no tile stored."""
     lane_sums = np.zeros((len(A), WIDTH))
     _run(A, B, gamma, squared, padded_columns(coef), lane_sums)
-    return lane_sums.sum(axis=1)
+    return np.asarray(lane_sums.sum(axis=1))
 
 
 def _run(A: Matrix, B: Matrix, gamma: float, squared: bool, coef: Vector, out: Matrix) -> None:
@@ -46,17 +46,28 @@ def _run(A: Matrix, B: Matrix, gamma: float, squared: bool, coef: Vector, out: M
     A, B = (X if X.flags.carray else X.copy() for X in (A, B))
     panels = np.empty((groups, features, WIDTH)), np.empty((groups, features + 2, WIDTH))
     centred = np.empty((len(A), features + 1))
-    _decay(A, B, -gamma * LOG2_E, squared, coef, out, centred, np.zeros(features), *panels)
+    _decay(
+        A,
+        B,
+        -gamma * LOG2_E,
+        squared,
+        coef,
+        out,
+        centred,
+        np.zeros(features),
+        *panels,
+        np.empty((2, groups * WIDTH)),
+    )
 
 
 @compiled
 def _decay(
     A: Matrix, B: Matrix, rate: float, squared: bool, coef: Vector, out: Matrix,
-    centred: Matrix, centre: Vector, plain: Matrix, scaled: Matrix,
+    centred: Matrix, centre: Vector, plain: Matrix, scaled: Matrix, exponents: Matrix,
 ) -> None:  # fmt: skip
     """Store 2^(rate·distance) in ``out`` or, given ``coef``, add the weighted values to its lanes.
 
-    The last four arguments are scratch space. Taking two rows of A at a time halves the loads.
+    The last five arguments are scratch space. Taking two rows of A at a time halves the loads.
     """
     expand = squared and A.shape[1] >= FEATURES_TO_EXPAND
     _centre(A, B, rate, centre, centred)
@@ -64,23 +75,24 @@ def _decay(
         groups = _pack(B, start, centre, rate, plain, scaled)
         for i in range(0, len(A), 2):
             j = min(i + 1, len(A) - 1)
-            sum_i, sum_j = spread(0.0), spread(0.0)
             for group in range(groups):
                 at_i, at_j, safe = spread(0.0), spread(0.0), False
                 if expand:
                     at_i, at_j, safe = _by_expansion(centred, i, j, scaled, group)
                 if not safe:
                     at_i, at_j = _by_differences(A, i, j, plain, group, rate, squared)
-                at_i, at_j, column = exp2(at_i), exp2(at_j), start + group * WIDTH
+                store(exponents, (0, group * WIDTH), at_i)
+                store(exponents, (1, group * WIDTH), at_j)
+            # A loop of its own has the registers to itself.
+            for row in range(i, j + 1):
                 if len(coef):
-                    sum_i, sum_j = sum_i + load(coef, column) * at_i, sum_j + load(coef, column) * at_j
+                    sums = load(out, (row, 0))
+                    for k in range(0, groups * WIDTH, WIDTH):
+                        sums += load(coef, start + k) * exp2(load(exponents, (row - i, k)))
+                    store(out, (row, 0), sums)
                 else:
-                    store(out, (i, column), at_i)
-                    store(out, (j, column), at_j)
-            if len(coef):
-                sum_i, sum_j = sum_i + load(out, (i, 0)), sum_j + load(out, (j, 0))
-                store(out, (i, 0), sum_i)
-                store(out, (j, 0), sum_j)
+                    for k in range(0, groups * WIDTH, WIDTH):
+                        store(out, (row, start + k), exp2(load(exponents, (row - i, k))))
 
 
 @inlined

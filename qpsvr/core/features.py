@@ -37,12 +37,14 @@ class Monomials:
 
     def __call__(self, X: Points) -> Matrix:
         """φ of each row, as a dense array."""
-        X = dense(X)
+        points = dense(X)
         if self.is_identity:
-            return X
-        factors = np.column_stack([math.sqrt(self.gamma) * X, np.full(len(X), math.sqrt(self.coef0))])
+            return points
+        factors = np.column_stack(
+            [math.sqrt(self.gamma) * points, np.full(len(points), math.sqrt(self.coef0))]
+        )
         choices, weights = self._terms
-        features = np.tile(weights, (len(X), 1))
+        features = np.tile(weights, (len(points), 1))
         for choice in choices.T:
             features *= factors[:, choice]
         return features

@@ -9,10 +9,21 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .arrays import Index, Matrix, Points, Vector, as_count, as_number, as_points, dense, is_sparse, squared_norms
+from .arrays import (
+    Index,
+    Matrix,
+    Points,
+    Vector,
+    as_count,
+    as_number,
+    as_points,
+    dense,
+    is_sparse,
+    squared_norms,
+)
 from .distances import FEATURES_TO_EXPAND, HARMLESS_SIZE, decay_sums, decay_tile
-from .sparse_tiles import same_kind, sparse_decay_tile, sparse_dot_tile
 from .features import Monomials
+from .sparse_tiles import same_kind, sparse_decay_tile, sparse_dot_tile
 from .threads import pieces, using_threads
 from .tiles import kernel_matrix
 
@@ -112,7 +123,7 @@ class _Decay(Kernel):
         return np.ones(X.shape[0])
 
     def entry_cost(self, X: Points) -> float:
-        return (_SPARSE_COST if is_sparse(X) else 52.0) + (2 if self._squared else 4) * _stored_columns(X)
+        return (_SPARSE_COST if is_sparse(X) else 48.0) + (1.7 if self._squared else 3.5) * _stored_columns(X)
 
     def roundings(self, X: Points) -> float:
         expands = is_sparse(X) or (self._squared and X.shape[1] >= FEATURES_TO_EXPAND)

@@ -48,7 +48,11 @@ class _Helpers:
         )
 
     def start(self, work: Callable[[], None], count: int) -> list[Future[None]]:
-        if sys.platform == "linux" and count and self._avoided != (now := (_current_core(), len(self._threads))):
+        if (
+            sys.platform == "linux"
+            and count
+            and self._avoided != (now := (_current_core(), len(self._threads)))
+        ):
             self._avoided = now
             with suppress(OSError):  # A sandbox may forbid it, which costs only speed.
                 for thread in self._threads:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .arrays import EPS, Matrix, Points, Vector
+from .arrays import EPS, Index, Matrix, Points, Vector, is_sparse
 from .jit import compiled
 from .threads import for_each, pieces
 
@@ -22,25 +22,38 @@ _SMALLEST_TASK, _LARGEST_TASK = 4e6, 2e9
 def kernel_matrix(kernel: Kernel, A: Points, B: Points) -> Matrix:
     """K(A, B), where B holds anchors."""
     matrix = np.empty((A.shape[0], B.shape[0]))
-    fill_kernel_matrix(kernel, A, B, matrix)
+    fill_kernel_rows(kernel, A, B, matrix, np.arange(len(matrix)))
     return matrix
 
 
-def fill_kernel_matrix(kernel: Kernel, A: Points, B: Points, out: Matrix, *, lower: bool = False) -> None:
-    """Write K(A, B) into ``out``. With ``lower``, most of what lies above the diagonal is left out."""
+def fill_kernel_rows(kernel: Kernel, A: Points, B: Points, out: Matrix, targets: Index) -> None:
+    """Write the rows of K(A, B) into the rows ``targets`` of ``out``."""
 
     def fill(task: tuple[slice, slice]) -> None:
         rows, columns = task
-        if lower:
-            columns = slice(columns.start, min(columns.stop, rows.stop))
-        if columns.start < columns.stop:
-            out[rows, columns] = kernel.tile(A[rows], B[columns])
+        out[targets[rows], columns] = kernel.tile(A[rows], B[columns])
 
-    # The thinner the strips, the less of the upper triangle they cover.
-    strips = pieces(A.shape[0], min(max(96, A.shape[0] // 8), _TILE_ROWS)) if lower else _row_pieces(kernel, A, B)
-    tasks = [(r, c) for r in strips for c in pieces(B.shape[0], _TILE_COLUMNS)]
-    worth_sharing = out.size * kernel.entry_cost(A) > 2 * _SMALLEST_TASK
-    for_each(fill, tasks[::-1], parallel=kernel.thread_safe and worth_sharing)
+    tasks = [(r, c) for r in _row_pieces(kernel, A, B) for c in pieces(B.shape[0], _TILE_COLUMNS)]
+    for_each(fill, tasks, parallel=kernel.thread_safe)
+
+
+def fill_kernel_square(kernel: Kernel, A: Points, B: Points, out: Matrix, *, mirror: bool) -> None:
+    """For a B that stands for the points of A: the lower triangle of K and, with ``mirror``, all of it."""
+    size = A.shape[0]
+    # The smaller the tiles, the less of the upper triangle they cover. Sparse ones are dear to set up.
+    edges = pieces(size, 768 if is_sparse(A) else min(max(176, size // 8), 320))
+    sides = [(edge, A[edge], B[edge]) for edge in edges]
+
+    def fill(task: tuple[int, int]) -> None:
+        (rows, points, _), (columns, _, anchors) = sides[task[0]], sides[task[1]]
+        out[rows, columns] = tile = kernel.tile(points, anchors)
+        if mirror and rows != columns:
+            out[columns, rows] = tile.T
+
+    tasks = [(i, j) for i in range(len(edges)) for j in range(i + 1)]
+    for_each(
+        fill, tasks, parallel=kernel.thread_safe and out.size * kernel.entry_cost(A) > 2 * _SMALLEST_TASK
+    )
 
 
 def kernel_sums(kernel: Kernel, A: Points, B: Points, coef: Vector) -> Vector:
@@ -89,7 +102,9 @@ def careful_sums(
 def _row_pieces(kernel: Kernel, A: Points, B: Points) -> list[slice]:
     # Narrow tiles can afford more rows.
     height = _TILE_ROWS * max(1, _TILE_COLUMNS // max(1, B.shape[0]))
-    return pieces(A.shape[0], height, even=A.shape[0] * B.shape[0] * kernel.entry_cost(A) > 2 * _SMALLEST_TASK)
+    return pieces(
+        A.shape[0], height, even=A.shape[0] * B.shape[0] * kernel.entry_cost(A) > 2 * _SMALLEST_TASK
+    )
 
 
 @compiled
