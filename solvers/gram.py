@@ -27,20 +27,19 @@ class Gram:
     """K for the training rows ``rows``, indexed by position among them.
 
     The row of a free variable is stored once computing it again has cost more than storing it would.
-    A subset keeps its rows in the part of ``memory`` that its parent has not filled, so the parent must wait
+    A subset keeps its rows in the memory that its parent has not filled, so the parent must wait
     until it is done.
     """
 
-    def __init__(self, problem: Problem, rows: Index, memory: Vector, parent: Gram | None = None) -> None:
+    def __init__(self, problem: Problem, rows: Index, entries: int, parent: Gram | None = None) -> None:
         self.problem, self.rows, self.size = problem, rows, len(rows)
-        self._memory, self._parent = memory, parent
+        self._entries, self._parent = entries, parent
         self.entry_cost = problem.kernel.entry_cost(problem.X)
         features = problem.kernel.features(problem.X.shape[1])
         self._is_linear = features is not None and features.is_identity
         #: Is told of the operations spent.
         self.spend: Callable[[float], None] = (lambda _: None) if parent is None else parent.spend
-        capacity = min(self.size, len(memory) // self.size)
-        self._store: Matrix = memory[: capacity * self.size].reshape(capacity, self.size)
+        self._capacity = min(self.size, entries // self.size)
         #: Each row's place in the store or −1, and how many places have ever been filled.
         self._slots, self._filled = np.full(self.size, -1), 0
         self._uses_to_wait = np.full(self.size, int(_WRITE_COST / (self.entry_cost - READ_COST)))
@@ -48,13 +47,13 @@ class Gram:
 
     @classmethod
     def of(cls, problem: Problem, memory: float) -> Gram:
-        """Within ``memory`` bytes. The system supplies a page only when it is first written."""
+        """Within ``memory`` bytes."""
         rows = problem.n_rows
-        return cls(problem, np.arange(rows), np.empty(min(int(memory / 8), 2 * rows**2)))
+        return cls(problem, np.arange(rows), min(int(memory / 8), 2 * rows**2))
 
     def subset(self, positions: Index) -> Gram:
         """For sorted positions."""
-        part = Gram(self.problem, self.rows[positions], self._memory[self._filled * self.size :], self)
+        part = Gram(self.problem, self.rows[positions], self._entries - self._filled * self.size, self)
         part._uses_to_wait = self._uses_to_wait[positions]
         return part
 
@@ -71,7 +70,7 @@ class Gram:
     def expect_passes(self, passes: float) -> None:
         """Store the whole matrix, at half the cost by symmetry, if so many passes over it make that pay."""
         saved = passes * (self.entry_cost - READ_COST) - self.entry_cost / 2 - _WRITE_COST
-        fits = len(self._store) == self.size and self._filled < self.size / 2
+        fits = self._capacity == self.size and self._filled < self.size / 2
         if self._parent is None and fits and (self.size**2 <= _SMALL or (saved > 0 and not self._is_linear)):
             self._compute_square(self._store, self.rows, mirror=True)
             self._slots, self._filled = np.arange(self.size), self.size
@@ -114,6 +113,17 @@ class Gram:
             self._parent.fill_square(out, self._parent.positions_of(self.rows[rows]), lower=lower)
         else:
             self._compute_square(out, rows, mirror=not lower)
+
+    @cached_property
+    def _memory(self) -> Vector:
+        """One array serves all subsets in turn, since the system is slow to supply each page at first."""
+        if self._parent is None:
+            return np.empty(self._entries)
+        return self._parent._memory[self._parent._entries - self._entries :]
+
+    @cached_property
+    def _store(self) -> Matrix:
+        return self._memory[: self._capacity * self.size].reshape(self._capacity, self.size)
 
     @cached_property
     def _points(self) -> Points:
@@ -160,7 +170,7 @@ class Gram:
         # Variables at rest give up their places, though dear rows hold on while there is room.
         resting = (self._slots >= 0) & ~free
         resting[wanted] = False
-        room = len(self._store) - self._filled
+        room = self._capacity - self._filled
         evicted = np.flatnonzero(resting)[: max(len(new) - room * self._is_dear, 0)]
         fresh = self._filled + np.arange(min(len(new) - len(evicted), room))
         slots = np.concatenate([self._slots[evicted], fresh])

@@ -62,6 +62,9 @@ class InteriorPoint:
         self.bound = np.stack([dual.upper, -dual.lower])
         self.live: Mask = self.bound > 0
         self.capped: Mask = self.live & np.isfinite(self.bound)
+        # At ε = 0 nothing keeps α∧ and α∨ from both staying positive, and their sum drowns in rounding. Under
+        # a quadratic loss a sliver of a tube cures that, and costs only its square.
+        self._epsilon = np.maximum(dual.epsilon, 1e-12 * np.abs(y).max() * (dual.diagonal > 0))
         self.budgeted = math.isfinite(dual.budget)
         self.pairs = int(self.live.sum() + self.capped.sum()) + self.budgeted
 
@@ -136,7 +139,7 @@ class InteriorPoint:
             system + 8 * EPS * len(system) * np.eye(len(system)), check_finite=False
         )
         error = self.features.times(point.w) + point.b + d * beta - self.y
-        imbalance = _SIDES * error + self.dual.epsilon + point.tube + point.xi - point.room
+        imbalance = _SIDES * error + self._epsilon + point.tube + point.xi - point.room
 
         def direction(for_room: Matrix, for_xi: Matrix, for_budget: float) -> Point:
             push = give * (for_room / alpha - for_xi / point.spare - imbalance)

@@ -26,6 +26,7 @@ _LEAST_RIDGE = 1e3 * EPS
 _ROUNDS_PER_HALVING = 0.6
 #: The free set has settled when a round changes no more than this share of it.
 _SETTLED = 0.03
+_IDLE_ROUNDS = 6
 
 
 class NewtonFinish:
@@ -36,6 +37,8 @@ class NewtonFinish:
         self.factor = FreeFactor(monitor, memory)
         #: Whether the last round succeeded, so that the next is Newton's too.
         self._under_way = False
+        #: The violation when it last halved, and the rounds since.
+        self._least_violation, self._idle_rounds = math.inf, 0
         #: A factor on the ridge, which grows with each failure.
         self._caution = 1.0
         #: The typical slope when the factor was made, and the share of it that the last round left unsolved.
@@ -50,7 +53,7 @@ class NewtonFinish:
         room = self.factor.capacity - len(free)
         possible = room >= min(len(entering), 1) and len(free) + len(entering) > 0
         self._under_way = possible and (self._under_way or self._smo_is_dearer(sub, survey, len(entering)))
-        if not self._under_way:
+        if not self._under_way or self._is_smos_turn(survey):
             return False
         # Many who ask are pinned again at once, and they all make the factor larger.
         most = min(max(len(free) // 3, len(entering) // 2, 128), room)
@@ -65,6 +68,14 @@ class NewtonFinish:
             self._caution = max(1.0, self._caution / 2)
             self.monitor.steps += 1
         return self._under_way
+
+    def _is_smos_turn(self, survey: Survey) -> bool:
+        """Pinning can undo what a round set out to do. An SMO round now and then guarantees progress."""
+        self._idle_rounds += 1
+        if survey.violation < self._least_violation / 2 or self._idle_rounds > _IDLE_ROUNDS:
+            self._least_violation, idle, self._idle_rounds = survey.violation, self._idle_rounds, 0
+            return idle > _IDLE_ROUNDS
+        return False
 
     def _smo_is_dearer(self, sub: Subproblem, survey: Survey, entering: int) -> bool:
         """Weigh the work in which SMO halves the gap against the price of a round."""

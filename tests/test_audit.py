@@ -120,7 +120,7 @@ def test_an_empty_model_is_audited(library, name):
         qpsvr.QuantileSVR(quantile=0.8, kernel="poly"),
         qpsvr.SVC(class_weight="balanced"),
     ],
-    ids=repr,
+    ids=lambda model: type(model).__name__,
 )
 def test_our_own_estimators_get_their_certificate_back(model):
     y = target(type(model).__name__)

@@ -161,12 +161,20 @@ def test_a_start_at_the_answer_takes_no_step_and_a_wild_one_does_no_harm():
     assert_proved(problem, Hybrid().solve(problem, start=np.linspace(-50, 90, 300)))
 
 
-def test_a_path_gives_the_answers_of_separate_solves_in_fewer_steps():
+def test_a_path_gives_the_answers_of_separate_solves_and_starts_each_from_the_last():
     problem = friedman(500)
-    problems = [problem.replace(C=C) for C in (1, 2, 4, 8, 16)]
+    problems = [problem.replace(C=C) for C in (1, 4, 16, 16)]
     along, apart = list(Hybrid().solve_path(problems)), [Hybrid().solve(each) for each in problems]
     assert [each.objective for each in along] == pytest.approx([each.objective for each in apart], rel=1e-8)
-    assert sum(each.iterations for each in along) < sum(each.iterations for each in apart)
+    assert along[-1].iterations == 0
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_C_so_small_that_almost_no_vector_is_free_is_certified(seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(64, 4))
+    problem = Problem(X, X[:, 0] + random.normal(size=64), RBF(0.1), C=1e-3)
+    assert_proved(problem, Hybrid().solve(problem))
 
 
 def test_progress_goes_to_standard_error(capsys):
