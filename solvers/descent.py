@@ -15,7 +15,7 @@ from .newton import NewtonFinish
 from .steps import Block, pair_steps, single_steps
 from .subproblem import Subproblem
 from .survey import Survey
-from .working_set import undecided, working_set
+from .working_set import ONE_BLOCK, undecided, working_set
 
 #: A working set, or a shrunk problem, is left once its violation has fallen by this factor.
 _REDUCTION = 0.2
@@ -67,7 +67,8 @@ class Descent:
             survey = sub.survey()
             gap, steps = sub.gap(survey), monitor.steps
             monitor.report(gap, survey.violation, int(np.count_nonzero(survey.free)), len(sub), self._phase)
-            if gap <= target * (_OVERSHOOT if self._phase == "newton" else 1):
+            rounds_are_cheap = self._phase == "newton" and (outside or len(sub) <= ONE_BLOCK)
+            if gap <= target * (_OVERSHOOT if rounds_are_cheap else 1):
                 return
             if survey.violation <= sub.noise(survey):
                 return

@@ -15,10 +15,10 @@ from qpsvr.core.problem import Problem
 from qpsvr.core.scoring import best_intercept
 from qpsvr.core.solution import Solution, Status
 
+from .aim import Aim, better
 from .feature_matrix import FeatureMatrix
 from .interior import InteriorPoint, Point
 from .monitor import Halt, Monitor
-from .smo import shortfall
 from .survey import Survey
 
 #: Steps without a better gap after which to stop.
@@ -27,6 +27,8 @@ _PATIENCE = 40
 _TYPICAL_STEPS = 20
 #: Near the end a step gains two digits. Going on this far below ``tol`` shows clearly which β are 0.
 _OVERSHOOT = 1e-4
+#: Bytes that are allowed under any budget, since SMO is no substitute on a few badly scaled features.
+_LEAST_MEMORY = 2**25
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,9 @@ class FeatureRoute:
         features = problem.kernel.features(problem.X.shape[1])
         if features is None:
             return None
-        route = cls(problem, features, memory)
-        # A dozen squares are held at once. The smallest are allowed under any budget.
-        return route if 8 * 12 * route._rank * features.size <= max(memory, 2**25) else None
+        route = cls(problem, features, max(memory, _LEAST_MEMORY))
+        # A dozen squares are held at once.
+        return route if 8 * 12 * route._rank * features.size <= route.memory else None
 
     @property
     def _rank(self) -> int:
@@ -55,30 +57,26 @@ class FeatureRoute:
         rows, rank = self.problem.n_rows, self._rank
         return _TYPICAL_STEPS * (rows * rank**2 + rank**3 / 3) + 6 * rows * rank * self.features.size
 
-    def solve(self, monitor: Monitor, tol: float, solver: str) -> Solution:
+    def solve(self, aim: Aim, monitor: Monitor, tol: float, solver: str) -> Solution:
         problem = self.problem
-        assert problem.dual is not None
-        rows = np.flatnonzero(problem.dual.upper > problem.dual.lower)
+        rows = np.flatnonzero(aim.dual.upper > aim.dual.lower)
         X = problem.X if len(rows) == problem.n_rows else problem.X[rows]
-        Phi = FeatureMatrix(self.features, X, problem.fit_intercept, max(self.memory, 2**25))
-        y = problem.y[rows] - np.median(problem.y[rows]) * problem.fit_intercept
-        method = InteriorPoint(Phi, y, problem.dual.take(rows), problem.fit_intercept)
-
+        Phi = FeatureMatrix(self.features, X, problem.fit_intercept, self.memory)
+        method = InteriorPoint(Phi, aim.y[rows], aim.dual.take(rows), problem.fit_intercept)
         point, status = _iterate(method, monitor, tol, problem.y_scale)
 
         model = FeatureModel(self.features, Phi.centre, Phi.original(point.w), 0.0)
         model = replace(model, offset=best_intercept(problem, problem.y - model.variation(problem.X)))
-        answers = []
-        for candidate in _tidied(method, point), point.beta:
+
+        def certified(beta_of_rows: Vector) -> Solution:
             beta = np.zeros(problem.n_rows)
-            beta[rows] = candidate
-            beta = problem.dual.project(beta, problem.fit_intercept)
-            answers.append(
-                Solution.from_dual(problem, beta, w=model, tol=tol, solver=solver, otherwise=status)
+            beta[rows] = beta_of_rows
+            return Solution.from_dual(
+                problem, aim.feasible(beta), w=model, tol=tol, solver=solver, otherwise=status
             )
-            if answers[-1].status is Status.OPTIMAL:
-                return answers[-1]
-        return min(answers, key=shortfall)
+
+        tidy = certified(_tidied(method, point))
+        return tidy if tidy.status is Status.OPTIMAL else better(tidy, certified(point.beta))
 
 
 def _iterate(method: InteriorPoint, monitor: Monitor, tol: float, y_scale: float) -> tuple[Point, Status]:

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from qpsvr.core.arrays import Vector
-from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution, Status
 
+from .aim import Aim, better
 from .feature_route import FeatureRoute
 from .gram import Gram
 from .monitor import Monitor
 from .newton import NewtonFinish
-from .smo import SMO, shortfall
+from .smo import SMO
 from .subproblem import Subproblem
 
 #: Passes over K that an easy problem takes by SMO.
@@ -34,28 +34,28 @@ class Hybrid(SMO):
 
     _KERNEL_SHARE = 0.45
 
-    def _optimise(self, problem: Problem, gram: Gram, beta: Vector, monitor: Monitor) -> Solution:
-        memory = self._memory(_FACTOR_SHARE)
+    def _optimise(self, aim: Aim, gram: Gram, beta: Vector, monitor: Monitor) -> Solution:
+        problem, memory = aim.problem, self._memory(_FACTOR_SHARE)
 
         def by_kernel(work_limit: float = math.inf) -> Solution:
             finish = NewtonFinish(monitor, memory, self.tol)
             return self._descend(
-                problem, gram, beta, self._descent(monitor, finish=finish, work_limit=work_limit)
+                aim, gram, beta, self._descent(monitor, finish=finish, work_limit=work_limit)
             )
 
         route = FeatureRoute.of(problem, memory)
-        if route is None or _constant_fits(problem, gram):
+        if route is None or _constant_fits(aim, gram):
             return by_kernel()
         if route.price < _FEW_PASSES * problem.n_rows**2 * gram.entry_cost:
-            return route.solve(monitor, self.tol, self.name)
+            return route.solve(aim, monitor, self.tol, self.name)
         first = by_kernel(work_limit=route.price)
         if first.status not in (Status.INACCURATE, Status.STALLED):
             return first
-        second = route.solve(monitor, self.tol, self.name)
-        return min(second, first, key=shortfall) if second.status is Status.INACCURATE else second
+        second = route.solve(aim, monitor, self.tol, self.name)
+        return better(first, second) if second.status is Status.INACCURATE else second
 
 
-def _constant_fits(problem: Problem, gram: Gram) -> bool:
+def _constant_fits(aim: Aim, gram: Gram) -> bool:
     """Whether β = 0 is optimal. An interior-point method would only creep towards it."""
-    zeros = np.zeros(problem.n_rows)
-    return Subproblem.whole(problem, gram, zeros, zeros).survey().violation == 0
+    zeros = np.zeros_like(aim.y)
+    return Subproblem.whole(aim, gram, zeros, zeros).survey().violation == 0

@@ -9,12 +9,13 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from qpsvr.core.arrays import EPS, Vector, as_count, as_number, as_vector
+from qpsvr.core.arrays import Vector, as_count, as_number, as_vector
 from qpsvr.core.problem import Problem
 from qpsvr.core.scoring import DEFAULT_TOL
 from qpsvr.core.solution import Progress, Solution, Status
 from qpsvr.core.threads import check_n_jobs, using_threads
 
+from .aim import Aim, better, shortfall
 from .descent import Descent
 from .feasibility import infeasible_solution
 from .gram import Gram
@@ -66,9 +67,8 @@ class SMO:
 
     @property
     def name(self) -> str:
-        unusual = ["first-order"] * (self.selection == "first-order") + ["no shrinking"] * (
-            not self.shrinking
-        )
+        unusual = ["first-order"] * (self.selection == "first-order")
+        unusual += ["no shrinking"] * (not self.shrinking)
         return type(self).__name__ + (f" ({', '.join(unusual)})" if unusual else "")
 
     def solve(self, problem: Problem, start: Any = None) -> Solution:
@@ -90,7 +90,7 @@ class SMO:
         return Gram.of(problem, self._memory(self._KERNEL_SHARE))
 
     def _solve(self, problem: Problem, gram: Gram, start: Any) -> Solution:
-        dual = problem.require_dual(self.name)
+        aim = Aim.at(problem, problem.require_dual(self.name))
         beta = np.zeros(problem.n_rows) if start is None else as_vector(start, "start", problem.n_rows)
         trace: list[Progress] = []
         listeners: list[Callable[[Progress], object]] = [trace.append] if self.trace else []
@@ -102,13 +102,17 @@ class SMO:
                 listeners.append(self.callback)
             if self.verbose:
                 listeners.append(displays.enter_context(progress_display(self.name)))
-            solution = infeasible_solution(problem, self.tol, self.name) or self._optimise(
-                problem, gram, dual.project(beta, problem.fit_intercept), monitor
-            )
+            solution = infeasible_solution(problem, self.tol, self.name)
+            if solution is None:
+                solution = self._optimise(aim, gram, beta, monitor)
+            if solution.status is Status.INACCURATE:
+                solution = better(
+                    solution, self._optimise(aim.inside(solution), gram, solution.beta, monitor)
+                )
         return replace(solution, iterations=monitor.steps, solve_seconds=monitor.seconds, trace=tuple(trace))
 
-    def _optimise(self, problem: Problem, gram: Gram, beta: Vector, monitor: Monitor) -> Solution:
-        return self._descend(problem, gram, beta, self._descent(monitor))
+    def _optimise(self, aim: Aim, gram: Gram, beta: Vector, monitor: Monitor) -> Solution:
+        return self._descend(aim, gram, beta, self._descent(monitor))
 
     def _descent(self, monitor: Monitor, **more: Any) -> Descent:
         return Descent(
@@ -123,38 +127,26 @@ class SMO:
         """In bytes."""
         return share * self.cache_size * 2**20
 
-    def _descend(self, problem: Problem, gram: Gram, beta: Vector, descent: Descent) -> Solution:
+    def _descend(self, aim: Aim, gram: Gram, beta: Vector, descent: Descent) -> Solution:
         """Descend and certify. Rounding drifts the running gradient, so a miss goes on from a fresh one."""
-        assert problem.dual is not None
-        target, margin, best = self.tol / 2, 0.0, None
+        beta, target, best = aim.feasible(beta), self.tol / 2, None
         K_beta = _product(gram, beta)
         while True:
-            whole = Subproblem.whole(problem, gram, beta, K_beta, margin)
-            status = Status.INACCURATE
+            whole, status = Subproblem.whole(aim, gram, beta, K_beta), Status.INACCURATE
             try:
                 descent.run(whole, target)
             except Halt as halt:
                 status = halt.status
-            beta = problem.dual.project(whole.beta, problem.fit_intercept)
+            beta = aim.feasible(whole.beta)
             K_beta = _product(gram, beta)
             solution = Solution.from_dual(
-                problem, beta, tol=self.tol, solver=self.name, otherwise=status, K_beta=K_beta
+                aim.problem, beta, tol=self.tol, solver=self.name, otherwise=status, K_beta=K_beta
             )
             if solution.status is not Status.INACCURATE:
                 return solution
             if best is not None and not shortfall(solution) < shortfall(best) / 2:
-                if margin:
-                    return min(best, solution, key=shortfall)
-                # Under a huge C, a free point that rounding puts outside the tube costs far more than one
-                # just inside it.
-                margin = 16 * whole.noise(whole.survey()) + 2 * EPS * abs(solution.intercept)
-            target, best = target / 8, min(best or solution, solution, key=shortfall)
-
-
-def shortfall(solution: Solution) -> float:
-    """The least ``tol`` at which a solution could be certified."""
-    certificate = solution.certificate
-    return max(abs(certificate.relative_gap) + certificate.rounding, certificate.feasibility.relative)
+                return better(best, solution)
+            target, best = target / 8, solution
 
 
 def _product(gram: Gram, beta: Vector) -> Vector:

@@ -10,8 +10,8 @@ import numpy as np
 from qpsvr.core.arrays import EPS, Index, Mask, Vector
 from qpsvr.core.dual import Dual
 from qpsvr.core.jit import compiled
-from qpsvr.core.problem import Problem
 
+from .aim import Aim
 from .gram import Gram
 from .survey import Survey, multipliers
 
@@ -34,16 +34,8 @@ class Subproblem:
     y_scale: float
 
     @classmethod
-    def whole(
-        cls, problem: Problem, gram: Gram, beta: Vector, K_beta: Vector, margin: float = 0.0
-    ) -> Subproblem:
-        """``margin`` narrows the tube, so that rounding cannot push the free points out of the true one."""
-        assert problem.dual is not None
-        dual = problem.dual.take(np.arange(problem.n_rows))
-        dual = replace(dual, epsilon=np.maximum(dual.epsilon - margin, 0))
-        # b takes up any constant in y, and without it g keeps more of its digits.
-        counted = problem.y[problem.cost > 0]
-        y = problem.y - (counted.min() / 2 + counted.max() / 2) * problem.fit_intercept
+    def whole(cls, aim: Aim, gram: Gram, beta: Vector, K_beta: Vector) -> Subproblem:
+        problem, dual, y = aim.problem, aim.dual, aim.y
         objective = float(beta @ (y - K_beta / 2) - dual.conjugate(beta).sum())
         curvature = problem.kernel_diagonal + dual.diagonal
         g = K_beta + dual.diagonal * beta - y

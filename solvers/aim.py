@@ -1,0 +1,59 @@
+"""What the hand-written solvers aim at: the dual, on centred targets and perhaps a narrower tube."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qpsvr.core.arrays import EPS, Vector
+from qpsvr.core.dual import Dual
+from qpsvr.core.problem import Problem
+from qpsvr.core.solution import Solution
+
+
+@dataclass(frozen=True)
+class Aim:
+    """Whatever the aim, the answer is certified against ``problem``."""
+
+    problem: Problem
+    #: The problem's own dual, and the one to solve.
+    true_dual: Dual
+    dual: Dual
+    y: Vector
+
+    @classmethod
+    def at(cls, problem: Problem, dual: Dual, margin: float = 0.0) -> Aim:
+        """``margin`` moves each edge of the tube inwards, as far as there is room."""
+        # b takes up any constant in y, and without it the gradient keeps more of its digits.
+        y = problem.y - np.median(problem.y[problem.cost > 0]) * problem.fit_intercept
+        one_edge = np.sign(dual.upper) + np.sign(dual.lower)
+        epsilon = np.where(one_edge, dual.epsilon, np.maximum(dual.epsilon - margin, 0))
+        narrowed = replace(dual.take(np.arange(problem.n_rows)), epsilon=epsilon)
+        return cls(problem, dual, narrowed, y + margin * one_edge)
+
+    def inside(self, missed: Solution) -> Aim:
+        """Far enough inside the tube to hold the points that rounding put outside it in this solution.
+
+        Such a point costs C for each unit of distance. Just inside, it costs only |β|, which under a huge C
+        is far less.
+        """
+        certificate = missed.certificate
+        excess = (abs(certificate.relative_gap) + certificate.rounding) * certificate.primal_objective
+        outside = max(excess / self.problem.cost.max(), certificate.feasibility.value)
+        least = EPS * (abs(missed.intercept) + 8 * self.problem.y_scale)
+        return Aim.at(self.problem, self.true_dual, 2 * max(outside, least))
+
+    def feasible(self, beta: Vector) -> Vector:
+        return self.true_dual.project(beta, self.problem.fit_intercept)
+
+
+def shortfall(solution: Solution) -> float:
+    """The least ``tol`` at which a solution could be certified."""
+    certificate = solution.certificate
+    return max(abs(certificate.relative_gap) + certificate.rounding, certificate.feasibility.relative)
+
+
+def better(earlier: Solution, later: Solution) -> Solution:
+    """A certified solution if there is one, and otherwise the nearer to being so."""
+    return min(later, earlier, key=lambda solution: (not solution.certificate.certified, shortfall(solution)))
