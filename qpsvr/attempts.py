@@ -15,7 +15,7 @@ from .core.convergence_warning import ConvergenceWarning
 from .core.models import FeatureModel, KernelModel, Model
 from .core.problem import Problem
 from .core.solution import Solution, Solver, Status
-from .solvers import SMO
+from .solvers import infeasible_solution
 
 #: The statuses of an attempt that left no answer, beside those of ``Status``.
 REFUSED, ERROR = "refused", "error"
@@ -72,7 +72,7 @@ def attempt(problem: Problem, solver: Solver, tol: float) -> Attempt:
     try:
         if getattr(answer, "status", None) == Status.INFEASIBLE:
             return Attempt(
-                name, Status.INFEASIBLE, _confirm_infeasible(problem, answer), None, answer, seconds
+                name, Status.INFEASIBLE, _confirm_infeasible(problem, answer, tol), None, answer, seconds
             )
         solution = certify_afresh(problem, answer, name, tol)
     except Exception as error:
@@ -80,14 +80,12 @@ def attempt(problem: Problem, solver: Solver, tol: float) -> Attempt:
     return Attempt(name, solution.status, solution.message, solution, answer, seconds)
 
 
-def _confirm_infeasible(problem: Problem, answer: Any) -> str:
+def _confirm_infeasible(problem: Problem, answer: Any, tol: float) -> str:
     """Why the problem has no answer. Raises ``ValueError`` if it has one."""
     if problem.constraints:  # Only another solver's feasible answer could refute this.
         return str(getattr(answer, "message", "")) or "The solver finds the constraints infeasible."
-    # Before its first step, SMO has a linear program decide whether the tube can be met.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        check = None if problem.dual is None else SMO(max_iter=1).solve(problem)
-    if check is None or check.status is not Status.INFEASIBLE:
+    check = infeasible_solution(problem, tol, "The check")
+    if check is None:
         raise ValueError("it says that the problem is infeasible, but some f meets all the constraints.")
     return check.message
 

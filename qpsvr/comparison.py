@@ -20,7 +20,6 @@ from .core.losses import EpsilonInsensitive
 from .core.problem import Problem
 from .core.scoring import DEFAULT_TOL
 from .core.solution import Solution, Solver, Status
-from .support import is_support_vector
 
 _CERTIFICATE_COLUMNS = ["primal_objective", "dual_objective", "relative_gap", *CONDITIONS]
 _COLUMNS = [
@@ -122,7 +121,7 @@ def _row(problem: Problem, run: Attempt, best: Solution | None) -> dict[str, Any
     return {
         **row,
         **{column: proof[column] for column in _CERTIFICATE_COLUMNS},
-        "support_vectors": np.count_nonzero(is_support_vector(problem, solution)),
+        "support_vectors": np.count_nonzero(solution.is_support_vector),
         "prediction_difference": np.abs(solution.residuals - best.residuals).max(),
         "iterations": solution.iterations,
         "build_seconds": solution.build_seconds,

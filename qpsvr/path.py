@@ -22,7 +22,6 @@ from .core.solution import Solution, Solver, Status
 from .core.threads import using_threads
 from .core.tiles import kernel_matrix
 from .estimators.solving import build_solver, misses_silenced, solve_each
-from .support import is_support_vector
 
 #: The largest matrix whose eigenvalues are taken, for a quadratic loss's degrees of freedom.
 MAX_SMOOTHER_SIZE = 4000
@@ -122,7 +121,7 @@ def _describe(problem: Problem, solution: Solution) -> dict[str, Any]:
         "epsilon": epsilon if isinstance(epsilon, float) else math.nan,
         "status": str(solution.status),
     }
-    support = is_support_vector(problem, solution)
+    support = solution.is_support_vector
     free = support & _is_off_bounds(problem, solution)
     measures = {
         "objective": solution.objective,

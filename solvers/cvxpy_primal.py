@@ -200,7 +200,7 @@ class OpenPrimal(Formulation):
             values.value = (model.predict(points) - self._shift) / scale
         if self._added or self._penalties:
             certificate = self._with_additions(certificate)
-        return Solution.from_score(variables, certificate, solver, Status.INACCURATE)
+        return Solution.from_score(problem, variables, certificate, solver, Status.INACCURATE)
 
     def _with_additions(self, certificate: Certificate) -> Certificate:
         total = certificate.primal_objective + sum(np.sum(penalty.value) for penalty in self._penalties)

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from qpsvr.core.arrays import as_count, as_number
+from qpsvr.core.diagnosis import obstacle
 from qpsvr.core.problem import Problem
 from qpsvr.core.scoring import DEFAULT_TOL
 from qpsvr.core.solution import Solution, Status
@@ -142,9 +143,9 @@ class Reference:
             status, cause = Status.INACCURATE, "could get no nearer"
         if formulation.has_dual and not problem.loss.is_built_in:
             remedy += ", and check the loss's dual_box"
-        return replace(
-            best, status=status, message=f"{self.name} {cause}. {best.certificate.verdict} {remedy}."
-        )
+        remedy = obstacle(problem, best, best.certificate) or f"{remedy}."
+        message = f"{self.name} {cause}. {best.certificate.verdict} {remedy}"
+        return replace(best, status=status, message=message)
 
 
 def _shortfall(solution: Solution) -> tuple[bool, float]:

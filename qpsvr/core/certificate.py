@@ -127,14 +127,14 @@ class Certificate:
             return f"Certified: the objective is within {self.tol:g} of optimal, relative to its size."
         if math.isinf(self.primal_objective):
             return "Not certified: no answer meets the constraints."
-        if not self.feasibility.relative <= self.tol:
-            return f"Not certified: a constraint is violated by {self.feasibility.value:.2g}."
-        if math.isnan(self.dual_objective) and self.valid_dual:
-            return "Not certified: the answer is feasible, but no dual bound is known for this problem."
         if not self.valid_dual:
             return "Not certified: the loss's dual_box is not the dual of its expression."
+        if not self.feasibility.relative <= self.tol:
+            return f"Not certified: a constraint is violated by {self.feasibility.value:.2g}."
+        if math.isnan(self.dual_objective):
+            return "Not certified: the answer is feasible, but no dual bound is known for this problem."
         if self.relative_gap < -self.tol - self.rounding:
-            return "Not certified: the dual objective exceeds the primal, so they are not each other's duals."
+            return "Not certified: the dual objective exceeds the primal, so f breaks a constraint."
         if self.relative_gap > max(self.tol, 10 * self.rounding):
             if self.relative_gap < 0.5:
                 distance = f"{self.relative_gap:.2g} of itself above the optimum"

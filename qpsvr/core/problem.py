@@ -120,13 +120,16 @@ class Problem:
         if not math.isfinite(C * float(self.sample_weight.max())):
             raise ValueError("C times sample_weight overflows float64. Use HardTube for an infinite C.")
         cost = frozen(C * self.sample_weight)
+        if not cost.any():
+            raise ValueError("C times sample_weight underflows to 0 in every row. Raise C or the weights.")
         box = loss.dual_box(cost, y)
         vars(self).update(y=y, loss=loss, C=C, cost=cost, dual=None if box is None else Dual.of(box, cost))
 
     def replace(self, *, y: Any = None, loss: Loss | None = None, C: float | None = None) -> Problem:
         """The problem with other targets, loss or C. It shares this one's points and their checks."""
         other = copy.copy(self)
-        other._set_objective(self.y if y is None else y, loss or self.loss, self.C if C is None else C)
+        loss = self.loss if loss is None else loss
+        other._set_objective(self.y if y is None else y, loss, self.C if C is None else C)
         return other
 
     def require_dual(self, solver: str) -> Dual:
@@ -143,8 +146,19 @@ class Problem:
 
     @property
     def y_scale(self) -> float:
-        """The size of what there is to fit: the range of y, or its largest size without an intercept."""
+        """The size of what there is to fit: the range of y, or its largest size without an intercept.
+
+        A hard tube is met to a share of this. So there a row counts only as far as its own ε, where that is
+        wider than the others', makes f follow it.
+        """
         y = self.y[self.cost > 0]
+        if self.dual is not None and self.dual.is_hard:
+            epsilon = self.dual.epsilon[self.cost > 0]
+            spare = epsilon - epsilon.min()
+            ends = (y - spare).max(), (y + spare).min()
+            size = ends[0] - ends[1] if self.fit_intercept else max(ends[0], -ends[1])
+            if size := size or epsilon.min():
+                return float(size)
         return float((np.ptp(y) if self.fit_intercept else 0.0) or np.abs(y).max() or 1.0)
 
     @cached_property

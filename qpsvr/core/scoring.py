@@ -28,6 +28,7 @@ from .threads import using_threads
 DEFAULT_TOL = 1e-8
 #: A point is on the tube when it is this near the edge, relative to the range of y.
 _EDGE = 1e-7
+_TINY = float(np.finfo(np.float64).tiny)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,9 +107,17 @@ def score(
             gap = _Gap(problem, feasible, intercept, evaluation.refine(np.flatnonzero(gap.sensitive)))
         if not math.isfinite(gap.primal):
             raise ValueError("The objective overflows float64. Rescale X, y or C to moderate sizes.")
+        if abs(gap.primal) < _TINY and _natural_objective(problem) < _TINY / EPS:
+            raise ValueError("The objective underflows float64. Rescale X, y or C to moderate sizes.")
         variables = gap.variables(model, beta, own)
         certificate = _certificate(gap, variables, tol, notes, own_w=w is not None)
         return variables, _within_its_cover(problem, model, certificate)
+
+
+def _natural_objective(problem: Problem) -> float:
+    """The least of ‖w‖², a linear loss and a squared one at the scale of y."""
+    scale, cost = problem.y_scale, float(problem.cost.max())
+    return scale * min(scale / (float(problem.kernel_diagonal.max()) or 1.0), cost, cost * scale)
 
 
 def _within_its_cover(problem: Problem, model: Model, certificate: Certificate) -> Certificate:
@@ -306,5 +315,5 @@ def _certificate(
         intercept_interval=interval,
         epsilon=gap.found_epsilon,
         notes=notes,
-        valid_dual=gap.relative(gap.overstated) <= tol,
+        valid_dual=gap.overstated <= tol * abs(gap.primal),
     )

@@ -11,10 +11,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from .arrays import Index, Vector
+from .arrays import Index, Mask, Vector, frozen
 from .certificate import Certificate
+from .diagnosis import obstacle
 from .problem import Problem
 from .scoring import DEFAULT_TOL, Variables, score
+from .support import support_vectors
 
 
 class Status(StrEnum):
@@ -65,6 +67,8 @@ class Solution(Variables):
 
     status: Status
     certificate: Certificate
+    #: Where β is not 0, leaving out the near-zeros of an interior-point answer.
+    is_support_vector: Mask
     solver: str = "The solver"
     #: Why the status is not optimal, and what to do about it.
     message: str = ""
@@ -88,11 +92,11 @@ class Solution(Variables):
         **own: Any,
     ) -> Solution:
         """Certify an answer, with the arguments of ``certify``. ``otherwise`` is the status if that fails."""
-        return cls.from_score(*score(problem, beta, intercept, tol=tol, **own), solver, otherwise)
+        return cls.from_score(problem, *score(problem, beta, intercept, tol=tol, **own), solver, otherwise)
 
     @classmethod
     def from_score(
-        cls, variables: Variables, certificate: Certificate, solver: str, otherwise: Status
+        cls, problem: Problem, variables: Variables, certificate: Certificate, solver: str, otherwise: Status
     ) -> Solution:
         status, message = otherwise, ""
         unbounded = math.isnan(certificate.dual_objective) and otherwise is Status.INACCURATE
@@ -104,8 +108,16 @@ class Solution(Variables):
             status, message = Status.FEASIBLE, certificate.verdict
         elif status in _CAUSES:
             cause, remedy = _CAUSES[status]
+            remedy = obstacle(problem, variables, certificate) or remedy
             message = f"{solver} {cause}. {certificate.verdict} {remedy}"
-        return cls(**vars(variables), status=status, certificate=certificate, solver=solver, message=message)
+        return cls(
+            **vars(variables),
+            status=status,
+            certificate=certificate,
+            is_support_vector=frozen(support_vectors(problem, variables, certificate.epsilon)),
+            solver=solver,
+            message=message,
+        )
 
     @classmethod
     def infeasible(cls, problem: Problem, message: str, tol: float, solver: str) -> Solution:
@@ -114,8 +126,9 @@ class Solution(Variables):
         variables, certificate = score(problem, np.zeros(problem.n_rows), flat, tol=tol)
         certificate = replace(certificate, primal_objective=math.inf, notes=(), shapes=())
         certificate = certificate.without_bound("the problem is infeasible")
-        status = Status.INFEASIBLE
-        return cls(**vars(variables), status=status, certificate=certificate, solver=solver, message=message)
+        return replace(
+            cls.from_score(problem, variables, certificate, solver, Status.INFEASIBLE), message=message
+        )
 
     @property
     def intercept(self) -> float:
@@ -133,7 +146,7 @@ class Solution(Variables):
 
     @property
     def support(self) -> Index:
-        """The rows whose β is not 0."""
+        """The rows whose β is not exactly 0. See also ``is_support_vector``."""
         return np.flatnonzero(self.beta)
 
     def predict(self, X: Any) -> Vector:
@@ -151,7 +164,8 @@ class Solution(Variables):
         return self
 
     def _heading(self) -> str:
-        return f"Solution({self.status}, {len(self.support)} support vectors of {len(self.beta)} rows)"
+        count = np.count_nonzero(self.is_support_vector)
+        return f"Solution({self.status}, {count} support vectors of {len(self.beta)} rows)"
 
     def __repr__(self) -> str:
         detail = self.message if self.status is Status.INFEASIBLE else repr(self.certificate)

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
-from .core.arrays import Mask
-from .core.problem import Problem
-from .core.solution import Solution
+from .arrays import Mask
+from .problem import Problem
+from .scoring import Variables
 
 #: Relative to the size of β: below the first it is always noise, and above the second it never is.
 _NOISE, _SIGNAL = 1e-7, 1e-4
 
 
-def is_support_vector(problem: Problem, solution: Solution) -> Mask:
+def support_vectors(problem: Problem, answer: Variables, found_epsilon: float | None) -> Mask:
     """Where β is not 0 but for a solver's noise.
 
     An interior-point method ends with β times the row's depth inside the tube small but not 0. Of those
     two factors, each relative to its natural size, the smaller is the one that tends to 0.
     """
-    beta, dual = solution.beta, problem.dual
-    epsilon = 0.0 if dual is None else dual.epsilon + (solution.epsilon or 0.0)
-    depth = (epsilon - np.sign(beta) * solution.residuals) / problem.y_scale
+    beta, dual = answer.beta, problem.dual
+    epsilon = 0.0 if dual is None else dual.epsilon + (found_epsilon or 0.0)
+    depth = (epsilon - np.sign(beta) * answer.residuals) / problem.y_scale
     # Where every β is noise, its size comes from the problem: the β that moves f by the range of y.
     moves_f = problem.y_scale / (float(problem.kernel_diagonal.max()) or 1.0)
     size = max(float(np.abs(beta).max()), min(moves_f, float(problem.cost.max())))
