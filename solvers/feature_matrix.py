@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from qpsvr.core.threads import for_each, pieces
 
 #: Entries in a piece, and pieces whose results are held at once.
 _PIECE, _BATCH = 2**18, 8
+#: A pivot this small against its column keeps only four digits.
+_LEAST_PIVOT = 1e-6
 
 
 class FeatureMatrix:
@@ -53,14 +55,23 @@ class FeatureMatrix:
     def transposed_times(self, beta: Vector) -> Vector:
         return _times(self._sum(lambda piece, rows: beta[rows] @ piece), self._pending_turn)
 
-    def weighted_square(self, weights: Vector) -> Matrix:
-        """Φᵀ diag(weights) Φ."""
+    def weighted_factor(self, weights: Vector, more_columns: Matrix, diagonal: Vector) -> Matrix:
+        """A Cholesky factor of Aᵀ diag(weights) A + diag(diagonal), where A = [Φ, more_columns]."""
 
-        def square(piece: Matrix, rows: slice) -> Matrix:
-            scaled = _times(piece, self._pending_turn) * np.sqrt(weights[rows, None])
-            return scaled.T @ scaled
+        def scaled(piece: Matrix, rows: slice) -> Matrix:
+            block = np.empty((len(piece), len(diagonal)))
+            roots = np.sqrt(weights[rows, None])
+            np.multiply(_times(piece, self._pending_turn), roots, out=block[:, : self.size])
+            np.multiply(more_columns[rows], roots, out=block[:, self.size :])
+            return block
 
-        return self._sum(square)
+        L = self._sum(lambda piece, rows: _square(scaled(piece, rows))) + np.diag(diagonal)
+        lengths = np.sqrt(L.diagonal())
+        if cholesky_in_place(L) and (L.diagonal() > _LEAST_PIVOT * lengths).all():
+            return L
+        # A few rows outweigh the rest so far that the square has lost the others. A QR never forms it.
+        blocks = (scaled(self._piece(number), rows) for number, rows in enumerate(self._rows))
+        return _triangle(np.diag(np.sqrt(diagonal)), blocks).T.copy()
 
     def rows(self, positions: Index) -> Matrix:
         return _times(self._features(self._X[positions]) - self.centre, self._turn)
@@ -84,17 +95,26 @@ class FeatureMatrix:
 
     def _nearly_dependent(self) -> bool:
         """Whether some column is within a thousandth of its length of being a mix of the others."""
-        square = self._sum(lambda piece, _: piece.T @ piece)
+        square = self._sum(lambda piece, _: _square(piece))
         lengths = square.diagonal()
         square[np.diag_indices_from(square)] = np.where(lengths > 0, lengths * (1 - 1e-6), 1.0)
         return not cholesky_in_place(square)
 
     def _orthogonal_axes(self) -> Matrix:
         """The right singular vectors. Forming ΦᵀΦ would lose the faint ones, so they come from a QR."""
-        triangle: Any = np.empty((0, self._features.size))
-        for number in range(len(self._rows)):
-            triangle = np.linalg.qr(np.vstack([triangle, self._piece(number)]), mode="r")
+        triangle = _triangle(np.empty((0, self._features.size)), map(self._piece, range(len(self._rows))))
         return np.linalg.svd(triangle, full_matrices=False)[2].T
+
+
+def _square(matrix: Matrix) -> Matrix:
+    return matrix.T @ matrix
+
+
+def _triangle(first: Any, blocks: Iterable[Matrix]) -> Matrix:
+    """The R of a QR factorisation of all these rows."""
+    for block in blocks:
+        first = np.linalg.qr(np.vstack([block, first]), mode="r")
+    return np.asarray(first)
 
 
 def _times(matrix: Matrix, turn: Matrix | None) -> Matrix:

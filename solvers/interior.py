@@ -17,9 +17,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 
-from qpsvr.core.arrays import EPS, Mask, Matrix, Vector
+from qpsvr.core.arrays import Mask, Matrix, Vector
+from qpsvr.core.blas import solve_triangle
 from qpsvr.core.dual import Dual
 
 from .feature_matrix import FeatureMatrix
@@ -76,7 +76,9 @@ class InteriorPoint:
             try:
                 with np.errstate(divide="raise", over="raise", invalid="raise"):
                     point = self._step(point)
-            except (FloatingPointError, np.linalg.LinAlgError):
+            except FloatingPointError:
+                return
+            if not np.isfinite(point.w).all():
                 return
 
     def complementarity(self, point: Point) -> float:
@@ -131,13 +133,13 @@ class InteriorPoint:
         both, net = give[0] + give[1], give[0] - give[1]
         looser = _SIDES * net > 0
         softening = 1 / (1 + d * both)
-        columns = [both * softening] * self.balanced + [net] * self.budgeted
-        system = self._system(point, both * softening, columns, both, net)
-        scale = 1 / np.sqrt(system.diagonal())
-        system = system * scale * scale[:, None]
-        factor = scipy.linalg.cho_factor(
-            system + 8 * EPS * len(system) * np.eye(len(system)), check_finite=False
+        columns = np.array([np.ones(len(beta))] * self.balanced + [net / both] * self.budgeted).reshape(
+            -1, len(beta)
         )
+        diagonal = np.concatenate([np.ones(size), np.zeros(len(columns))])
+        if self.budgeted:
+            diagonal[-1] = 4 * (give[0] / both) @ give[1] + point.unspent / point.tube
+        L = self.features.weighted_factor(both * softening, columns.T, diagonal)
         error = self.features.times(point.w) + point.b + d * beta - self.y
         imbalance = _SIDES * error + self._epsilon + point.tube + point.xi - point.room
 
@@ -148,12 +150,11 @@ class InteriorPoint:
             if self.budgeted:
                 overspent = point.alpha.sum() + point.unspent - self.dual.budget
                 right.append([push.sum() + overspent + for_budget / point.tube])
-            solved = scale * scipy.linalg.cho_solve(factor, scale * np.concatenate(right), check_finite=False)
-            w, b, tube = (
-                solved[:size],
-                solved[size] if self.balanced else 0.0,
-                solved[-1] if self.budgeted else 0.0,
-            )
+            solved = np.concatenate(right)
+            for transposed in False, True:
+                solve_triangle(L, solved, transposed)
+            w, b = solved[:size], solved[size] if self.balanced else 0.0
+            tube = solved[-1] if self.budgeted else 0.0
             f = self.features.times(w) + b
             beta_change = aim - beta - softening * (both * f + net * tube)
             change = push - give * (_SIDES * (f + d * beta_change) + tube)
@@ -165,17 +166,3 @@ class InteriorPoint:
             return Point(w, b, change, room, -change * self.capped, xi, tube, unspent)
 
         return direction
-
-    def _system(
-        self, point: Point, weights: Vector, columns: list[Vector], both: Vector, net: Vector
-    ) -> Matrix:
-        size = self.features.size
-        system = np.zeros((size + len(columns),) * 2)
-        system[:size, :size] = self.features.weighted_square(weights) + np.eye(size)
-        for k, column in enumerate(columns, start=size):
-            system[k, :size] = system[:size, k] = self.features.transposed_times(column)
-            if self.balanced:
-                system[k, size] = system[size, k] = column.sum()
-        if self.budgeted:
-            system[-1, -1] = both.sum() + point.unspent / point.tube
-        return system
