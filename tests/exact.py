@@ -58,7 +58,7 @@ def relative_gap(problem, solution):
             f = K @ beta
             norm = beta @ f
         tube = Decimal(solution.epsilon or 0)
-        losses = map(row_loss, y - f - Decimal(model.offset), epsilon + tube, lower, upper, diagonal)
+        losses = map(row_loss, y - Decimal(model.offset) - f, epsilon + tube, lower, upper, diagonal)
         primal = norm / 2 + sum(losses) + (tube * Decimal(dual.budget) if tube else 0)
 
         beta = np.minimum(np.maximum(beta, lower), upper)
