@@ -7,9 +7,11 @@ A QP solver misjudges this in both directions near the threshold, so every solve
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -216,12 +218,16 @@ def _minimax(U: Matrix, reach: Vector, floor: Vector, ceiling: Vector, least: fl
     options = {"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9, "presolve": False}
     chosen, t = np.zeros(2 * count, dtype=bool), -np.inf
     while (violated := np.flatnonzero(~chosen & (beyond > t + _RESOLUTION / 10))).size:
-        chosen[violated[np.argsort(beyond[violated])[-4 * rank - 200 :]]] = True
+        joining, most = violated, 4 * rank + 200
+        if t <= least + _RESOLUTION:
+            # While t rests on its bound, any of a great many f is optimal, and each breaks a few other edges.
+            joining, most = np.flatnonzero(~chosen & np.isfinite(edges)), max(most, int(chosen.sum()))
+        chosen[joining[np.argsort(beyond[joining])[-most:]]] = True
         at = np.flatnonzero(chosen)
         A = np.column_stack([np.where(at < count, -unit, unit)[:, None] * U[at % count], -np.ones(len(at))])
         for method in "highs-ipm", "highs-ds":
-            result = linprog(
-                np.eye(rank + 1)[-1], A, -edges[at], bounds=bounds, method=method, options=options
+            result = _interruptibly(
+                linprog, np.eye(rank + 1)[-1], A, -edges[at], bounds=bounds, method=method, options=options
             )
             if result.success:
                 break
@@ -230,3 +236,12 @@ def _minimax(U: Matrix, reach: Vector, floor: Vector, ceiling: Vector, least: fl
         beyond, t = excess(unit * result.x[:-1]), float(result.x[-1])
     gain = np.abs(result.lower.marginals + result.upper.marginals)[:-1] @ np.abs(result.x[:-1])
     return _Widening(t, limited=bool(gain > _RESOLUTION))
+
+
+def _interruptibly(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """Call it in another thread and wait, since HiGHS can run for seconds without heeding Ctrl-C."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        return pool.submit(function, *arguments, **keywords).result()
+    finally:
+        pool.shutdown(wait=False)

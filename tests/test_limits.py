@@ -1,8 +1,12 @@
 """At the limits of float64, nothing false is certified and a miss names its cause."""
 
+import threading
+from unittest.mock import Mock
+
 import cvxpy as cp
 import numpy as np
 import pytest
+import scipy.optimize
 
 from qpsvr import (
     RBF,
@@ -16,7 +20,7 @@ from qpsvr import (
     SquaredEpsilonInsensitive,
     certify,
 )
-from qpsvr.solvers import CvxpyDual, CvxpyPrimal, Hybrid
+from qpsvr.solvers import CvxpyDual, CvxpyPrimal, Hybrid, infeasible_solution
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(60, 2))
@@ -90,3 +94,30 @@ def test_a_printed_solution_does_not_count_interior_point_noise_as_support_vecto
     assert len(interior.support) > len(exact.support)
     assert np.array_equal(np.flatnonzero(interior.is_support_vector), exact.support)
     assert f"{len(exact.support)} support vectors of 60 rows" in repr(interior)
+
+
+def _skewed_tube():
+    """Feasible with room to spare, though the least-squares fit leaves it."""
+    random = np.random.default_rng(0)
+    points, targets = random.normal(size=(1500, 40)), random.exponential(size=1500)
+    return Problem(points, targets, Linear(), HardTube(0.45 * np.ptp(targets)))
+
+
+def test_a_feasible_tube_is_settled_in_a_few_linear_programs(monkeypatch):
+    linprog = Mock(wraps=scipy.optimize.linprog)
+    monkeypatch.setattr(scipy.optimize, "linprog", linprog)
+    assert infeasible_solution(_skewed_tube(), 1e-8, "The test") is None
+    assert 1 <= linprog.call_count <= 5  # 360 edges, doubled four times, are more than all 3,000.
+
+
+def test_the_linear_program_leaves_the_main_thread_free_to_hear_ctrl_c(monkeypatch):
+    threads, linprog = [], scipy.optimize.linprog
+
+    def recorded(*arguments, **keywords):
+        threads.append(threading.current_thread())
+        return linprog(*arguments, **keywords)
+
+    monkeypatch.setattr(scipy.optimize, "linprog", recorded)
+    infeasible_solution(_skewed_tube(), 1e-8, "The test")
+    assert threads
+    assert threading.main_thread() not in threads
