@@ -1,7 +1,9 @@
 import pickle
 import subprocess
 import sys
+import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -248,10 +250,28 @@ def test_a_limit_leaves_a_model_and_one_warning_at_the_callers_line(limit, statu
     assert np.isfinite(model.predict(NEW)).all()
 
 
-def test_a_fit_leaves_the_warning_filters_alone():
-    before = list(warnings.filters)
-    SVR().fit(X, Y)
-    assert warnings.filters == before
+def test_overlapping_fits_warn_once_each_and_leave_the_filters_to_their_owner():
+    class Pause:
+        def __init__(self):
+            self.started, self.resumed = threading.Event(), threading.Event()
+
+        def __call__(self, progress):
+            self.started.set()
+            return self.resumed.wait(30)  # True stops the solver, which is a miss.
+
+    pauses, fits = [Pause(), Pause()], []
+    with warnings.catch_warnings(record=True, action="always") as caught, ThreadPoolExecutor(2) as pool:
+        before = list(warnings.filters)
+        for pause in pauses:
+            fits.append(pool.submit(SVR(C=100, solver=SMO(callback=pause)).fit, X, Y))
+            assert pause.started.wait(30)
+        warnings.filterwarnings("ignore", "added meanwhile")
+        added = warnings.filters[0]
+        for pause, fit in zip(pauses, fits, strict=True):  # The first to start is the first to end.
+            pause.resumed.set()
+            fit.result()
+        assert warnings.filters == [added, *before]
+    assert [warning.category for warning in caught] == [ConvergenceWarning] * 2
 
 
 def test_verbose_shows_the_gap_on_standard_error(capsys):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import re
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from .. import solvers
@@ -27,6 +28,7 @@ _DEFAULTS = {
     "shrinking": True,
     "verbose": False,
 }
+_IGNORE_MISSES = ("ignore", None, ConvergenceWarning, re.compile(re.escape(__name__)), 0)
 
 
 def build_solver(solver: Any, **settings: Any) -> Solver:
@@ -60,11 +62,17 @@ def build_solver(solver: Any, **settings: Any) -> Solver:
 def misses_silenced() -> Iterator[None]:
     """Drop the warnings of this module's solves, whose statuses say the same.
 
-    Filters belong to the whole process, so this one is too narrow to hide another thread's warning.
+    Filters belong to the whole process, so this one is too narrow to hide another thread's warning. Each
+    caller adds and removes one copy of it. ``catch_warnings`` would put back the whole list, and so undo
+    whatever other threads did meanwhile.
     """
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", category=ConvergenceWarning, module=__name__)
+    filters: Any = warnings.filters
+    filters.insert(0, _IGNORE_MISSES)
+    try:
         yield
+    finally:
+        with suppress(ValueError):  # Somebody has reset the filters.
+            filters.remove(_IGNORE_MISSES)
 
 
 def solve(solver: Any, problem: Problem, start: Vector | None, n_jobs: int | None) -> Solution:
