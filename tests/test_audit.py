@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import svm
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
@@ -136,6 +137,8 @@ def test_pipelines_and_searches_are_opened():
     search = GridSearchCV(make_pipeline(qpsvr.SVR()), {"svr__C": [1, 2]}, cv=2)
     assert audit(search.fit(frame, Y), frame, Y).certified
     assert audit(qpsvr.SVRCV(1, 0.1, 0.3, scale=True).fit(frame, Y), frame, Y).certified
+    scaled = TransformedTargetRegressor(pipeline, transformer=StandardScaler())
+    assert audit(scaled.fit(frame, 50 * Y + 9), frame, 50 * Y + 9, tol=GOOD).certified
 
 
 @pytest.mark.parametrize("library", [svm, qpsvr])
@@ -217,6 +220,10 @@ def test_what_cannot_be_audited_is_refused():
         audit(svm.SVR(), X, Y)
     with pytest.raises(ValueError, match="not Ridge"):
         audit(Ridge().fit(X, Y), X, Y)
+    with pytest.raises(ValueError, match="not str"):
+        audit("fit.model", X, Y)
+    with pytest.raises(ValueError, match="refit=False"):
+        audit(GridSearchCV(svm.SVR(), {"C": [1]}, refit=False).fit(X, Y), X, Y)
     with pytest.raises(ValueError, match="two-class"):
         audit(svm.SVC().fit(X, COUNTS), X, COUNTS)
     with pytest.raises(ValueError, match="indefinite"):
@@ -231,3 +238,24 @@ def test_onedal_is_audited(name, weights):
     assert audit(model, X, y, weights, tol=GOOD).certified
     with pytest.raises(ValueError, match="not the training data"):
         audit(model, X, y[::-1], weights)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"), [*((name, {}) for name in NAMES), ("SVR", {"epsilon": 99})], ids=[*NAMES, "empty"]
+)
+def test_onedal_is_audited_where_the_last_sparse_columns_are_empty(name, arguments):
+    onedal, y = pytest.importorskip("sklearnex.svm"), target(name)
+    points = sparse.csr_matrix(np.pad(X, [(0, 0), (0, 2)]))
+    model = getattr(onedal, name)(tol=1e-8, **arguments).fit(points, y)
+    assert audit(model, points, y, tol=GOOD).certified
+
+
+@pytest.mark.parametrize("seed", [66, 96, 270, 396])
+def test_onedals_failures_on_empty_sparse_rows_are_not_taken_for_wrong_data(seed):
+    """At these seeds oneDAL 2026.2 ends with a negative dual objective, or with a b that is far off."""
+    onedal, random = pytest.importorskip("sklearnex.svm"), np.random.default_rng(seed)
+    points = sparse.csr_matrix(random.normal(size=(30, 3)) * (random.random((30, 3)) >= 0.5))
+    labels = random.normal(size=30) > 0
+    certificate = audit(onedal.SVC(C=30).fit(points, labels), points, labels)
+    optimum = qpsvr.SVC(C=30).fit(points, labels).objective_
+    assert certificate.dual_objective <= optimum <= certificate.primal_objective

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from sklearn import svm
 
 from qpsvr import (
     RBF,
@@ -97,8 +98,11 @@ def test_the_tube_shows_every_row_and_slacks_that_end_on_its_edge(solution, ax):
     np.testing.assert_allclose(np.abs(end - solution.predict(x[:, None])), 0.1)
 
 
-def test_an_estimator_draws_as_its_problem_does(solution, ax):
-    plot.residuals(SVR(C=3, gamma=1.0).fit(X, y), X, y, ax=ax)
+@pytest.mark.parametrize(
+    "model", [SVR(C=3, gamma=1.0), svm.SVR(C=3, gamma=1.0, tol=1e-9), SVRCV(3, 0.1, 1.0)]
+)
+def test_an_estimator_draws_as_its_problem_does(model, solution, ax):
+    plot.residuals(model.fit(X, y), X, y, ax=ax)
     # A gap of 1e-8 fixes f to about its square root.
     np.testing.assert_allclose(np.sort(drawn(ax)[:, 1]), np.sort(solution.residuals), atol=1e-3)
 
@@ -168,7 +172,10 @@ def test_a_plot_names_what_is_wrong_with_its_input(solution):
         "infeasible": lambda: plot.tube(narrow, SMO().solve(narrow)),
         "Pass problem, solution": lambda: plot.kkt(solution),
         "50 rows": lambda: plot.kkt(wide, solution),
-        "those of the fit": lambda: plot.kkt(SVR().fit(X, y), X[:9], y[:9]),
+        "it has shape": lambda: plot.kkt(SVR().fit(X, y), X[:9], y[:9]),
+        "same order": lambda: plot.kkt(SVR(gamma=1.0).fit(X, y), X[::-1], y[::-1]),
+        "the objective was": lambda: plot.kkt(SVR().fit(X, y), X, y[::-1]),
+        "parameters as they were": lambda: plot.kkt(SVR().fit(X, y).set_params(C=5), X, y),
         "trace=True": lambda: plot.convergence(SMO().solve(PROBLEM)),
         "no column 'support_vectors'": lambda: plot.path(SCORES),
         "Fit it first": lambda: plot.tuning_surface(SVRCV()),

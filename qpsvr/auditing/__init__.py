@@ -1,5 +1,5 @@
 """The certificate of a model that somebody else fitted."""
 
-from .auditor import audit
+from .auditor import audit, reconstruct
 
-__all__ = ["audit"]
+__all__ = ["audit", "reconstruct"]

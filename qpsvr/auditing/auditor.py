@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
@@ -14,6 +15,7 @@ from ..core.arrays import Vector
 from ..core.certificate import Certificate
 from ..core.problem import Problem
 from ..core.scoring import DEFAULT_TOL, score
+from ..core.solution import Solution, Status
 from ..estimators.inputs import read_weights, read_X, read_y
 from ..tables import TableEstimator
 from .claims import Claim, claim_of
@@ -24,12 +26,19 @@ def audit(model: Any, X: Any, y: Any, sample_weight: Any = None, *, tol: float =
     """How near optimal a fitted model is on the data that it was fitted to. ``.verdict`` says it in words.
 
     ``model`` is an ``SVR``, ``NuSVR`` or two-class ``SVC`` of scikit-learn or oneDAL, or one of qpsvr's
-    estimators. It may be the last step of a ``Pipeline``, or the winner of a search. A model from a LIBSVM
-    file needs its C and ε set first.
+    estimators. It may be the last step of a ``Pipeline``, the winner of a search, or inside a
+    ``TransformedTargetRegressor``. A model from a LIBSVM file needs its C and ε set first.
 
     Raises ``ValueError`` if the kernel is indefinite, or if X, y and the weights are evidently not those
     of the fit.
     """
+    return reconstruct(model, X, y, sample_weight, tol=tol)[1].certificate
+
+
+def reconstruct(
+    model: Any, X: Any, y: Any, sample_weight: Any = None, *, tol: float = DEFAULT_TOL
+) -> tuple[Problem, Solution]:
+    """The problem that a fitted model was given, and its answer. It takes and raises what ``audit`` does."""
     model, X, y = _unwrap(model, X, y)
     claim = claim_of(model)
     problem = _state_problem(claim, read_X(X), read_y(y), sample_weight)
@@ -38,18 +47,24 @@ def audit(model: Any, X: Any, y: Any, sample_weight: Any = None, *, tol: float =
     beta[rows] = claim.coef
     answer, certificate = score(problem, beta, claim.intercept, tol=tol, w=claim.own_function(problem, rows))
     claim.check_targets(problem, answer, certificate)
-    return replace(certificate, notes=certificate.notes + claim.notes(problem, rows))
+    certificate = replace(certificate, notes=certificate.notes + claim.notes(problem, rows))
+    return problem, Solution.from_score(problem, answer, certificate, type(model).__name__, Status.INACCURATE)
 
 
 def _unwrap(model: Any, X: Any, y: Any) -> tuple[Any, Any, Any]:
     """The innermost model, and the data as it saw them."""
     if isinstance(model, Pipeline):
         return _unwrap(model[-1], model[:-1].transform(X) if len(model) > 1 else X, y)
-    check_is_fitted(model)
+    if isinstance(model, BaseEstimator):
+        check_is_fitted(model)
+    if isinstance(model, TransformedTargetRegressor):
+        return _unwrap(model.regressor_, X, np.ravel(model.transformer_.transform(read_y(y)[:, None])))
     if isinstance(model, TableEstimator):
         return _unwrap(model.estimator_, model.inner_features(X), model.inner_target(y))
     if hasattr(model, "best_estimator_"):
         return _unwrap(model.best_estimator_, X, y)
+    if hasattr(model, "cv_results_"):
+        raise ValueError("The search ran with refit=False, and so has no model.")
     return model, X, y
 
 

@@ -6,10 +6,11 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn import svm
 from sklearn.base import is_classifier
 
-from ..core.arrays import Index, Points, Vector, as_points, dense
+from ..core.arrays import Index, Points, Vector, as_points, dense, is_sparse, squared_norms
 from ..core.certificate import Certificate
 from ..core.kernels import FromCallable, Kernel
 from ..core.losses import EpsilonInsensitive, Hinge, Loss, NuTube
@@ -34,10 +35,13 @@ class Claim(ABC):
         self.coef: Vector = dense(model.dual_coef_).ravel().astype(np.float64)
         #: ``None`` where oneDAL found no support vectors. It then stores no b, and the best one is taken.
         self.intercept = float(model.intercept_[0]) if len(model.intercept_) else None
-        stored = model.support_vectors_
+        stored = self._stored_vectors()
         #: ``None`` if the model keeps only their row numbers, or has no support vectors.
         self.vectors: Points | None = None if 0 in stored.shape else as_points(stored, "support_vectors_")
         self.shape: tuple[int | None, int | None] = model.shape_fit_ or (None, model.n_features_in_)
+
+    def _stored_vectors(self) -> Any:
+        return self.model.support_vectors_
 
     def locate(self, problem: Problem) -> Index:
         """The training row of each support vector. Raises ``ValueError`` if X does not hold them."""
@@ -127,13 +131,26 @@ class OneDalClaim(Claim):
                 NuTube(model.nu) if isinstance(model, svm.NuSVR) else EpsilonInsensitive(model.epsilon)
             )
 
+    def _stored_vectors(self) -> Any:
+        stored = super()._stored_vectors()
+        if not is_sparse(stored) or not len(self.coef):
+            return stored
+        # oneDAL drops the last columns if no support vector has an entry in them.
+        shape = stored.shape[0], self.model.shape_fit_[1]
+        return sparse.csr_array((stored.data, stored.indices, stored.indptr), shape=shape)
+
     def check_targets(self, problem: Problem, answer: Variables, certificate: Certificate) -> None:
         precision = float(np.finfo(np.result_type(self.model.dual_coef_.dtype, np.float32)).eps)
         if evidence.cancellation(problem, precision) > 1:
             return  # Its kernel had no correct digit, and oneDAL then even leaves the box.
         evidence.check_bounds(problem, answer.beta)
-        evidence.check_ascent(problem, answer, certificate, precision)
-        evidence.check_intercept(problem, answer, certificate, self.model.tol, precision)
+        if not self._may_diverge(problem):
+            evidence.check_ascent(problem, answer, certificate, precision)
+            evidence.check_intercept(problem, answer, certificate, self.model.tol, precision)
+
+    def _may_diverge(self, problem: Problem) -> bool:
+        """On a sparse X with an empty row, oneDAL 2026.2 can end far worse than it began, and not say so."""
+        return is_sparse(self.model.support_vectors_) and not squared_norms(problem.X).all()
 
     def notes(self, problem: Problem, rows: Index) -> tuple[str, ...]:
         return ("the model is empty and has no intercept, so the best was taken",) * (self.intercept is None)
@@ -154,6 +171,9 @@ class LibsvmClaim(OneDalClaim):
     def _as_numbered(self, problem: Problem) -> KernelModel:
         anchors = self.kernel.anchors(problem.X, self.model.support_.astype(np.intp))
         return KernelModel(self.kernel, anchors, self.coef, self.intercept or 0.0, problem.X.shape[1])
+
+    def _may_diverge(self, problem: Problem) -> bool:
+        return False
 
     def _is_misled(self, rows: Index) -> bool:
         """Whether it looks its support vectors up by their wrong numbers when it predicts."""
@@ -185,6 +205,6 @@ def claim_of(model: Any) -> Claim:
         # oneDAL's classes derive from scikit-learn's, and hand it whatever they cannot fit.
         return OneDalClaim(model) if hasattr(model, "_onedal_estimator") else LibsvmClaim(model)
     raise ValueError(
-        "audit takes an SVR, NuSVR or SVC of scikit-learn or oneDAL, or one of qpsvr's estimators, "
+        "The model must be an SVR, NuSVR or SVC of scikit-learn or oneDAL, or one of qpsvr's estimators, "
         f"not {type(model).__name__}."
     )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from ..auditing import reconstruct
 from ..core.arrays import Vector, dense
 from ..core.certificate import Region
 from ..core.problem import Problem
@@ -133,20 +134,8 @@ def _read(fit: tuple[Any, ...]) -> tuple[Problem, Solution]:
                     f"The solution has {len(solution.beta)} rows, but the problem has {problem.n_rows}."
                 )
             return problem, solution
-        case (estimator, *data) if hasattr(estimator, "build_problem") and len(data) in (2, 3):
-            return _of_estimator(estimator, *data)
+        case (estimator, *data) if hasattr(estimator, "fit") and len(data) in (2, 3):
+            return reconstruct(estimator, *data)
     raise ValueError(
-        "Pass problem, solution, or else a fitted qpsvr estimator, X, y and its sample_weight if it had one."
+        "Pass problem, solution, or else a fitted estimator, X, y and its sample_weight if it had one."
     )
-
-
-def _of_estimator(estimator: Any, *data: Any) -> tuple[Problem, Solution]:
-    shape = estimator.shape_fit_
-    if shape is None:
-        raise ValueError("This model came from a LIBSVM file, which does not say which rows are its support.")
-    problem = estimator.build_problem(*data)
-    if problem.X.shape != shape or problem.kernel != estimator.kernel_:
-        raise ValueError(f"X, y and sample_weight must be those of the fit, whose X had shape {shape}.")
-    beta = np.zeros(problem.n_rows)
-    beta[estimator.support_] = estimator.expansion_.coef
-    return problem, Solution.from_dual(problem, beta, w=estimator.model_)

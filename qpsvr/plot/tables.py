@@ -148,9 +148,10 @@ def _trace_table(traces: Any) -> pd.DataFrame:
 def _line(ax: Axes, index: int, x: Any, y: Any, label: object) -> Any:
     # Markers are counted back from the last point, which is the one that matters most.
     marked = list(range(len(x) - 1, -1, -max(1, len(x) // _MARKS)))
-    return ax.plot(x.to_numpy(), y.to_numpy(), label=literal(label), markevery=marked, **series_style(index))[
-        0
-    ]
+    [line] = ax.plot(
+        np.asarray(x), np.asarray(y), label=literal(label), markevery=marked, **series_style(index)
+    )
+    return line
 
 
 def _require(table: pd.DataFrame, *columns: str) -> None:
