@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from qpsvr import SVR, SVRCV, ConvergenceWarning, NuTube, Pinball
+from qpsvr import SVR, SVRCV, ConvergenceWarning, NuTube, Pinball, load, save
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best point is on the edge")
 
@@ -177,3 +177,36 @@ def test_the_progress_bar_goes_to_standard_error_when_asked_for(verbose, capsys)
 def test_a_search_that_cannot_be_done_is_refused_by_name(arguments, message):
     with pytest.raises(ValueError, match=message):
         SVRCV(**{"C": 1, "epsilon": 0.1, "gamma": 0.5, **arguments}).fit(X[:12], Y[:12])
+
+
+@pytest.mark.parametrize(
+    ("cv", "message"),
+    [
+        ([], "no splits"),
+        ([(range(60), range(60, 99))], "positions among X's 75 rows"),
+        ([(range(20, 75), range(20))], "Split 0 of cv has no test row"),
+        ([(range(50), range(50, 75)), (range(20), range(20, 75))], "Split 1 of cv has no training row"),
+    ],
+)
+def test_splits_that_cannot_be_scored_are_refused_by_name(cv, message):
+    with pytest.raises(ValueError, match=message):
+        SVRCV(1, 0.1, 0.5, cv=cv).fit(X, Y, np.arange(75) >= 20)
+
+
+def test_a_splitter_is_given_the_callers_own_table():
+    class ByYear:
+        def split(self, X, y, groups):
+            yield X.index < 2000, y.index >= 2000
+
+    frame = pd.DataFrame(X, index=range(1950, 2025))
+    search = SVRCV(1, 0.1, 0.5, cv=ByYear()).fit(frame, pd.Series(Y, frame.index))
+    expected = SVR(gamma=0.5).fit(X[:50], Y[:50]).score(X[50:], Y[50:])
+    assert search.best_score_ == pytest.approx(expected, abs=SCORE_ERROR)
+
+
+def test_a_scaled_winner_reads_columns_by_name_also_from_a_file(tmp_path):
+    frame = pd.DataFrame(X, columns=["a", "A", " a b"])
+    search = SVRCV(1, 0.1, 0.5, scale=True).fit(frame, Y)
+    save(search, tmp_path / "search.model")
+    for best in search.best_estimator_, load(tmp_path / "search.model").best_estimator_:
+        assert_array_equal(best.predict(frame.iloc[:, ::-1]), search.predict(frame))

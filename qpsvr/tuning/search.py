@@ -18,7 +18,7 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..core.arrays import Vector, as_points, as_vector
+from ..core.arrays import Index, Vector, as_points, as_vector
 from ..core.certificate import Certificate
 from ..core.losses import Loss
 from ..core.scoring import DEFAULT_TOL
@@ -100,12 +100,11 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         One ``ConvergenceWarning`` counts the fits that missed ``tol``, and a ``UserWarning`` says if the
         best point is on the edge of the grid.
         """
+        given = X, y, groups  # A splitter may read a DataFrame's index or columns.
         names, X = column_names(X), as_points(read_X(X))
         y, weights = as_vector(read_y(y), "y", X.shape[0]), read_weights(sample_weight, X.shape[0])
-        folds = list(check_cv(self.cv).split(X, y, groups))
-        if not folds:
-            raise ValueError("cv gave no splits. A generator is spent after one use, so pass a list.")
-        plan = self._plan(X, y, weights, is_weighted=sample_weight is not None)
+        folds = _folds(check_cv(self.cv).split(*given), weights)
+        plan = self._plan(X, y, weights, self._columns(X.shape[1], names), sample_weight is not None)
         outcomes = self._run(plan, X, y, weights, folds)
         results = _results(plan.grid, outcomes, len(folds))
         scores, message = results["mean_test_score"], next((o.message for o in outcomes if o.message), "")
@@ -139,7 +138,7 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.__dict__.update(fitted)
         return self
 
-    def _plan(self, X: Any, y: Vector, weights: Vector, is_weighted: bool) -> Plan:
+    def _plan(self, X: Any, y: Vector, weights: Vector, columns: Columns | None, is_weighted: bool) -> Plan:
         """Check every argument, before any task starts."""
         check_n_jobs(self.n_jobs)
         read_flag(self.refit, "refit")
@@ -147,7 +146,7 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"scoring must be one name or one function, not {self.scoring!r}.")
         template = SVR(**{name: getattr(self, name) for name in _PASSED_ON})
         template.build_solver()
-        if (columns := self._columns(X.shape[1])) is None:
+        if columns is None:
             problem = template.build_problem(X, y, weights)
         else:
             problem = TableEstimator(template, columns).build_problem(X, y, weights)
@@ -165,12 +164,17 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         threads = 1 if effective_n_jobs(self.n_jobs) > 1 else self.n_jobs
         return Plan(template, grid, scorer, weighs_scores, columns, threads)
 
-    def _columns(self, width: int) -> Columns | None:
+    def _columns(self, width: int, names: Any) -> Columns | None:
+        """What to standardise. Names let ``best_estimator_`` read a DataFrame whose columns have moved."""
         if self.scale and is_precomputed(self.kernel):
             raise ValueError("A precomputed kernel has no features to standardise. Use scale=False.")
         if isinstance(self.scale, Columns):
             return self.scale
-        return Columns(indices=range(width)) if read_flag(self.scale, "scale") else None
+        if not read_flag(self.scale, "scale"):
+            return None
+        if names is None:
+            return Columns(indices=range(width))
+        return Columns(tuple(names), layout=tuple(names), named=True)
 
     def _run(self, plan: Plan, X: Any, y: Vector, weights: Vector, folds: list[Any]) -> list[Outcome]:
         """The outcome of every task, by γ and then by fold."""
@@ -185,7 +189,9 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         # The solvers release the GIL, so threads do as well as processes, and need no starting.
         parallel = Parallel(self.n_jobs, prefer="threads", batch_size=1, return_as="generator_unordered")
         try:
-            with misses_silenced():  # Tasks that restore the filters out of turn then still restore this one.
+            # scikit-learn's scorers save and restore the filters, which threads do out of turn. So every list
+            # that they may put back has our filter, and the caller's own list returns at the end.
+            with misses_silenced(), warnings.catch_warnings():
                 outcomes = list(self._with_progress(parallel(calls), len(tasks)))
         finally:
             plan.abandoned = True
@@ -221,6 +227,22 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.pairwise = is_precomputed(self.kernel)
         tags.input_tags.sparse = True
         return tags
+
+
+def _folds(splits: Iterable[Any], weights: Vector) -> list[tuple[Index, Index]]:
+    """Each split's training and test rows, by number."""
+    rows = np.arange(len(weights))
+    try:
+        folds = [(rows[train], rows[test]) for train, test in splits]
+    except IndexError as error:
+        raise ValueError(f"cv must give positions among X's {len(rows)} rows: {error}.") from error
+    if not folds:
+        raise ValueError("cv gave no splits. A generator is spent after one use, so pass a list.")
+    for number, fold in enumerate(folds):
+        for name, part in zip(("training", "test"), fold, strict=True):
+            if not weights[part].any():
+                raise ValueError(f"Split {number} of cv has no {name} row with any weight.")
+    return folds
 
 
 def _takes_weights(scorer: Any) -> bool:
