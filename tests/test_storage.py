@@ -5,6 +5,7 @@ import io
 import json
 import os
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +20,10 @@ from sklearn.base import clone
 from sklearn.model_selection import KFold
 
 from qpsvr import RBF, SVC, SVR, SVRCV, Huber, Loss, NuSVR, Polynomial, QuantileSVR, load, save
+from qpsvr.core.constraints import ShapeReport
 from qpsvr.core.models import FeatureModel
 from qpsvr.solvers import SMO
+from qpsvr.storage import estimators, values
 from qpsvr.tables import Columns, TableEstimator
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -88,6 +91,24 @@ def test_version_1_files_still_predict_what_they_did(name):
     else:
         assert_allclose(model.predict(X), stored["predictions"], rtol=1e-12)  # Processors sum in any order.
     assert model.certificate_.primal_objective == stored["objective"]
+
+
+def test_every_argument_that_version_1_stores_is_still_read():
+    """If this fails, translate the old name in the reader. Stored files cannot be changed."""
+    stored = json.loads((FIXTURES / "version-1-arguments.json").read_text(encoding="utf-8"))
+    assert {record["kind"] for record in stored["values"]} == set(values._KINDS)
+    for record in stored["values"]:
+        assert values.write_value(values.read_value(record)) == record
+    for kind, estimator in (estimators._MACHINES | {"search": SVRCV}).items():
+        assert estimator(**stored["estimators"][kind]).get_params() == stored["estimators"][kind]
+
+
+def test_every_field_of_a_certificate_is_stored(tmp_path):
+    model = SVR().fit(X, Y)
+    shapes = (ShapeReport("increasing", 0.0, 0.25, (1.0, 2.0, 3.0)),)
+    model.certificate_ = replace(model.certificate_, shapes=shapes, valid_dual=False, notes=("a note",))
+    save(model, tmp_path / "model")
+    np.testing.assert_equal(vars(load(tmp_path / "model").certificate_), vars(model.certificate_))
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from qpsvr.core.arrays import Index, Points, as_count, as_number, as_vector, frozen, is_sparse
 from qpsvr.core.certificate import Certificate, Residual
+from qpsvr.core.constraints import ShapeReport
 from qpsvr.core.kernels import Kernel, Polynomial, Precomputed
 from qpsvr.core.models import FeatureModel, KernelModel, Model
 from qpsvr.tables import Columns, Scaling
@@ -112,11 +113,13 @@ def write_certificate(certificate: Certificate) -> Record:
         "intercept_interval": certificate.intercept_interval,
         "epsilon": certificate.epsilon,
         "notes": certificate.notes,
+        "shapes": list(map(_write_shape, certificate.shapes)),
+        "valid_dual": certificate.valid_dual,
     }
 
 
 def read_certificate(record: Record) -> Certificate:
-    require(isinstance(record["certified"], bool), "the certificate has no verdict")
+    require(type(record["certified"]) is type(record["valid_dual"]) is bool, "the certificate has no verdict")
     low, high = map(float, record["intercept_interval"])
     fields: Record = {name: float(record[name]) for name in _FIGURES}
     for name in _RESIDUALS:
@@ -129,8 +132,25 @@ def read_certificate(record: Record) -> Certificate:
         intercept_interval=(low, high),
         epsilon=None if record["epsilon"] is None else float(record["epsilon"]),
         notes=read_names(record["notes"]),
+        shapes=tuple(map(_read_shape, record["shapes"])),
+        valid_dual=record["valid_dual"],
         **fields,
     )
+
+
+def _write_shape(shape: ShapeReport) -> Record:
+    return {
+        "constraint": shape.constraint,
+        "at_points": shape.at_points,
+        "between_points": shape.between_points,
+        "worst_point": shape.worst_point,
+    }
+
+
+def _read_shape(record: Record) -> ShapeReport:
+    [constraint] = read_names([record["constraint"]])
+    at, between = float(record["at_points"]), float(record["between_points"])
+    return ShapeReport(constraint, at, between, tuple(map(float, record["worst_point"])))
 
 
 def write_columns(columns: Columns) -> Record:
