@@ -1,5 +1,6 @@
 """A table gives the same numbers however it was saved, or an error that names the cause."""
 
+import csv
 import io
 import zipfile
 
@@ -47,6 +48,11 @@ def text(separator=",", spell=str, header=HEADER, end="\n"):
 
 def with_comma(number):
     return str(number).replace(".", ",")
+
+
+def r_table(separator):
+    frame = pd.DataFrame(ROWS, columns=HEADER, index=list("12345"))
+    return frame.to_csv(sep=separator, index_label=False, quoting=csv.QUOTE_NONNUMERIC)
 
 
 def workbook(*sheets):
@@ -101,6 +107,8 @@ FORMS = {
     "separator line": "sep=;\n" + text(";"),
     "trailing separators": text(end=",,\n"),
     "row labels": pd.DataFrame(ROWS, columns=HEADER).to_csv(),
+    "R's write.table": r_table(" "),
+    "R's write.table with tabs": r_table("\t"),
     "xlsx": workbook([HEADER, *ROWS]),
     "xlsx with a title and margins": workbook([["Sales"], [], *([None, *row] for row in [HEADER, *ROWS])]),
     "xlsx with a cover sheet": workbook([["Read me"]], [HEADER, *ROWS]),
@@ -157,6 +165,13 @@ FAULTS = {
     "ambiguous comma": ("x;y\n1,234;5\n2,500;6\n", "'1,234' could have.*--decimal"),
     "ambiguous point": ("x;y\n1.234;5\n2.500;6\n", "'1.234' could have.*--decimal"),
     "counting first row": ("0,1,2\n0.5,1.5,2.5\n0.1,0.2,0.4\n", "--header or --no-header"),
+    "two counted columns": ("0,1\n0.5,1.5\n0.1,0.2\n", "--header or --no-header"),
+    "years": ("k,2019,2020,2021\na,1,2,4\nb,2,3,7\na,3,5,6\n", "counts '2019'.*--header or --no-header"),
+    "wavelengths": ("Spectra\n400,410,420\n1,2,4\n2,3,7\n", "--skip-lines 1 and --header"),
+    "one column of decimal commas": ("x\n1,5\n2,25\n3,5\n", "--separator semicolon or --skip-lines 1"),
+    "commas in names and numbers": ("Lee, K;1,25\nWu, J;1,75\n" * 6, "hold a separator.*--separator"),
+    "stray words among flags": ("x,y\n0,1\n0,2\noops,3\n0,4\nerr,5\n", "Line 4, column 'x': 'oops'"),
+    "NA among words": (text().replace("45.0,Oslo", "45.0,NA"), "'town' has 1 blank.*--categorical 'town'"),
     "percentages": ("x,y\n5%,1\n5%,2\n7%,3\n7%,4\n", "'5%' is not a number"),
     "dates": ("x,y\n2024-01-02,1\n2024-01-02,2\n2024-01-03,3\n", "'2024-01-02' is not a number"),
     "identifiers": (
@@ -194,6 +209,45 @@ def test_options_settle_what_is_ambiguous(source):
     assert first_column("1,2\n400,410\n5,6\n", skip_lines=1, header=True) == [5]
     assert first_column("1,5 2,5\n3,5 4,5\n", separator=" ") == [1.5, 3.5]
     assert first_column(workbook([[1, 2]], [[3, 4]]), sheet="Sheet1") == [3]
+
+
+def test_numbered_columns_beside_a_named_target_are_a_header(read):
+    assert read("400,410,420,protein\n1,2,4,8\n2,3,7,9\n").columns.features == ("400", "410", "420")
+    assert read("0,1,y\n0.5,2,4\n2,3,7\n").y.tolist() == [4, 7]
+    assert read("0,1\n1,3\n2,7\n").y.tolist() == [1, 3, 7]
+
+
+def test_na_in_text_is_a_value_only_when_the_fit_says_so(source, read):
+    content = "k,y\nEU,1\nNA,2\nEU,3\n"
+    dropped, kept = read(content, drop_blank=True), read(content, categorical=["k"])
+    assert dropped.y.tolist() == [1, 3]
+    assert matching_set(source(content), dropped.columns, Selection(drop_blank=True)).y.tolist() == [1, 3]
+    assert matching_set(source(content), kept.columns, Selection()).X.tolist() == [[1, 0], [0, 1], [1, 0]]
+
+
+def test_truths_and_codes_match_as_spreadsheets_and_pandas_spell_them(source, read):
+    data = read("flag,code,y\nTRUE,1,5\nFALSE,2,6\nTRUE,2,8\n", categorical=["code"])
+    frame = pd.DataFrame({"flag": [True, False, True], "code": [1.0, 2.0, 2.0]})
+    assert_array_equal(data.columns.encode_frame(frame), data.X)
+    assert_array_equal(matching_set(source(frame.to_csv()), data.columns, Selection()).X, data.X)
+
+
+def test_a_separator_is_never_taken_for_a_text_column(source):
+    with pytest.raises(ValueError, match="seems to hold a separator"):
+        training_set(source("x | y\n1 | 2\n3 | 5\n", separator=" "), Selection())
+
+
+def test_a_title_with_a_comma_does_not_unsettle_aligned_columns(read):
+    rows = "".join(f"{i + 0.25:9.2f}{i * i:9.2f}\n" for i in range(40))
+    assert read(f"My title, May\n        x        y\n{rows}").y.tolist() == [i * i for i in range(40)]
+
+
+def test_quoted_text_keeps_its_spaces(source):
+    assert source('k,x,y\n"a ""b"" ,c" ,1,2\nd,2,3\n', separator=",").columns[0] == ['a "b" ,c', "d"]
+
+
+def test_empty_rows_among_the_data_are_named(source):
+    assert source('k,y\n"a\nb",1\nc,2\n,\nd,3\n\n').form.endswith("passed over line 5 with no data")
 
 
 def test_columns_are_chosen_by_any_spelling_or_by_number(read):

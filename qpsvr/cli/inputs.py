@@ -55,8 +55,8 @@ def read_model_and_data(
     with _naming(path):
         source = read_file(path, _dialect(reading))
         model = _as_table_estimator(stored, source, selection)
-        text_target = is_classifier(model) and model.classes_.dtype == object
-        data = matching_set(source, model.columns, selection, text_target=text_target, as_trained=as_trained)
+        words = [each for each in model.classes_ if isinstance(each, str)] if is_classifier(model) else []
+        data = matching_set(source, model.columns, selection, classes=words, as_trained=as_trained)
     say(*data.notes)
     return model, data
 

@@ -25,7 +25,6 @@ MAX_SHEET_CELLS = 2 * 10**7
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "cp932")
 _SEPARATORS = (",", ";", "\t", " ", "|")
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 100_000
-_PADDING = re.compile(r"(?<![^\s,;|]) +| (?=[\s,;|])")
 
 
 class Row(NamedTuple):
@@ -76,20 +75,26 @@ def split_text(text: str, separator: str | None, skip_lines: int) -> Grid:
     lines = text.split("\n")
     if separator is None:
         sample = "\n".join(islice(filter(str.strip, lines), _SAMPLE_LINES))[:_SAMPLE_CHARACTERS]
-        dialect = clevercsv.Detector().detect(_PADDING.sub("", sample), delimiters=_SEPARATORS)
+        dialect = clevercsv.Detector().detect(sample, delimiters=_SEPARATORS)
         if dialect is None:
             raise ValueError("It is not clear what separates the columns. Say so with --separator.")
         separator = dialect.delimiter or " "  # The library does not count plain spaces as a separator.
     if separator == " ":
-        return Grid(_aligned_rows(lines, skip_lines), "aligned with spaces", separator)
-    form = "separated by tabs" if separator == "\t" else f"separated by {separator!r}"
-    return Grid(list(_rows(lines, separator, skip_lines)), form, separator)
+        rows, form = _aligned_rows(lines, skip_lines), "aligned with spaces"
+    else:
+        rows = list(_rows(lines, separator, skip_lines))
+        form = "separated by tabs" if separator == "\t" else f"separated by {separator!r}"
+    # R's write.table quotes the header and the row labels, and gives the labels no cell in the header.
+    is_short = len(rows) > 1 and 1 < len(rows[0].cells) == len(rows[1].cells) - 1
+    if is_short and all(lines[row.line - skip_lines - 1].startswith('"') for row in rows):
+        rows[0].cells.insert(0, "")
+    return Grid(rows, form, separator)
 
 
 def _rows(lines: list[str], separator: str, skipped: int) -> Iterator[Row]:
     # Spaces after a closing quote are padding. Anything else there is damage, which strict refuses.
-    padding = re.compile(f'" +(?={re.escape(separator)}|$)')
-    tidy = (padding.sub('"', line) + "\n" for line in lines)
+    padded = re.compile(f'("(?:[^"]|"")*+")(?: +(?={re.escape(separator)}|$))?')
+    tidy = (padded.sub(r"\1", line) + "\n" for line in lines)
     reader = csv.reader(tidy, delimiter=separator, skipinitialspace=True, strict=True)
     line = skipped + 1
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -72,11 +73,12 @@ class Columns:
                 start += 1
                 continue
             codes = {level: code for code, level in enumerate(self.levels[name])}
-            for row, cell in enumerate(column):
-                if (code := codes.get(str(cell).strip())) is None:
+            respelled = {_respelled(level): code for level, code in codes.items()}
+            for row, cell in enumerate(str(each).strip() for each in column):
+                if (code := codes[cell] if cell in codes else respelled.get(_respelled(cell))) is None:
                     place = f"Row {row}" if lines is None else f"Line {lines[row]}"
                     raise ValueError(
-                        f"{place}, column {quoted(name)}: the model never saw {quoted(str(cell))}. "
+                        f"{place}, column {quoted(name)}: the model never saw {quoted(cell)}. "
                         f"It knows {listed(codes)}."
                     )
                 X[row, start + code] = 1
@@ -103,3 +105,8 @@ class Columns:
             f"Without names to go by, the data need the {len(self.layout)} columns of the training file "
             f"or the model's {len(self.features)} features, but they have {count} columns."
         )
+
+
+def _respelled(level: str) -> str:
+    """Spreadsheets write TRUE and 3 where pandas writes True and 3.0."""
+    return level.upper() if level.upper() in ("TRUE", "FALSE") else re.sub(r"^(-?\d+)\.0$", r"\1", level)

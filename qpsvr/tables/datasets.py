@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +21,7 @@ MAX_LEVELS = 1000
 #: Sparse rows are made dense up to this many columns, so that they can be centred.
 MAX_DENSE_COLUMNS = 1000
 _FEW_LEVELS = 20
+_STRAY_SEPARATOR = re.compile(r"[;\t]-?\d|\d[;\t]|^[,;|]$")
 _TOTALS = frozenset({"total", "totals", "grandtotal", "sum", "mean", "average", "合計", "平均"})
 
 
@@ -61,10 +64,13 @@ def matching_set(
     columns: Columns,
     selection: Selection,
     *,
-    text_target: bool = False,
+    classes: Sequence[str] = (),
     as_trained: bool = False,
 ) -> Dataset:
-    """The columns that a model reads. ``as_trained`` needs the target and the weights in every row."""
+    """The columns that a model reads, whose target is text if it has ``classes``.
+
+    ``as_trained`` needs the target and the weights in every row.
+    """
     if isinstance(source, SparseRows):
         if columns.named or columns.levels:
             raise ValueError(f"LIBSVM's format has no names, and the model needs {listed(columns.features)}.")
@@ -88,7 +94,7 @@ def matching_set(
     weights = _given_or_known(source, selection.weights, columns.weights, needed=True) if as_trained else None
     columns = replace(columns, features=tuple(features), levels=levels, target=target, weights=weights)
     _check_roles(columns)
-    values = _values(source, columns, {*levels, target} if text_target else set(levels))
+    values = _values(source, columns, levels | ({target: classes} if target and classes else {}))
     kept = _complete_rows(source, values, None if as_trained else target, selection.drop_blank)
     return _assemble(source, columns, values, kept, notes)
 
@@ -137,8 +143,12 @@ def _training_table(table: Table, selection: Selection, labels: bool) -> Dataset
     columns = Columns(features, {}, None, target, weights, tuple(table.names), table.has_header)
     _check_roles(columns)
     cells = dict(zip(table.names, table.columns, strict=True))
-    forced = named(selection.categorical) & set(features)
-    text = forced | {name for name in (*features, target) if _is_text(cells[name])}
+    forced = named(selection.categorical)
+    text = {
+        name: set(cells[name]) if name in forced else set()
+        for name in (*features, target)
+        if _is_text(cells[name]) or (name in forced and name != target)
+    }
     values = _values(table, columns, text)
     kept = _complete_rows(table, values, None, selection.drop_blank)
     if not labels and target in text:
@@ -165,13 +175,19 @@ def _check_roles(columns: Columns) -> None:
 
 
 def _is_text(cells: Sequence[str]) -> bool:
-    """Whether most of the distinct values are words. Otherwise each word among them is an error."""
-    distinct = [cell for cell in set(cells) if not is_blank(cell)]
-    return 2 * sum(map(resembles_number, distinct)) < len(distinct)
+    """Whether words are most of the cells and most of the distinct values. Otherwise each is an error."""
+    counts = {cell: count for cell, count in Counter(cells).items() if not is_blank(cell)}
+    words = [count for cell, count in counts.items() if not resembles_number(cell)]
+    return 2 * len(words) > len(counts) and 2 * sum(words) > sum(counts.values())
 
 
 def _levels(name: str, cells: Sequence[str], forced: bool) -> tuple[str, ...]:
     levels = set(cells)
+    if not forced and all(map(_STRAY_SEPARATOR.search, levels)):
+        raise ValueError(
+            f"Every cell of the column {quoted(name)} seems to hold a separator, as in {quoted(cells[0])}. "
+            f"Name the separator with --separator or, if they are text, pass --categorical {quoted(name)}."
+        )
     is_identifier = len(levels) == len(cells) > 2 or len(levels) > max(_FEW_LEVELS, len(cells) / 2)
     if len(levels) > MAX_LEVELS or (is_identifier and not forced):
         raise ValueError(
@@ -182,13 +198,14 @@ def _levels(name: str, cells: Sequence[str], forced: bool) -> tuple[str, ...]:
     return tuple(sorted(levels))
 
 
-def _values(table: Table, columns: Columns, text: set[Any]) -> dict[str, Any]:
-    """Each column in use, as numbers or as text."""
+def _values(table: Table, columns: Columns, text: Mapping[str, Collection[str]]) -> dict[str, Any]:
+    """Each column in use, as numbers or as text. NA is a blank unless ``text`` has it as a value."""
     values = {}
     positions = {name: position for position, name in enumerate(table.names)}
     for name in filter(None, (*columns.features, columns.target, columns.weights)):
         if name in text:
-            values[name] = np.array(table.columns[positions[name]], dtype=object)
+            cells = table.columns[positions[name]]
+            values[name] = np.array(["" if is_blank(x) and x not in text[name] else x for x in cells], object)
             continue
         is_choice = name not in (columns.target, columns.weights)
         remedy = "Correct it, or fit with --ignore or --categorical for this column." * is_choice
@@ -215,6 +232,10 @@ def _complete_rows(table: Table, values: dict[str, Any], optional: str | None, d
         if blank.any()
     ]
     remedy = "--drop-blank leaves those rows out." if kept.any() else "No row is complete."
+    for name, blank in blanks.items():
+        cells = table.columns[table.names.index(name)] if values[name].dtype == object else ()
+        if word := next((cell for cell, missing in zip(cells, blank, strict=False) if cell and missing), ""):
+            remedy += f" If {quoted(word)} is a value, fit with --categorical {quoted(name)}."
     raise ValueError(" ".join([*faults[:5], remedy]))
 
 

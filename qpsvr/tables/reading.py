@@ -32,6 +32,8 @@ def read_file(path: Path, dialect: Dialect | None = None) -> Table | SparseRows:
     if content.startswith(ZIP_SIGNATURE):
         grid = read_sheet(content, dialect.sheet, dialect.decimal, dialect.skip_lines)
         return as_table(grid, dialect.header, dialect.decimal)
+    if dialect.sheet is not None:
+        raise ValueError("--sheet has no effect, since the file is not an xlsx workbook.")
     text = "".join(decode(content, dialect.encoding).split("\n", dialect.skip_lines)[dialect.skip_lines :])
     if not text.strip():
         raise ValueError("The file has no rows of data.")

@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 
 import numpy as np
 
@@ -106,7 +106,7 @@ def as_table(grid: Grid, header: bool | None, decimal: str | None) -> Table:
     used = [i for i in range(width) if any(i < len(row.cells) and row.cells[i] for row in rows)]
     for row in rows:
         if not used or len(row.cells) <= used[-1] or any(row.cells[width:]):
-            hint = _LAYOUT_HINT if row is rows[0] else "If that is the wrong separator, use --separator."
+            hint = "If that is the wrong separator, use --separator." + f" {_LAYOUT_HINT}" * (row is rows[0])
             raise ValueError(
                 f"Line {row.line} has {len(row.cells)} cells where most lines have {width}, "
                 f"read as {grid.form}. {hint}"
@@ -114,6 +114,13 @@ def as_table(grid: Grid, header: bool | None, decimal: str | None) -> Table:
     body, notes = rows[header:], [grid.form, f"header on line {rows[0].line}" if header else "no header"]
     if titles:
         notes.append(f"skipped line{'s' * (len(titles) > 1)} {listed((row.line for row in titles), 5)}")
+    if titles and not header and grid.separator == "," and all(is_number(",".join(r.cells)) for r in body):
+        raise ValueError(
+            f"Line {titles[-1].line} could name one column of numbers with decimal commas, or be a title. "
+            f"Say which with --separator semicolon or --skip-lines {titles[-1].line}."
+        )
+    if gaps := _gaps(body):
+        notes.append(f"passed over line{'s' * (len(gaps) > 1)} {listed(gaps, 5)} with no data")
     if header and len(used) > 1 and not rows[0].cells[used[0]]:
         used = used[1:]
         notes.append("the unnamed first column is taken for row labels")
@@ -125,6 +132,16 @@ def as_table(grid: Grid, header: bool | None, decimal: str | None) -> Table:
     notes += ["decimal commas"] * (decimal == ",")
     columns: list[Sequence[str]] = [[row.cells[i] for row in body] for i in used]
     return Table(names, columns, [row.line for row in body], header, decimal, ", ".join(notes))
+
+
+def _gaps(rows: list[Row]) -> list[int]:
+    """The lines between these rows. They get no prediction, so the user must hear of them."""
+    return [
+        line
+        for row, after in pairwise(rows)
+        if after.line > row.line + 1
+        for line in range(row.line + 1 + "".join(row.cells).count("\n"), after.line)
+    ]
 
 
 def _header_rule(rows: list[Row], width: int) -> tuple[int, bool]:
@@ -161,13 +178,30 @@ def _header_rule(rows: list[Row], width: int) -> tuple[int, bool]:
     # A row of the full width that says only that its numbers are missing is data, not a title.
     while first and len(rows[first - 1].cells) == width and _is_missing_data(rows[first - 1], numeric):
         first -= 1
-    cells = [cell for cell in rows[first].cells if cell]
-    if len(cells) > 2 and cells == [str(i) for i in range(len(cells))]:
-        raise ValueError(
-            f"Line {rows[first].line} counts 0, 1, 2, …, so it could be a header or data. "
-            "Say which with --header or --no-header."
-        )
-    return first, False
+    if not _numbers_the_columns(rows[first], rows[first + 1 : first + _SAMPLE_ROWS]):
+        return first, False
+    cells = rows[first].cells
+    if any(not (is_number(cells[i]) or is_blank(cells[i])) for i in numeric if i < len(cells)):
+        return first, True  # Such as 400, 410, 420, protein.
+    skip = f"--skip-lines {rows[first].line - 1} and " * bool(first)
+    numbers = listed((cell for cell in cells if is_number(cell)), 3)
+    raise ValueError(
+        f"Line {rows[first].line} counts {numbers}, so it could be a header or data. "
+        f"Say which with {skip}--header or --no-header."
+    )
+
+
+def _numbers_the_columns(row: Row, later: list[Row]) -> bool:
+    """Whether its numbers count from 0, as pandas names columns, or rise evenly like years or wavelengths."""
+    cells = list(filter(is_number, row.cells))
+    if len(cells) < 2 or not all(cell.isdecimal() and len(cell) < 6 for cell in cells):
+        return False
+    start, steps = int(cells[0]), {int(after) - int(cell) for cell, after in pairwise(cells)}
+    if len(cells) == 2:  # Two numbers say little, unless they are also unlike the numbers below them.
+        below = (each.cells[row.cells.index(cells[0]) :][:1] for each in later)
+        if steps != {1} or all(cell.isdecimal() for cell in chain.from_iterable(below)):
+            return False
+    return steps == {1} if start == 0 else start >= 100 and len(steps) == 1 and min(steps) > 0
 
 
 def _is_missing_data(row: Row, numeric: list[int]) -> bool:
