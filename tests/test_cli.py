@@ -263,3 +263,28 @@ def test_a_mistake_gets_a_message_and_exit_code_2(run, line, message):
     assert (result.code, result.out) == (2, "")
     assert message in result.err
     assert [path.read_bytes() for path in Path().iterdir()] == [before]
+
+
+def test_the_stopping_tol_that_libsvms_row_advises_can_be_set(run):
+    def gap(option):
+        return run(f"compare data.csv --solvers libsvm --json {option}").json["results"][0]["relative_gap"]
+
+    assert gap("--stopping-tol 1e-7") < gap("") / 10
+    assert run("fit data.csv --solver libsvm --tol 1e-6 --stopping-tol 1e-7").code == 0
+
+
+@pytest.mark.parametrize("options", ["--stopping-tol 1e-7", "--loss hard-tube -C 5", "--sheet first"])
+def test_an_option_that_nothing_reads_is_refused(run, options):
+    result = run(f"fit data.csv {options}")
+    assert result.code == 2
+    assert "has no effect" in result.err
+
+
+def test_a_solver_file_that_exits_does_not_pass_verification(run):
+    Path("script.py").write_text("raise SystemExit(0)")
+    assert run("verify script.py:Solver").code == 2
+
+
+def test_tune_advises_no_c_for_a_hard_tube(run):
+    result = run("tune data.csv --loss hard-tube --epsilon 1 --gamma 5 --folds 2 --json")
+    assert result.json["best_params"] == {"epsilon": 1, "gamma": 5}

@@ -19,13 +19,13 @@ from .options import SOLVER_HELP, Formulation, LossName, Point, Solving
 
 #: For each loss: its estimator, the arguments that choose the loss there, and the options that it reads.
 _LOSSES: dict[LossName, tuple[Any, dict[str, str], tuple[str, ...]]] = {
-    LossName.EPSILON_INSENSITIVE: (SVR, {}, ("epsilon",)),
-    LossName.SQUARED: (SVR, {"loss": "squared_epsilon_insensitive"}, ("epsilon",)),
-    LossName.HUBER: (SVR, {"loss": "huber"}, ("epsilon", "delta")),
+    LossName.EPSILON_INSENSITIVE: (SVR, {}, ("C", "epsilon")),
+    LossName.SQUARED: (SVR, {"loss": "squared_epsilon_insensitive"}, ("C", "epsilon")),
+    LossName.HUBER: (SVR, {"loss": "huber"}, ("C", "epsilon", "delta")),
     LossName.HARD_TUBE: (SVR, {"loss": "hard_tube"}, ("epsilon",)),
-    LossName.PINBALL: (QuantileSVR, {}, ("epsilon", "tau")),
-    LossName.NU: (NuSVR, {}, ("nu",)),
-    LossName.HINGE: (SVC, {}, ()),
+    LossName.PINBALL: (QuantileSVR, {}, ("C", "epsilon", "tau")),
+    LossName.NU: (NuSVR, {}, ("C", "nu")),
+    LossName.HINGE: (SVC, {}, ("C",)),
 }
 #: Made on demand, so that CVXPY is imported only by those who ask for it.
 _SOLVERS: dict[str, Any] = {
@@ -43,7 +43,7 @@ def build_estimator(formulation: Formulation, point: Point, solving: Solving | N
     """Raises ``ValueError`` at an option that the loss or the kernel would ignore."""
     kind, arguments, reads = _LOSSES[formulation.loss]
     options = vars(formulation) | vars(point)
-    given = _given(options, ("epsilon", "delta", "tau", "nu"), reads, f"--loss {formulation.loss}")
+    given = _given(options, ("C", "epsilon", "delta", "tau", "nu"), reads, f"--loss {formulation.loss}")
     if "tau" in given:
         given["quantile"] = given.pop("tau")
     kernel = str(formulation.kernel)
@@ -51,16 +51,15 @@ def build_estimator(formulation: Formulation, point: Point, solving: Solving | N
     if "gamma" in given:
         given["gamma"] = read_gamma(given["gamma"])
     if solving is not None:
+        [solver] = with_stopping_tol([build_solver(solving.solver)], solving.stopping_tol)
         given |= {
-            "solver": "hybrid" if solving.solver == "hybrid" else build_solver(solving.solver),
+            "solver": "hybrid" if solving.solver == "hybrid" else solver,
             "tol": solving.tol,
             "max_time": solving.max_time,
             "cache_size": solving.cache_size,
             "n_jobs": solving.jobs,
         }
-    estimator: KernelMachine = kind(
-        C=point.C, kernel=kernel, fit_intercept=formulation.intercept, **arguments, **given
-    )
+    estimator: KernelMachine = kind(kernel=kernel, fit_intercept=formulation.intercept, **arguments, **given)
     return estimator
 
 
@@ -100,6 +99,16 @@ def with_settings(solver: Any, **settings: Any) -> Any:
     return dataclasses.replace(solver, **{name: value for name, value in settings.items() if name in known})
 
 
+def with_stopping_tol(chosen: list[Any], value: float | None) -> list[Any]:
+    if value is None:
+        return chosen
+    if qpsvr.LibSVM not in map(type, chosen):
+        raise ValueError("--stopping-tol has no effect without the libsvm solver.")
+    return [
+        with_settings(each, stopping_tol=value) if type(each) is qpsvr.LibSVM else each for each in chosen
+    ]
+
+
 def solver_file(name: str) -> Path | None:
     source = name.rpartition(":")[0]
     return Path(source) if source.endswith(".py") else None
@@ -118,7 +127,7 @@ def _own_solver(name: str) -> Any:
         found = names[attribute]
         is_maker = isinstance(found, type) or (callable(found) and not hasattr(found, "solve"))
         solver = found() if is_maker else found
-    except Exception as error:  # The user's code may raise anything.
+    except (Exception, SystemExit) as error:  # A script's own exit code must not pass for a verdict.
         raise ValueError(f"The solver {name} could not be loaded. {type(error).__name__}: {error}") from None
     solver_name(solver)
     return solver

@@ -19,6 +19,7 @@ from .options import (
     Point,
     Reading,
     Roles,
+    StoppingTol,
     Target,
     Tol,
     Weights,
@@ -57,6 +58,7 @@ def compare(
         ),
     ] = None,
     tol: Tol = 1e-8,
+    stopping_tol: StoppingTol = None,
     csv: Annotated[Path | None, _file("Write the table as CSV.")] = None,
     json_file: Annotated[Path | None, _file("Write the table and the verdict as JSON.")] = None,
     figure: Annotated[Path | None, _file("Draw convergence and residuals: .png, .pdf or .svg.")] = None,
@@ -69,7 +71,14 @@ def compare(
     from qpsvr import comparison
     from qpsvr.tables import TableEstimator
 
-    from .building import build_estimator, build_solver, solver_file, split_list, with_settings
+    from .building import (
+        build_estimator,
+        build_solver,
+        solver_file,
+        split_list,
+        with_settings,
+        with_stopping_tol,
+    )
     from .comparison_report import draw_comparison, figure_format, show_comparison
     from .inputs import describe, read_training_data
 
@@ -85,6 +94,7 @@ def compare(
         traced = figure is not None
         chosen = [build_solver(name, tol=tol, trace=traced) for name in names]
         chosen = chosen or [with_settings(each, trace=traced) for each in comparison.default_solvers(tol)]
+        chosen = with_stopping_tol(chosen, stopping_tol)
 
         def note(attempt: Any) -> None:
             attempts.append(attempt)

@@ -37,7 +37,8 @@ def show_comparison(problem: Problem, table: Any, verdict: str) -> None:
     rows = records(table)
     cells = [[_cell(row[name], spec) for name, (_, spec) in _COLUMNS.items()] for row in rows]
     for message, solvers in table[table["message"] != ""].groupby("message", sort=False)["solver"]:
-        say(f"{', '.join(solvers)}: {message}")
+        names = ", ".join(solvers)
+        say(message if message.startswith(names) else f"{names}: {message}")
     show(problem, "")
     show_table([heading for heading, _ in _COLUMNS.values()], cells, text_columns=2)
     show("", _KEY, verdict)

@@ -173,7 +173,9 @@ def tune(
 
     check_outputs([output, csv], [file, solver_file(solving.solver)])
     listed = Point(
-        epsilon=None if grid.epsilon is None else 0.0, gamma=None if grid.gamma is None else "scale"
+        C=None if grid.C is None else 1.0,
+        epsilon=None if grid.epsilon is None else 0.0,
+        gamma=None if grid.gamma is None else "scale",
     )
     estimator = build_estimator(formulation, listed, solving)
     data = read_training_data(file, reading, roles, formulation)

@@ -51,6 +51,9 @@ DataFile = Annotated[Path, typer.Argument(metavar="FILE", help="A table or a fil
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file of qpsvr or of LIBSVM.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Tol = Annotated[float, _solving("The relative duality gap to certify.")]
+StoppingTol = Annotated[
+    float | None, _solving("The KKT violation at which the libsvm solver stops.", show_default="0.001")
+]
 Target = Annotated[
     str | None, _columns("By name, or by number from 1. In a fit, the default is the last.", metavar="COLUMN")
 ]
@@ -82,7 +85,9 @@ _EPSILON = "The tube's half-width, in standard deviations of the target, or in i
 class Point:
     """The parameters that ``tune`` searches over."""
 
-    C: Annotated[float, _problem("The weight of the loss against ½‖w‖².", "-C", "--C")] = 1.0
+    C: Annotated[
+        float | None, _problem("The loss's weight against ½‖w‖².", "-C", "--C", show_default="1")
+    ] = None
     epsilon: Annotated[float | None, _problem(_EPSILON, show_default="0.1, or 0 for pinball")] = None
     gamma: Annotated[str | None, _problem("γ: a number, scale or auto.", show_default="scale")] = None
 
@@ -98,6 +103,7 @@ class Grid:
 class Solving:
     solver: Annotated[str, _solving(f"One of {SOLVER_HELP}.", metavar="NAME")] = "hybrid"
     tol: Tol = 1e-8
+    stopping_tol: StoppingTol = None
     max_time: Annotated[float | None, _solving("Stop each solve after this many seconds.")] = None
     cache_size: Annotated[float, _solving("The solver's memory budget in MB.")] = 2000
     jobs: Annotated[int | None, _solving("The most cores to use.", min=1, show_default="all")] = None

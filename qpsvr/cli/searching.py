@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer_names, make_scorer, mean_pinball_loss
 from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
 
-from qpsvr.core.losses import Hinge
+from qpsvr.core.losses import HardTube, Hinge
 from qpsvr.estimators import SVR, QuantileSVR
 from qpsvr.tables import Dataset, TableEstimator
 from qpsvr.tuning import SVRCV
@@ -47,6 +47,8 @@ def search(
     run = _classifier_search if is_classifier(estimator) else _regression_search
     results = run(estimator, data, lists, scale, {"cv": splitter, "scoring": scorer, "refit": False})
     points = pd.DataFrame(results["params"]).rename(columns=lambda name: name.removeprefix("estimator__"))
+    if isinstance(estimator.build_loss(), HardTube):  # It has no C, and fit would refuse one.
+        points = points.drop(columns="C")
     outcomes = {key: column for key, column in results.items() if not key.startswith("param")}
     table = points.assign(**outcomes).sort_values("rank_test_score", kind="stable")
     best = table[points.columns].head(1).to_dict("records")[0]
