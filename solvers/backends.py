@@ -13,6 +13,8 @@ import cvxpy as cp
 
 from qpsvr.core.solution import Status
 
+from .interruptible import interruptibly
+
 
 @dataclass(frozen=True)
 class Backend:
@@ -22,6 +24,8 @@ class Backend:
     default_max_iter: int
     options: Callable[[float], dict[str, Any]]
     remedy: str
+    #: Makes a call of the back end in a way that Ctrl-C can end.
+    wait_for: Callable[[Callable[[], Any]], Any]
 
 
 def _clarabel_options(accuracy: float) -> dict[str, Any]:
@@ -36,13 +40,28 @@ def _osqp_options(accuracy: float) -> dict[str, Any]:
     return {"eps_abs": accuracy, "eps_rel": accuracy, "polishing": True, "polish_refine_iter": 20}
 
 
+def _pass_on_interrupt(call: Callable[[], Any]) -> Any:
+    """OSQP catches Ctrl-C itself, and only says so in its status."""
+    results = call()
+    if results.info.status == "interrupted":
+        raise KeyboardInterrupt
+    return results
+
+
 BACKENDS = {
     # An interior-point method gains digits cheaply, but can fail outright when asked for the last ones.
     "clarabel": Backend(
-        "Clarabel", (1e-4, 1e-5, 1e-2, 1), 200, _clarabel_options, "Standardise X and y, or lower C"
+        "Clarabel",
+        (1e-4, 1e-5, 1e-2, 1),
+        200,
+        _clarabel_options,
+        "Standardise X and y, or lower C",
+        interruptibly,
     ),
     # OSQP gains digits slowly, but its polish is exact once it has found the active constraints.
-    "osqp": Backend("OSQP", (1e3, 1e1, 1e-2), 20_000, _osqp_options, 'Use backend="clarabel"'),
+    "osqp": Backend(
+        "OSQP", (1e3, 1e1, 1e-2), 20_000, _osqp_options, 'Use backend="clarabel"', _pass_on_interrupt
+    ),
 }
 
 
@@ -71,7 +90,8 @@ def run(backend: Backend, program: cp.Problem, accuracy: float, max_iter: int) -
     with warnings.catch_warnings(), redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
         try:
-            program.unpack_results(chain.solve_via_data(program, data, solver_opts=options), chain, inverse)
+            results = backend.wait_for(lambda: chain.solve_via_data(program, data, solver_opts=options))
+            program.unpack_results(results, chain, inverse)
         except cp.SolverError:
             return Outcome(Status.INACCURATE, has_values=False)
     stats = program.solver_stats

@@ -8,10 +8,9 @@ A QP solver misjudges this in both directions near the threshold, so every solve
 from __future__ import annotations
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +19,8 @@ from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution
 from qpsvr.core.threads import using_threads
 from qpsvr.core.tiles import kernel_matrix
+
+from .interruptible import interruptibly
 
 #: Beyond this rank the linear program would take far longer than a fit.
 MOST_RANK = 500
@@ -57,15 +58,20 @@ def narrowest_tube(problem: Problem) -> NarrowestTube:
         return NarrowestTube(fits.solvable_widening(problem.y, problem.y), fits.rank)
 
 
-def infeasible_solution(problem: Problem, tol: float, solver_name: str) -> Solution | None:
-    """The solution that says so if the problem is a hard tube that cannot be met, and otherwise ``None``."""
+def infeasible_solution(
+    problem: Problem, tol: float, solver_name: str, checkpoint: Callable[[], object] = lambda: None
+) -> Solution | None:
+    """The solution that says so if the problem is a hard tube that cannot be met, and otherwise ``None``.
+
+    ``checkpoint`` is called while the linear program runs, and may raise.
+    """
     dual = problem.dual
     if dual is None or not dual.is_hard:
         return None
     has_floor, has_ceiling = (np.isinf(side) & (dual.diagonal == 0) for side in (dual.upper, dual.lower))
     floor, ceiling = np.where(has_floor, problem.y, -np.inf), np.where(has_ceiling, problem.y, np.inf)
     with using_threads():
-        fits = _Fits(problem, np.flatnonzero(has_floor | has_ceiling))
+        fits = _Fits(problem, np.flatnonzero(has_floor | has_ceiling), checkpoint)
         tube = floor - dual.epsilon, ceiling + dual.epsilon
         widening, limited = fits.least_widening(*tube)
         if widening <= _RESOLUTION * problem.y_scale:
@@ -96,9 +102,11 @@ class _Widening(NamedTuple):
 class _Fits:
     """The values that f can take on some training rows."""
 
-    def __init__(self, problem: Problem, rows: Index) -> None:
+    def __init__(
+        self, problem: Problem, rows: Index, checkpoint: Callable[[], object] = lambda: None
+    ) -> None:
         _ = problem.kernel_assumptions  # Refuses an indefinite kernel.
-        self.problem, self.rows = problem, rows
+        self.problem, self.rows, self.checkpoint = problem, rows, checkpoint
         first, self.group = _distinct(problem.X[rows])
         self.distinct = rows[first]
 
@@ -129,7 +137,7 @@ class _Fits:
         if flat or self.span is None:
             return _Widening(least * scale, limited=False)
         U, reach = self.span
-        amount, limited = _minimax(U, largest * reach, floor, ceiling, least)
+        amount, limited = _minimax(U, largest * reach, floor, ceiling, least, self.checkpoint)
         return _Widening(amount * scale, limited)
 
     @cached_property
@@ -193,7 +201,9 @@ def _low_rank_factor(problem: Problem, rows: Index) -> Matrix | None:
     return None
 
 
-def _minimax(U: Matrix, reach: Vector, floor: Vector, ceiling: Vector, least: float) -> _Widening:
+def _minimax(
+    U: Matrix, reach: Vector, floor: Vector, ceiling: Vector, least: float, checkpoint: Callable[[], object]
+) -> _Widening:
     """min t ≥ least with floor − t ≤ Ua ≤ ceiling + t and |a| ≤ reach.
 
     At most one more edge than there are columns decides t, so edges join only once they are violated.
@@ -226,9 +236,10 @@ def _minimax(U: Matrix, reach: Vector, floor: Vector, ceiling: Vector, least: fl
         at = np.flatnonzero(chosen)
         A = np.column_stack([np.where(at < count, -unit, unit)[:, None] * U[at % count], -np.ones(len(at))])
         for method in "highs-ipm", "highs-ds":
-            result = _interruptibly(
+            program = partial(
                 linprog, np.eye(rank + 1)[-1], A, -edges[at], bounds=bounds, method=method, options=options
             )
+            result = interruptibly(program, checkpoint)
             if result.success:
                 break
         else:
@@ -236,12 +247,3 @@ def _minimax(U: Matrix, reach: Vector, floor: Vector, ceiling: Vector, least: fl
         beyond, t = excess(unit * result.x[:-1]), float(result.x[-1])
     gain = np.abs(result.lower.marginals + result.upper.marginals)[:-1] @ np.abs(result.x[:-1])
     return _Widening(t, limited=bool(gain > _RESOLUTION))
-
-
-def _interruptibly(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    """Call it in another thread and wait, since HiGHS can run for seconds without heeding Ctrl-C."""
-    pool = ThreadPoolExecutor(1)
-    try:
-        return pool.submit(function, *arguments, **keywords).result()
-    finally:
-        pool.shutdown(wait=False)

@@ -52,6 +52,9 @@ class Monitor:
     def check_limits(self) -> None:
         if self.steps >= self.max_iter:
             raise Halt(Status.MAX_ITER)
+        self.check_time()
+
+    def check_time(self) -> None:
         if self.seconds >= self.max_time:
             raise Halt(Status.MAX_TIME)
 

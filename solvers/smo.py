@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
@@ -62,6 +62,8 @@ class SMO:
             as_number(self.max_time, "max_time", at_least=0)
         if self.selection not in ("second-order", "first-order"):
             raise ValueError(f'selection must be "second-order" or "first-order", not {self.selection!r}.')
+        if self.shrinking not in (True, False):
+            raise ValueError(f"shrinking must be True or False, not {self.shrinking!r}.")
         if self.callback is not None and not callable(self.callback):
             raise ValueError(f"callback must be a function of one Progress, not {self.callback!r}.")
 
@@ -102,7 +104,9 @@ class SMO:
                 listeners.append(self.callback)
             if self.verbose:
                 listeners.append(displays.enter_context(progress_display(self.name)))
-            solution = infeasible_solution(problem, self.tol, self.name)
+            solution = None
+            with suppress(Halt):  # Out of time, the solve below returns at once and says so.
+                solution = infeasible_solution(problem, self.tol, self.name, monitor.check_time)
             if solution is None:
                 solution = self._optimise(aim, gram, beta, monitor)
             if solution.status is Status.INACCURATE:

@@ -12,6 +12,7 @@ from qpsvr import (
     RBF,
     ConvergenceWarning,
     EpsilonInsensitive,
+    HardTube,
     Hinge,
     Huber,
     Linear,
@@ -95,6 +96,12 @@ def test_a_limit_returns_a_feasible_point_with_its_true_certificate(limit, statu
     assert solution.iterations <= limit.get("max_iter", np.inf)
     assert solution.certificate.projection == 0
     assert solution.certificate.dual_objective < Hybrid().solve(problem).objective < solution.objective
+
+
+def test_max_time_also_ends_the_search_for_the_narrowest_tube():
+    problem = friedman(300, Linear(), loss=HardTube(0.01))
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        assert Hybrid(max_time=0).solve(problem).status is Status.MAX_TIME
 
 
 def test_smo_reports_a_stall_that_hybrid_does_not_have():
@@ -193,6 +200,7 @@ def test_progress_goes_to_standard_error(capsys):
         {"cache_size": 0},
         {"n_jobs": 0},
         {"selection": "x"},
+        {"shrinking": "no"},
     ],
 )
 def test_a_bad_option_is_refused_by_name(option):

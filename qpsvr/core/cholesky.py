@@ -12,6 +12,8 @@ from .threads import for_each, pieces
 _BLOCK = 192
 #: Fewer operations than this do not pay for waking a thread.
 _WORTH_SHARING = 1e7
+#: More operations than this in one task would keep Ctrl-C waiting.
+_LONGEST_TASK = 4e9
 
 
 def cholesky_in_place(A: Matrix, done: int = 0, checkpoint: Callable[[], object] = lambda: None) -> bool:
@@ -52,7 +54,8 @@ def cholesky_in_place(A: Matrix, done: int = 0, checkpoint: Callable[[], object]
 def solve_lower(L: Matrix, B: Matrix) -> None:
     """Replace each row b of B by L⁻¹b. The rows are dealt out in turn, since the first may cost the most."""
     worth_sharing = len(B) >= 4 and len(B) * L.size > 2 * _WORTH_SHARING
-    hands = len(_blocks(0, len(B), even=True)) if worth_sharing else 1
+    most_rows = min(_BLOCK, 1 + int(_LONGEST_TASK / max(L.size, 1)))
+    hands = len(pieces(len(B), most_rows, even=True)) if worth_sharing else 1
     for_each(lambda hand: divide_rows(B[hand::hands], L), range(hands))
 
 
