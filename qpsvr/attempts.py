@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import math
 import time
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from .core.arrays import dense
-from .core.convergence_warning import ConvergenceWarning
 from .core.models import FeatureModel, KernelModel, Model
 from .core.problem import Problem
-from .core.solution import Solution, Solver, Status
+from .core.solution import Solution, Solver, Status, misses_silenced
 from .solvers import infeasible_solution
 
 #: The statuses of an attempt that left no answer, beside those of ``Status``.
@@ -61,7 +59,7 @@ def attempt(problem: Problem, solver: Solver, tol: float) -> Attempt:
     """Solve and certify to ``tol``. Whatever goes wrong is in the result, and is not raised."""
     name, started = solver_name(solver), time.perf_counter()
     try:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # The status says it.
+        with misses_silenced():  # The status says it.
             answer = solver.solve(problem)
     except Exception as error:
         # NumPy's LinAlgError is a ValueError too, but is a breakdown and no refusal.

@@ -71,7 +71,8 @@ class LibSVM:
             **kernel_options,
         )
         built = time.perf_counter()
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Ours says more.
+        with warnings.catch_warnings():  # Our own warning says more.
+            warnings.filterwarnings("ignore", category=ConvergenceWarning, module="sklearn.svm")
             estimator.fit(points, problem.y[rows], sample_weight=problem.sample_weight[rows])
         solved = time.perf_counter()
 

@@ -18,10 +18,10 @@ from .core.arrays import Index, Mask, as_number, dense
 from .core.convergence_warning import ConvergenceWarning
 from .core.losses import Loss
 from .core.problem import Problem
-from .core.solution import Solution, Solver, Status
+from .core.solution import Solution, Solver, Status, misses_silenced
 from .core.threads import using_threads
 from .core.tiles import kernel_matrix
-from .estimators.solving import build_solver, misses_silenced, solve_each
+from .estimators.solving import build_solver, solve_each
 
 #: The largest matrix whose eigenvalues are taken, for a quadratic loss's degrees of freedom.
 MAX_SMOOTHER_SIZE = 4000

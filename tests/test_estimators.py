@@ -339,3 +339,13 @@ def test_a_plain_fit_loads_neither_cvxpy_nor_matplotlib():
     code = "import sys, qpsvr; qpsvr.SVR().fit([[0], [1]], [0, 1]); "
     code += "print({'cvxpy', 'matplotlib'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_miss_warns_once_when_a_users_solver_wraps_ours():
+    class Wrapper:
+        def solve(self, problem):
+            return SMO(max_iter=1).solve(problem)
+
+    with pytest.warns(ConvergenceWarning) as caught:
+        SVR(solver=Wrapper()).fit(X, Y)
+    assert len(caught) == 1

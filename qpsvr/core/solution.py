@@ -5,6 +5,9 @@ from __future__ import annotations
 import html
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
@@ -17,6 +20,18 @@ from .diagnosis import obstacle
 from .problem import Problem
 from .scoring import DEFAULT_TOL, Variables, score
 from .support import support_vectors
+
+_silenced = ContextVar("misses_silenced", default=False)
+
+
+@contextmanager
+def misses_silenced() -> Iterator[None]:
+    """For a caller that reports misses itself. Unlike a warning filter, it affects no other thread."""
+    token = _silenced.set(True)
+    try:
+        yield
+    finally:
+        _silenced.reset(token)
 
 
 class Status(StrEnum):
@@ -157,7 +172,7 @@ class Solution(Variables):
 
     def warn_if_missed(self) -> Solution:
         """Raise a ``ConvergenceWarning`` with the cause and a remedy, unless all is well. Returns self."""
-        if self.status not in (Status.OPTIMAL, Status.FEASIBLE):
+        if self.status not in (Status.OPTIMAL, Status.FEASIBLE) and not _silenced.get():
             from .convergence_warning import ConvergenceWarning
 
             warnings.warn(self.message, ConvergenceWarning, stacklevel=3)

@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-import re
-import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
 from typing import Any
 
 from .. import solvers
 from ..core.arrays import Vector
-from ..core.convergence_warning import ConvergenceWarning
 from ..core.problem import Problem
 from ..core.scoring import DEFAULT_TOL
-from ..core.solution import Solution, Solver
+from ..core.solution import Solution, Solver, misses_silenced
 from ..core.threads import using_threads
 
 #: Classes by name, so that CVXPY is imported only by those who ask for it.
@@ -28,7 +24,6 @@ _DEFAULTS = {
     "shrinking": True,
     "verbose": False,
 }
-_IGNORE_MISSES = ("ignore", None, ConvergenceWarning, re.compile(re.escape(__name__)), 0)
 
 
 def build_solver(solver: Any, **settings: Any) -> Solver:
@@ -56,23 +51,6 @@ def build_solver(solver: Any, **settings: Any) -> Solver:
         solver = dataclasses.replace(solver, **changed)
     built: Solver = solver
     return built
-
-
-@contextmanager
-def misses_silenced() -> Iterator[None]:
-    """Drop the warnings of this module's solves, whose statuses say the same.
-
-    Filters belong to the whole process, so this one is too narrow to hide another thread's warning. Each
-    caller adds and removes one copy of it. ``catch_warnings`` would put back the whole list, and so undo
-    whatever other threads did meanwhile.
-    """
-    filters: Any = warnings.filters
-    filters.insert(0, _IGNORE_MISSES)
-    try:
-        yield
-    finally:
-        with suppress(ValueError):  # Somebody has reset the filters.
-            filters.remove(_IGNORE_MISSES)
 
 
 def solve(solver: Any, problem: Problem, start: Vector | None, n_jobs: int | None) -> Solution:

@@ -25,7 +25,6 @@ from ..core.scoring import DEFAULT_TOL
 from ..core.threads import check_n_jobs
 from ..estimators import SVR
 from ..estimators.inputs import column_names, is_precomputed, read_flag, read_weights, read_X, read_y
-from ..estimators.solving import misses_silenced
 from ..path import warn_of_misses
 from ..tables import Columns, TableEstimator
 from .grid import Grid
@@ -189,9 +188,8 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         # The solvers release the GIL, so threads do as well as processes, and need no starting.
         parallel = Parallel(self.n_jobs, prefer="threads", batch_size=1, return_as="generator_unordered")
         try:
-            # scikit-learn's scorers save and restore the filters, which threads do out of turn. So every list
-            # that they may put back has our filter, and the caller's own list returns at the end.
-            with misses_silenced(), warnings.catch_warnings():
+            # scikit-learn's scorers save and restore the filters, which threads do out of turn.
+            with warnings.catch_warnings():
                 outcomes = list(self._with_progress(parallel(calls), len(tasks)))
         finally:
             plan.abandoned = True

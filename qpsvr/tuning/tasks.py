@@ -11,10 +11,10 @@ from sklearn.base import clone
 
 from ..core.arrays import Index, Points, Vector
 from ..core.losses import Loss
-from ..core.solution import Status
+from ..core.solution import Status, misses_silenced
 from ..estimators import SVR
 from ..estimators.inputs import is_precomputed
-from ..estimators.solving import misses_silenced, threads_of
+from ..estimators.solving import threads_of
 from ..path import has_missed, walk, with_epsilon
 from ..tables import Columns, TableEstimator
 from .grid import Grid
