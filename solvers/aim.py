@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from qpsvr.core.arrays import EPS, Vector
+from qpsvr.core.certificate import Region
 from qpsvr.core.dual import Dual
 from qpsvr.core.problem import Problem
+from qpsvr.core.scoring import UNLUCKY
 from qpsvr.core.solution import Solution
 
 
@@ -39,10 +41,15 @@ class Aim:
         is far less.
         """
         certificate = missed.certificate
-        excess = (abs(certificate.relative_gap) + certificate.rounding) * certificate.primal_objective
-        outside = max(excess / self.problem.cost.max(), certificate.feasibility.value)
-        least = EPS * (abs(missed.intercept) + 8 * self.problem.y_scale)
-        return Aim.at(self.problem, self.true_dual, 2 * max(outside, least))
+        on_tube = self.problem.cost[(certificate.regions == Region.ON) & (self.problem.cost > 0)]
+        error = (
+            certificate.rounding * certificate.primal_objective / (on_tube.sum() or self.problem.cost.sum())
+        )
+        outside = certificate.slack_complementarity
+        distance = 0.0 if outside.row is None else outside.value / self.problem.cost[outside.row]
+        least = EPS * (abs(missed.model.offset) + 4 * UNLUCKY * self.problem.y_scale)
+        margin = 2 * max(UNLUCKY * error, distance, certificate.feasibility.value, least)
+        return Aim.at(self.problem, self.true_dual, margin)
 
     def feasible(self, beta: Vector) -> Vector:
         return self.true_dual.project(beta, self.problem.fit_intercept)

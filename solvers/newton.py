@@ -41,7 +41,7 @@ class NewtonFinish:
         self._least_violation, self._idle_rounds = math.inf, 0
         #: A factor on the ridge, which grows with each failure.
         self._caution = 1.0
-        #: The typical slope when the factor was made, and the share of it that the last round left unsolved.
+        #: The mean ridge when the factor was made, and the share of the slope that was last left unsolved.
         self._factored_at = self._unsolved = 1.0
         #: SMO's gap when it last halved, the work by then, and the work that this halving took.
         self._halved_at, self._work_then, self._halving_work = math.nan, 0.0, 0.0
@@ -123,9 +123,9 @@ class NewtonFinish:
 
         old = sub.gram.positions_of(factor.rows)
         new = _absent(wanted, old, len(sub))
-        if len(old) < len(factor.rows) or not self._reuse_pays(new, typical):
+        if len(old) < len(factor.rows) or not self._reuse_pays(new, ridge.mean()):
             factor.clear(len(wanted))
-            old, new, self._factored_at = old[:0], np.ones(len(wanted), dtype=bool), typical
+            old, new, self._factored_at = old[:0], np.ones(len(wanted), dtype=bool), ridge.mean()
         # Variables near an end go last, where pinning them is cheap.
         room = np.minimum(face.beta - face.low, face.high - face.beta)
         order = np.flatnonzero(new)[np.argsort(-room[new], kind="stable")]
@@ -133,16 +133,18 @@ class NewtonFinish:
         factor.extend(sub, members, ridge[order])
         return members
 
-    def _reuse_pays(self, new: Mask, typical: float) -> bool:
+    def _reuse_pays(self, new: Mask, ridge: float) -> bool:
         """An old factor saves most of a factorisation, but its stale ridge makes for more rounds."""
         wanted, old, added = len(new), len(self.factor.rows), int(np.count_nonzero(new))
-        if old == 0 or added > self.factor.room or typical >= 4 * self._factored_at:
+        if old == 0 or added > self.factor.room or ridge >= 4 * self._factored_at:
+            return False
+        if self._unsolved > 0.5 and ridge < self._factored_at / 2:
             return False
         size = old + added
         resting = size - wanted
         again = _price(size, (size**3 - old**3) / 3 + resting * size * (size / 3 + resting))
         # With a fresh ridge, what is left unsolved would shrink in proportion to it.
-        stale, fresh = self._unsolved, self._unsolved * min(1.0, typical / self._factored_at)
+        stale, fresh = self._unsolved, self._unsolved * min(1.0, ridge / self._factored_at)
         afresh = _price(wanted, wanted**3 / 3) + _price(wanted, 0.0) * (_rounds_for_two_digits(fresh) - 1)
         return again * _rounds_for_two_digits(stale) < afresh
 

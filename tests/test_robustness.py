@@ -27,6 +27,8 @@ from qpsvr.solvers import Hybrid
 DRAWS = int(os.environ.get("QPSVR_DRAWS", "100"))
 #: A small problem takes tens of rounds. One that takes this many is hanging.
 MOST_ROUNDS = 5000
+#: A draw in which a point is clear of its edge by little more than its rounding, at a C of 1e17 times β.
+JUST_INSIDE_THE_MARGIN = 9940
 
 
 def draw(seed):
@@ -82,7 +84,7 @@ def draw(seed):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("seed", range(DRAWS))
+@pytest.mark.parametrize("seed", sorted({*range(DRAWS), JUST_INSIDE_THE_MARGIN}))
 def test_no_certificate_is_false_and_no_fit_hangs(seed):
     problem, rounds = draw(seed), iter(range(MOST_ROUNDS, -1, -1))
     solution = Hybrid(callback=lambda _: next(rounds) == 0).solve(problem)

@@ -121,6 +121,12 @@ def test_a_singular_kernel_with_repeated_rows_is_certified_at_any_C(C):
     assert_proved(problem, Hybrid().solve(problem))
 
 
+def test_repeated_rows_that_disagree_reach_a_distant_bound_without_an_intercept():
+    problem = Problem([[0.0], [0.0]], [0.01, -0.01], RBF(), EpsilonInsensitive(0), 1e5, fit_intercept=False)
+    solution = Hybrid(max_iter=20_000).solve(problem)
+    np.testing.assert_allclose(solution.beta, [1e5, -1e5], rtol=1e-6)
+
+
 def test_a_huge_C_is_certified_where_the_tube_can_hold_every_point():
     problem = friedman(100, RBF(1.0), C=1e12)
     assert_proved(problem, Hybrid().solve(problem))

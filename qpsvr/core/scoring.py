@@ -28,6 +28,8 @@ from .threads import using_threads
 DEFAULT_TOL = 1e-8
 #: A point is on the tube when it is this near the edge, relative to the range of y.
 _EDGE = 1e-7
+#: How many times its likely size a rounding error is allowed to be.
+UNLUCKY = 8
 _TINY = float(np.finfo(np.float64).tiny)
 
 
@@ -194,10 +196,14 @@ class _Gap:
 
     @cached_property
     def hidden(self) -> Vector:
-        """How much each row's term could grow. It is convex in r, so the worst case is at an end."""
-        shifts = self.r_error, -self.r_error
+        """How much each row's term could grow, at its steepest slope within ``UNLUCKY`` errors of r.
+
+        The error is a likely one and no bound. Without that reach, a point just clear of the edge would seem
+        safe, though under a huge C a little bad luck would cost more than the whole objective.
+        """
+        shifts = UNLUCKY * self.r_error, -UNLUCKY * self.r_error
         growth = [self.charge(self.r + shift) - self.charges - self.beta * shift for shift in shifts]
-        return np.asarray(np.maximum(np.maximum(*growth), 0))
+        return np.asarray(np.maximum(np.maximum(*growth), 0) / UNLUCKY)
 
     @property
     def rounding(self) -> float:
