@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from experiments.formulations import NOISES
 from qpsvr import plot
 
 from .style import COLUMN, GUIDE, PAGE, Tables, name_rows, panels, shared_legend
@@ -53,19 +54,24 @@ def nu(tables: Tables) -> Figure:
     for ax, (name, rows) in zip(axes, sets, strict=True):
         _path_with_bands(ax, rows, "nu", series)
         ax.plot([0, 1], [0, 1], label="ν", **GUIDE)
-        ax.set(title=name, xscale="linear", xlim=(0, 1), ylim=(0, 1.03), ylabel="fraction of training rows")
+        ax.set(title=name, xscale="linear", ylabel="fraction of training rows")
         ax.label_outer()
     shared_legend(figure, 3)
     return figure
 
 
 def formulations(tables: Tables) -> Figure:
-    sets = tables("formulations").groupby("data", sort=False)
+    """Every axis starts at 0, and like panels share a scale, so that a small difference looks small."""
+    results = tables("formulations")
+    sets = results.groupby("data", sort=False)
+    rmse = results.groupby([results["data"].isin(NOISES), "data", "loss"])["rmse"]
+    widest = (rmse.mean() + rmse.sem()).groupby(level=0).max()
     rows = math.ceil(len(sets) / 3)
     figure, axes = panels(PAGE, 0.3 + 1.6 * rows, rows, math.ceil(len(sets) / rows), sharey=True)
     for ax, (name, table) in zip(axes, sets, strict=False):
         _means(ax, table, "loss")
-        ax.set(title=name)
+        generated = name in NOISES
+        ax.set(title=f"{name} noise" if generated else name, xlim=(0, 1.08 * widest[generated]))
     figure.supxlabel("test RMSE, mean and standard error over the splits", fontsize="medium")
     return figure
 

@@ -27,6 +27,7 @@ def _strip(ax: Axes, table: pd.DataFrame, column: str) -> None:
     ax.plot(x[~certified], y[~certified], "x", ms=3, mew=0.7, color=red["color"], label="not certified")
     name_rows(ax, table["solver"].unique())
     ax.set(xscale="log", xlim=(ROUNDING / 5, 5), xticks=np.logspace(-16, 0, 5))
+    ax.set_xticklabels([r"$\leq\!10^{-16}$", *ax.get_xticklabels()[1:]])
     ax.minorticks_off()
 
 
@@ -48,8 +49,8 @@ def agreement(tables: Tables) -> Figure:
 
 def kkt_residuals(tables: Tables) -> Figure:
     conditions = {
-        "lower_complementarity": r"(15)  $\alpha^\vee(\varepsilon + \xi^\vee + r) = 0$",
-        "upper_complementarity": r"(16)  $\alpha^\wedge(\varepsilon + \xi^\wedge - r) = 0$",
+        "lower_complementarity": r"(15)  $\alpha^{\!\vee}\!(\varepsilon + \xi^{\!\vee}\! + r) = 0$",
+        "upper_complementarity": r"(16)  $\alpha^{\!\wedge}\!(\varepsilon + \xi^{\!\wedge}\! - r) = 0$",
         "slack_complementarity": r"(11–12)  $(C - \alpha)\,\xi = 0$",
     }
     figure, axes = panels(PAGE, 2.5, columns=3, sharey=True)
@@ -71,6 +72,8 @@ def convergence(tables: Tables) -> Figure:
         # Back in the table's order of solvers, which decides their styles.
         best = pd.concat(best[best["solver"] == solver] for solver in table["solver"].unique())
         plot.convergence(best, tol=TOL, ax=ax).set(title=name, xscale="log")
+        for line in ax.lines:  # A slope would cross the tolerance sooner than any run did.
+            line.set(drawstyle="steps-post", linewidth=min(line.get_linewidth(), 0.9), markersize=3)
         ax.xaxis.set_major_locator(LogLocator())
         ax.xaxis.set_minor_formatter(NullFormatter())
         ax.label_outer()
@@ -108,8 +111,8 @@ def profile(tables: Tables) -> Figure:
         within = [(ratios[library] <= factor).mean() for factor in x]
         ax.step(x, within, where="post", **library_style(library) | {"marker": ""})
     _plain_log_x(ax)
-    ax.set(xlim=(1, end), ylim=(-0.03, 1.03), xlabel="factor of the fastest time")
-    ax.set(ylabel="fraction of workloads within it")
+    ax.set(xlim=(1, end), ylim=(-0.03, 1.03), xlabel="within this factor of the fastest time")
+    ax.set(ylabel="fraction of workloads")
     shared_legend(figure, 3)
     return figure
 
@@ -118,16 +121,17 @@ def speed(tables: Tables) -> Figure:
     """Each workload's time, beside the gap that it bought."""
     table = tables("speed")
     place = table.groupby("workload", sort=False).ngroup()
-    figure, (time, gap) = panels(PAGE, 3.4, columns=2, sharey=True)
+    figure, (time, gap) = panels(PAGE, 4.0, columns=2, sharey=True)
     for library, rows in table.groupby("library", sort=False):
         style = library_style(library) | {"linestyle": ""}
-        time.semilogx(rows["seconds"], place[rows.index], **style)
-        gap.semilogx(rows["gap"].abs().clip(lower=ROUNDING), place[rows.index], **style)
+        y = place[rows.index] + {"LIBSVM": -0.19, "oneDAL": 0.19}.get(library, 0)  # Their gaps coincide.
+        time.semilogx(rows["seconds"], y, **style)
+        gap.semilogx(rows["gap"].abs().clip(lower=ROUNDING), y, **style)
     for ax in time, gap:
         name_rows(ax, table["workload"].unique())
         ax.axhline(place[table["group"] == "standard"].max() + 0.5, linestyle=":", **GUIDE)
     gap.axvline(TOL, label="qpsvr's tol", **GUIDE)
     time.set(xlabel="time to fit (s)")
-    gap.set(xlabel="relative duality gap")
+    gap.set(xlabel="relative duality gap", xticks=np.logspace(-16, 0, 5))
     shared_legend(figure, 4)
     return figure

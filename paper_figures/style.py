@@ -28,6 +28,9 @@ STYLE: list[Any] = [
         "ytick.labelsize": 7,
         "legend.fontsize": 7,
         "legend.frameon": False,
+        "legend.handlelength": 2.6,  # Long enough to tell the dashes apart without their colour.
+        "legend.handletextpad": 0.4,
+        "legend.columnspacing": 1.2,
         "axes.linewidth": 0.6,
         "axes.spines.top": False,
         "axes.spines.right": False,
@@ -52,7 +55,9 @@ def panels(
 
 
 def library_style(name: str) -> dict[str, Any]:
-    return series_style(_LIBRARIES.index(name)) | {"label": name}
+    """The peers' markers are hollow, since they often coincide and are alike in grey."""
+    fill = "full" if name == "qpsvr" else "none"
+    return series_style(_LIBRARIES.index(name)) | {"label": name, "fillstyle": fill, "markeredgewidth": 0.8}
 
 
 def shared_legend(figure: Figure, columns: int) -> None:
@@ -64,7 +69,7 @@ def shared_legend(figure: Figure, columns: int) -> None:
         if legend := ax.get_legend():
             legend.remove()
     figure.legend(
-        entries.values(), list(entries), loc="outside upper center", ncols=columns, columnspacing=1.2
+        entries.values(), list(entries), loc="outside upper center", ncols=columns, scatteryoffsets=[0.5]
     )
 
 

@@ -14,7 +14,8 @@ _COUNT = "{:,.0f}".format
 
 
 def _gap(value: float) -> str:
-    return f"{value:.1e}" if value else "0"
+    """Its size, as in the figures. Rounding can leave a closed gap just below 0."""
+    return f"{abs(value):.1e}" if value else "0"
 
 
 def _figures(value: float) -> str:
@@ -77,7 +78,8 @@ def boston(tables: Tables) -> pd.DataFrame:
 
 
 def scaling(tables: Tables) -> pd.DataFrame:
-    table = tables("scaling").set_index(["kernel", "library", "rows"])
+    table = tables("scaling")
+    table = table.assign(rows=table["rows"].map(_COUNT)).set_index(["kernel", "library", "rows"])
     return _cells(
         {
             "time (s)": (table["seconds"], _figures),
@@ -100,6 +102,7 @@ def speed(tables: Tables) -> pd.DataFrame:
 
 def estimator_speed(tables: Tables) -> pd.DataFrame:
     table, cases = tables("estimator_speed"), ["work", "rows"]
+    table = table.assign(rows=table["rows"].map(_COUNT))
     return _timings(_by_library(table, cases, "seconds"), _by_library(table, cases, "gap"))
 
 

@@ -47,10 +47,10 @@ def tube(_: Tables) -> Figure:
     solution = Hybrid().solve(problem)
     figure, (ax,) = panels(COLUMN, 2.6)
     plot.tube(problem, solution, ax=ax)
-    for slack, name, side in (solution.xi_upper, r"$\xi^\wedge$", 1), (solution.xi_lower, r"$\xi^\vee$", -1):
-        row = slack.argmax()
-        point = problem.X[row, 0], problem.y[row]
-        ax.annotate(name, point, (5, 3 * side), textcoords="offset points", ha="left", va="center")
+    for name, slack in (r"$\xi^{\!\wedge}$", solution.xi_upper), (r"$\xi^{\!\vee}$", -solution.xi_lower):
+        row = np.abs(slack).argmax()
+        middle = problem.X[row, 0], problem.y[row] - slack[row] / 2
+        ax.annotate(name, middle, (3, 0), textcoords="offset points", ha="left", va="center")
     ax.margins(y=0.1)
     return figure
 
@@ -78,6 +78,7 @@ def kkt(_: Tables) -> Figure:
     problem = _wave(70, 0.3)
     figure, (ax,) = panels(COLUMN, 2.4)
     plot.kkt(problem, Hybrid().solve(problem), ax=ax)
+    ax.set_xticks([-1, -0.25, 0, 0.25, 1], ["−1", "−ε", "0", "ε", "1"])
     shared_legend(figure, 4)
     return figure
 

@@ -53,4 +53,5 @@ def legend(ax: Axes, columns: int, handles: list[Any] | None = None) -> None:
         handletextpad=0.4,
         handlelength=1.8,
         labelspacing=0.25,
+        scatteryoffsets=[0.5],
     )
