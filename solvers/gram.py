@@ -53,7 +53,9 @@ class Gram:
 
     def subset(self, positions: Index) -> Gram:
         """For sorted positions."""
-        part = Gram(self.problem, self.rows[positions], self._entries - self._filled * self.size, self)
+        # A small matrix is stored whole once a block is asked for, and the subset may be the one to ask.
+        reserved = self.size if self._can_store_whole and self.size**2 <= _SMALL else self._filled
+        part = Gram(self.problem, self.rows[positions], self._entries - reserved * self.size, self)
         part._uses_to_wait = self._uses_to_wait[positions]
         return part
 
@@ -70,8 +72,7 @@ class Gram:
     def expect_passes(self, passes: float) -> None:
         """Store the whole matrix, at half the cost by symmetry, if so many passes over it make that pay."""
         saved = passes * (self.entry_cost - READ_COST) - self.entry_cost / 2 - _WRITE_COST
-        fits = self._capacity == self.size and self._filled < self.size / 2
-        if self._parent is None and fits and (self.size**2 <= _SMALL or (saved > 0 and not self._is_linear)):
+        if self._can_store_whole and (self.size**2 <= _SMALL or (saved > 0 and not self._is_linear)):
             self._compute_square(self._store, self.rows, mirror=True)
             self._slots, self._filled = np.arange(self.size), self.size
 
@@ -113,6 +114,11 @@ class Gram:
             self._parent.fill_square(out, self._parent.positions_of(self.rows[rows]), lower=lower)
         else:
             self._compute_square(out, rows, mirror=not lower)
+
+    @property
+    def _can_store_whole(self) -> bool:
+        """Whether all of K fits, and most of it is still to be computed."""
+        return self._parent is None and self._capacity == self.size and self._filled < self.size / 2
 
     @cached_property
     def _memory(self) -> Vector:

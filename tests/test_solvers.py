@@ -212,3 +212,11 @@ def test_progress_goes_to_standard_error(capsys):
 def test_a_bad_option_is_refused_by_name(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         SMO(**option)
+
+
+def test_shrinking_before_the_first_round_leaves_the_stored_kernel_intact():
+    # Too many rows for one block, few enough to store K whole, and entries dear enough to store at first use.
+    plain = friedman(1400)
+    problem = Problem(np.tile(plain.X, 20), plain.y, RBF(0.005), EpsilonInsensitive(0.4), C=1000)
+    narrower = problem.replace(loss=EpsilonInsensitive(0.36))
+    assert_proved(narrower, Hybrid(max_iter=50_000).solve(narrower, start=Hybrid().solve(problem).beta))
