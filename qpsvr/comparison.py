@@ -17,7 +17,7 @@ from .core.arrays import as_number
 from .core.certificate import CONDITIONS
 from .core.kernels import Linear, Precomputed
 from .core.losses import EpsilonInsensitive
-from .core.problem import Problem
+from .core.problem import Problem, check_problem
 from .core.scoring import DEFAULT_TOL
 from .core.solution import Solution, Solver, Status
 
@@ -62,8 +62,7 @@ def compare(
     imports and compilation out of the times, by calling each solver on a small problem first.
     Raises ``ValueError`` if an argument is wrong or the kernel is indefinite.
     """
-    if not isinstance(problem, Problem):
-        raise ValueError(f"problem must be a Problem, not {type(problem).__name__}.")
+    check_problem(problem)
     tol = as_number(tol, "tol", above=0)
     if solvers is not None and not isinstance(solvers, Iterable):
         raise ValueError(f"solvers must be a list, such as [{solvers!r}].")

@@ -15,7 +15,7 @@ from .core.arrays import Index, Points, as_count, as_number, dense, is_sparse
 from .core.convergence_warning import ConvergenceWarning
 from .core.kernels import RBF, Kernel, Linear, Polynomial
 from .core.losses import EpsilonInsensitive, Hinge, NuTube
-from .core.problem import Problem
+from .core.problem import Problem, check_problem
 from .core.scoring import DEFAULT_TOL
 from .core.solution import Solution, Status
 from .core.threads import using_threads
@@ -55,6 +55,7 @@ class LibSVM:
 
     def solve(self, problem: Problem) -> Solution:
         """Raises ``ValueError`` if LIBSVM cannot express the problem."""
+        check_problem(problem)
         started = time.perf_counter()
         estimator = _estimator(problem)
         _ = problem.kernel_assumptions  # Refuses an indefinite kernel before any time is spent on it.

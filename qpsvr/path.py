@@ -17,7 +17,7 @@ from scipy.linalg import eigvalsh
 from .core.arrays import Index, Mask, as_number, dense
 from .core.convergence_warning import ConvergenceWarning
 from .core.losses import Loss
-from .core.problem import Problem
+from .core.problem import Problem, check_problem
 from .core.solution import Solution, Solver, Status, misses_silenced
 from .core.threads import using_threads
 from .core.tiles import kernel_matrix
@@ -51,8 +51,7 @@ def solution_path(
     Each point starts from its neighbour's answer, and all share their kernel entries. Points that miss the
     solver's ``tol`` have that in their status, and one ``ConvergenceWarning`` counts them.
     """
-    if not isinstance(problem, Problem):
-        raise ValueError(f"solution_path takes a Problem, not {type(problem).__name__}.")
+    check_problem(problem)
     if C is None and epsilon is None:
         raise ValueError("Give the values to walk: C=[...], epsilon=[...] or both.")
     costs = [problem.C] if C is None else grid_values(C, "C", above=0)

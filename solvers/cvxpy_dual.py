@@ -11,7 +11,7 @@ import numpy as np
 
 from qpsvr.core.arrays import Vector
 from qpsvr.core.dual import Dual
-from qpsvr.core.problem import Problem
+from qpsvr.core.problem import Problem, check_problem
 from qpsvr.core.solution import Solution
 
 from .basis import basis_for
@@ -27,6 +27,7 @@ class CvxpyDual(Reference):
 
     def solve(self, problem: Problem) -> Solution:
         """Raises ``ValueError`` for too many rows, an indefinite kernel, constraints or no dual box."""
+        check_problem(problem)
         started, dual = time.perf_counter(), problem.require_dual(self.name)
         self.check(problem)
         solution = infeasible_solution(problem, self.tol, self.name)

@@ -12,7 +12,7 @@ import numpy as np
 from qpsvr.core.arrays import Matrix
 from qpsvr.core.certificate import Certificate
 from qpsvr.core.losses import Expression
-from qpsvr.core.problem import Problem
+from qpsvr.core.problem import Problem, check_problem
 from qpsvr.core.scoring import score
 from qpsvr.core.solution import Solution, Status
 
@@ -36,6 +36,7 @@ class CvxpyPrimal(Reference):
 
     def formulate(self, problem: Problem) -> OpenPrimal:
         """The primal with its named variables, to add to and then solve."""
+        check_problem(problem)
         return OpenPrimal(problem, self)
 
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qpsvr.core.arrays import EPS, Index, Matrix, Points, Vector, is_sparse, squared_norms
-from qpsvr.core.problem import Problem
+from qpsvr.core.problem import Problem, check_problem
 from qpsvr.core.solution import Solution
 from qpsvr.core.threads import using_threads
 from qpsvr.core.tiles import kernel_matrix
@@ -53,6 +53,7 @@ def narrowest_tube(problem: Problem) -> NarrowestTube:
     ε is rounded up so that it can itself be solved for: by 2e-9 of the range of y, and by more where K is
     so near singular that a narrower tube needs coefficients too large to certify.
     """
+    check_problem(problem)
     with using_threads():
         fits = _Fits(problem, np.flatnonzero(problem.cost))
         return NarrowestTube(fits.solvable_widening(problem.y, problem.y), fits.rank)

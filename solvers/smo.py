@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from qpsvr.core.arrays import Vector, as_count, as_number, as_vector
-from qpsvr.core.problem import Problem
+from qpsvr.core.problem import Problem, check_problem
 from qpsvr.core.scoring import DEFAULT_TOL
 from qpsvr.core.solution import Progress, Solution, Status
 from qpsvr.core.threads import check_n_jobs, using_threads
@@ -75,15 +75,18 @@ class SMO:
 
     def solve(self, problem: Problem, start: Any = None) -> Solution:
         """``start`` is a β to begin from, feasible or not. A miss gives a ``ConvergenceWarning``."""
+        check_problem(problem)
         return self._solve(problem, self._gram(problem), start).warn_if_missed()
 
     def solve_path(self, problems: Iterable[Problem]) -> Iterator[Solution]:
         """Solve problems made by ``Problem.replace``, each from the last one's answer and kernel entries."""
         gram, start = None, None
         for problem in problems:
+            check_problem(problem)
             if gram is None or gram.problem.X is not problem.X:
                 gram, start = self._gram(problem), None
-                gram.expect_passes(_PATH_PASSES)
+                with using_threads(self.n_jobs):
+                    gram.expect_passes(_PATH_PASSES)
             solution = self._solve(problem, gram, start).warn_if_missed()
             start = solution.beta
             yield solution

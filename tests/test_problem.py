@@ -10,12 +10,16 @@ from qpsvr import (
     HardTube,
     Hinge,
     Huber,
+    LibSVM,
     NuTube,
     Pinball,
     Polynomial,
     Precomputed,
     Problem,
+    certify,
+    solution_path,
 )
+from qpsvr.solvers import SMO, CvxpyDual, CvxpyPrimal, Hybrid, narrowest_tube
 
 X, y = np.arange(6.0).reshape(3, 2), np.array([1.0, 2, 4])
 HOLED = np.where(X == 5, np.nan, X)
@@ -92,3 +96,18 @@ def test_a_problem_prints_on_one_line():
     assert repr(problem) == (
         "Problem(3 × 2, RBF(gamma=1.0), EpsilonInsensitive(epsilon=0.1), C=2, weighted, no intercept)"
     )
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *(solver().solve for solver in (SMO, Hybrid, CvxpyPrimal, CvxpyDual, LibSVM)),
+        lambda X: next(Hybrid().solve_path([X])),
+        lambda X: certify(X, y),
+        lambda X: solution_path(X, C=[1]),
+        narrowest_tube,
+    ],
+)
+def test_data_in_place_of_a_problem_are_refused_by_name(call):
+    with pytest.raises(ValueError, match="must be a Problem, not ndarray"):
+        call(X)

@@ -173,3 +173,11 @@ class Problem:
         parts += ["no intercept"] * (not self.fit_intercept)
         with np.printoptions(threshold=6):
             return f"Problem({', '.join(map(str, [*parts, *self.constraints]))})"
+
+
+def check_problem(problem: object) -> None:
+    """Raise ``ValueError`` unless this is a ``Problem``."""
+    if not isinstance(problem, Problem):
+        raise ValueError(
+            f"problem must be a Problem, not {type(problem).__name__}. State one with Problem(X, y, kernel)."
+        )

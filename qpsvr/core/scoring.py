@@ -22,7 +22,7 @@ from .certificate import Certificate, Region, Residual
 from .dual import Dual, middle, quantile_interval
 from .evaluation import Evaluation, evaluate, evaluate_expansion, evaluate_pair
 from .models import FeatureModel, KernelModel, Model
-from .problem import Problem
+from .problem import Problem, check_problem
 from .threads import using_threads
 
 DEFAULT_TOL = 1e-8
@@ -80,6 +80,7 @@ def score(
     **own: Any,
 ) -> tuple[Variables, Certificate]:
     """``certify``, which also returns the variables. ``K_beta`` is as in ``evaluate_expansion``."""
+    check_problem(problem)
     beta, tol = as_vector(beta, "beta", problem.n_rows), as_number(tol, "tol", above=0)
     own = {
         name: as_vector(values, name, problem.n_rows) for name, values in own.items() if values is not None
