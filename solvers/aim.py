@@ -19,8 +19,9 @@ class Aim:
     """Whatever the aim, the answer is certified against ``problem``."""
 
     problem: Problem
-    #: The problem's own dual, and the one to solve.
+    #: The problem's own dual.
     true_dual: Dual
+    #: The dual to solve, and its targets.
     dual: Dual
     y: Vector
 
@@ -29,6 +30,7 @@ class Aim:
         """``margin`` moves each edge of the tube inwards, as far as there is room."""
         # b takes up any constant in y, and without it the gradient keeps more of its digits.
         y = problem.y - np.median(problem.y[problem.cost > 0]) * problem.fit_intercept
+        # A row whose β has one sign, as in the classifier, has one edge. That is moved by shifting its y.
         one_edge = np.sign(dual.upper) + np.sign(dual.lower)
         epsilon = np.where(one_edge, dual.epsilon, np.maximum(dual.epsilon - margin, 0))
         narrowed = replace(dual.take(np.arange(problem.n_rows)), epsilon=epsilon)

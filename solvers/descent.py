@@ -84,6 +84,7 @@ class Descent:
             needed_rows = self._block_rows[:0] if self.finish is None else self.finish.factor.rows
             if self.shrinking and (kept := undecided(sub, survey, needed_rows)) is not None:
                 self._descend_on(sub, kept, target / 2, _REDUCTION * survey.violation)
+            # Each way is tried only if the one before took no step.
             if monitor.steps == steps:
                 self._phase = "newton" if self.finish and self.finish.try_round(sub, survey) else "smo"
                 if self._phase == "smo":

@@ -32,6 +32,7 @@ class Hybrid(SMO):
     SMO is tried first, until it has cost as much as that method would.
     """
 
+    #: What the factor and the block of a working set leave.
     _KERNEL_SHARE = 0.45
 
     def _optimise(self, aim: Aim, gram: Gram, beta: Vector, monitor: Monitor) -> Solution:

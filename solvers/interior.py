@@ -130,6 +130,7 @@ class InteriorPoint:
         d, beta, size = self.dual.diagonal, point.beta, self.features.size
         alpha = point.alpha + ~self.live
         give = self.live / (point.room / alpha + point.xi / point.spare)
+        # ``give`` is how far an α yields to a unit of force. It is huge if α is free, and tiny if not.
         both, net = give[0] + give[1], give[0] - give[1]
         looser = _SIDES * net > 0
         softening = 1 / (1 + d * both)

@@ -24,6 +24,8 @@ class Halt(Exception):
 
 
 class Monitor:
+    """The steps, work and time of one solve. Raises ``Halt`` at a limit, or when a listener asks."""
+
     def __init__(
         self, max_iter: int | None, max_time: float | None, listeners: list[Callable[[Progress], object]]
     ) -> None:

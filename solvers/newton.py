@@ -22,10 +22,11 @@ from .survey import Survey
 
 #: The least ridge, as a share of the diagonal, at which a singular K still factors.
 _LEAST_RIDGE = 1e3 * EPS
-#: Far from the optimum, a round gains what SMO does by halving the gap about 1 / this many times.
+#: Far from the optimum, the Newton rounds that it takes to halve the gap.
 _ROUNDS_PER_HALVING = 0.6
 #: The free set has settled when a round changes no more than this share of it.
 _SETTLED = 0.03
+#: Rounds that may fail to halve the violation before SMO gets one.
 _IDLE_ROUNDS = 6
 
 
@@ -89,9 +90,8 @@ class NewtonFinish:
             self._halved_at, self._work_then = gap, work
         halving, size = max(self._halving_work, work - self._work_then), free + entering
         price = _price(size, size**3 / 2) + size * len(sub) * READ_COST
-        if (
-            entering > 0.7 * free + 32
-        ):  # Most will go straight to a bound, which SMO does well unless it crawls.
+        if entering > 0.7 * free + 32:
+            # Most will go straight to a bound, which SMO does well unless it crawls.
             return halving > 2 * (price + size * len(sub) * sub.gram.entry_cost)
         # Near the end, one factor replaces all the halvings that are left.
         near_end = gap < 1e-2 and halving * math.log2(gap / self.tol) > price

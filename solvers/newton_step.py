@@ -61,7 +61,7 @@ class NewtonStep:
         self._pin_until_feasible()
 
         change = self._beta - self._face.beta
-        left = factor.ridge * change
+        left = factor.ridge * change  # Minus the slope that the ridge leaves.
         if not slope @ change + (self._system.curvature - change @ left) / 2 < 0:
             raise Breakdown
         left[self.pinned] = 0.0

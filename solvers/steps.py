@@ -52,7 +52,7 @@ def pair_steps(block: Block, slack: float, goal: float, max_steps: int, second_o
     while steps < max_steps and idle < 2:
         if slack > 0:
             rising, falling = ANY, ANY
-        else:
+        else:  # The two take turns at being the one that shrinks, so it takes two idle turns to stop.
             rising, falling = 1 - rising, rising
         slope, i = _move_gradient_and_find_steepest(g, H[i], H[j], length, up[rising])
         violation, j = _find_partner(g, down[falling], H[i], curvature, i, slope, second_order)
@@ -64,6 +64,7 @@ def pair_steps(block: Block, slack: float, goal: float, max_steps: int, second_o
         stop_i, stop_j = _next_stop(block, i, 1.0), _next_stop(block, j, -1.0)
         bend = max(H[i, i] + H[j, j] - 2 * H[i, j], _LEAST_CURVATURE * H[i, i] + _TINY)
         length = min((g[j] + down[ANY, j] - slope) / bend, stop_i - beta[i], beta[j] - stop_j)
+        # The change of ‖β‖₁ for each unit of length.
         growth = (1 if beta[i] >= 0 else -1) + (1 if beta[j] <= 0 else -1)
         if growth > 0:
             length = min(length, slack / growth)

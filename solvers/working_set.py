@@ -15,6 +15,7 @@ from .survey import Survey
 ONE_BLOCK = 1280
 #: Operations that a round spends on each entry of its block: to compute it, and in the steps.
 _BLOCK_ENTRY_COST = 400.0
+#: The limits on a working set's size.
 _SMALLEST, _LARGEST = 512, 2048
 #: Shrinking pays when it leaves at most this share of the variables.
 _WORTH_SHRINKING = 0.6

@@ -6,7 +6,7 @@ import pytest
 import scipy.linalg
 
 from qpsvr.core.cholesky import cholesky_in_place, solve_lower
-from qpsvr.core.simd import WIDTH, absolute, exp2, keep_larger, largest, load, spread, store, total
+from qpsvr.core.simd import WIDTH, absolute, exp2, keep_larger, largest, load, spread, store
 from qpsvr.core.threads import for_each, pieces, using_threads
 
 
@@ -19,12 +19,11 @@ def vector_exp2(x):
 
 
 @numba.njit
-def vector_reductions(x):
-    best, starts, size = spread(-np.inf), spread(0.0), spread(0.0)
+def vector_argmax_of_sizes(x):
+    best, starts = spread(-np.inf), spread(0.0)
     for k in range(0, len(x), WIDTH):
-        best, starts = keep_larger(best, starts, load(x, k), k)
-        size += absolute(load(x, k))
-    return largest(best, starts), total(size)
+        best, starts = keep_larger(best, starts, absolute(load(x, k)), k)
+    return largest(best, starts)
 
 
 def test_exp2_is_right_to_the_last_place():
@@ -38,9 +37,10 @@ def test_exp2_is_exactly_one_at_zero_and_zero_far_below():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_lanewise_argmax_and_sum_match_numpy(seed):
-    x = np.random.default_rng(seed).permutation(10 * WIDTH) - 200.0
-    assert vector_reductions(x) == ((x.max(), x.argmax()), np.abs(x).sum())
+def test_lanewise_argmax_and_absolute_value_match_numpy(seed):
+    x = np.random.default_rng(seed).permutation(10 * WIDTH) - 100.0
+    for values in x, -x:
+        assert vector_argmax_of_sizes(values) == (np.abs(x).max(), np.abs(x).argmax())
 
 
 @pytest.mark.parametrize(("size", "done"), [(1, 0), (40, 0), (700, 0), (700, 1), (700, 450), (40, 40)])

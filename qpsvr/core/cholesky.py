@@ -47,6 +47,7 @@ def cholesky_in_place(A: Matrix, done: int = 0, checkpoint: Callable[[], object]
                 failures.append(not factor_block(A[rows, rows]))
 
         for_each(divide, _blocks(pivots.stop, len(A), even=True))
+        # The longest rows go first, so that the threads finish together.
         for_each(update, [*rest[:0:-1], first, *rest[:1]])
     return not any(failures)
 

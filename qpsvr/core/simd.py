@@ -45,12 +45,12 @@ def padded(count: int) -> int:
     return -(-count // WIDTH) * WIDTH
 
 
-def padded_columns(matrix: Matrix, fill: float = 0.0) -> Matrix:
-    """A copy whose last axis is filled up to whole vectors."""
+def padded_columns(matrix: Matrix) -> Matrix:
+    """A copy whose last axis is filled with zeros up to whole vectors."""
     count = matrix.shape[-1]
     result = np.empty((*matrix.shape[:-1], padded(count)))
     result[..., :count] = matrix
-    result[..., count:] = fill
+    result[..., count:] = 0.0
     return result
 
 
@@ -191,14 +191,6 @@ def exp2(x: Lanes) -> Lanes:
     odd = (((c[9] * r2 + c[7]) * r2 + c[5]) * r2 + c[3]) * r2 + c[1]
     power = (odd * r + even) * r + 1.0
     return where(x > _SMALLEST_EXPONENT, _add_to_exponent(power, shifted), 0.0)
-
-
-@inlined
-def total(lanes: Lanes) -> float:
-    result = 0.0
-    for position in range(WIDTH):
-        result += lane(lanes, position)
-    return result
 
 
 @inlined

@@ -12,7 +12,7 @@ from ..conflicts import dual_box_fault, prediction_error
 from ..core.arrays import Index, Matrix, Vector
 from ..core.problem import Problem
 from ..core.scoring import certify
-from ..core.solution import Solution, Status
+from ..core.solution import Status
 from .examiner import CheckFailed, Examiner
 
 
@@ -94,7 +94,7 @@ def predicts_new_points(examiner: Examiner, problem: Problem, X_new: Matrix) -> 
 
 
 def ignores_row_order(examiner: Examiner, problem: Problem, order: Index) -> None:
-    _equivalent(examiner, problem, with_rows(problem, order), "with the rows reordered", rows=order)
+    _equivalent(examiner, problem, _with_rows(problem, order), "with the rows reordered", rows=order)
 
 
 def follows_shift(examiner: Examiner, problem: Problem, shift: float) -> None:
@@ -113,8 +113,8 @@ def follows_scale(examiner: Examiner, problem: Problem, scale: float) -> None:
 def weighs_as_repeats(examiner: Examiner, problem: Problem, counts: Index) -> None:
     """A weight of k is k copies of the row, and a weight of 0 is none."""
     rows = np.arange(problem.n_rows)
-    weighted, copies = with_rows(problem, rows, counts), np.repeat(rows, counts)
-    _equivalent(examiner, weighted, with_rows(problem, copies), "with repeated rows", rows=copies)
+    weighted, copies = _with_rows(problem, rows, counts), np.repeat(rows, counts)
+    _equivalent(examiner, weighted, _with_rows(problem, copies), "with repeated rows", rows=copies)
 
 
 def obeys_weak_duality(examiner: Examiner, problem: Problem, nudge: Vector) -> None:
@@ -134,7 +134,7 @@ def obeys_weak_duality(examiner: Examiner, problem: Problem, nudge: Vector) -> N
             )
 
 
-def with_rows(problem: Problem, rows: Index, weights: Any = None) -> Problem:
+def _with_rows(problem: Problem, rows: Index, weights: Any = None) -> Problem:
     """The problem on these rows, with their weights multiplied by ``weights``."""
     return Problem(
         problem.X[rows],
@@ -155,8 +155,7 @@ def _equivalent(
     rows: Index | slice = slice(None),
     scale: float = 1.0,
 ) -> None:
-    first: Solution = examiner.solve(problem)
-    second: Solution = examiner.solve(other)
+    first, second = examiner.solve(problem), examiner.solve(other)
     _same_objective(first.objective, second.objective / scale**2, examiner.tol, how)
     allowed = prediction_error(problem, first) + prediction_error(other, second) / scale
     _same_fit(first.residuals[rows], second.residuals / scale, allowed, how)
