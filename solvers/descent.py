@@ -67,8 +67,7 @@ class Descent:
             survey = sub.survey()
             gap, steps = sub.gap(survey), monitor.steps
             monitor.report(gap, survey.violation, int(np.count_nonzero(survey.free)), len(sub), self._phase)
-            rounds_are_cheap = self._phase == "newton" and (outside or len(sub) <= ONE_BLOCK)
-            if gap <= target * (_OVERSHOOT if rounds_are_cheap else 1):
+            if gap <= target * _OVERSHOOT or (gap <= target and not self._polishes(sub, survey, outside)):
                 return
             if survey.violation <= sub.noise(survey):
                 return
@@ -91,6 +90,12 @@ class Descent:
                     self._round(sub, survey)
             if monitor.steps == steps:
                 return
+
+    def _polishes(self, sub: Subproblem, survey: Survey, outside: int) -> bool:
+        """Whether to go on past the target, by Newton rounds that need no pass over a large problem."""
+        if self.finish is None or not (outside or len(sub) <= ONE_BLOCK):
+            return False
+        return self._phase == "newton" or self.finish.begin_if_cheap(survey)
 
     def _descend_on(self, sub: Subproblem, positions: Index, target: float, goal: float) -> None:
         part = sub.restrict(positions)

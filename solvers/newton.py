@@ -38,6 +38,8 @@ class NewtonFinish:
         self.factor = FreeFactor(monitor, memory)
         #: Whether the last round succeeded, so that the next is Newton's too.
         self._under_way = False
+        #: Whether ``begin_if_cheap`` has had its one turn.
+        self._has_begun = False
         #: The violation when it last halved, and the rounds since.
         self._least_violation, self._idle_rounds = math.inf, 0
         #: A factor on the ridge, which grows with each failure.
@@ -69,6 +71,14 @@ class NewtonFinish:
             self._caution = max(1.0, self._caution / 2)
             self.monitor.steps += 1
         return self._under_way
+
+    def begin_if_cheap(self, survey: Survey) -> bool:
+        """SMO has met ``tol`` alone. Make the next round Newton's, once, if that adds little to the work."""
+        free = int(np.count_nonzero(survey.free))
+        if self._has_begun or free**3 / 3 > self.monitor.work / 4:
+            return False
+        self._has_begun = self._under_way = True
+        return True
 
     def _is_smos_turn(self, survey: Survey) -> bool:
         """Pinning can undo what a round set out to do. An SMO round now and then guarantees progress."""

@@ -20,6 +20,7 @@ from qpsvr import (
     Polynomial,
     Precomputed,
     Problem,
+    Solution,
     Status,
     certify,
 )
@@ -62,6 +63,22 @@ def test_smo_takes_only_smo_steps_and_hybrid_far_fewer():
     assert {moment.phase for moment in smo.trace} == {"smo"}
     assert hybrid.trace[-1].phase == "newton"
     assert hybrid.iterations < smo.iterations / 5
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_hybrid_is_exact_even_where_smo_meets_tol_with_ease(seed):
+    random = np.random.default_rng(seed)
+    X = random.uniform(-1, 1, size=(500, 13))
+    problem = Problem(X, 20 * X[:, 0] + 10 * random.normal(size=500), RBF(1 / 13))
+    assert Hybrid().solve(problem).certificate.relative_gap < 1e-11
+
+
+def test_a_product_from_corrupt_kernel_entries_is_not_believed():
+    problem = friedman(300)
+    best = Hybrid().solve(problem)
+    flattering = problem.kernel(problem.X) @ best.beta
+    other = Problem(problem.X, problem.y, RBF(0.2), C=problem.C)
+    assert not Solution.from_dual(other, best.beta, K_beta=flattering).certificate.certified
 
 
 def test_second_order_selection_takes_fewer_steps_than_first_order():

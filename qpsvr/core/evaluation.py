@@ -15,6 +15,8 @@ from .models import FeatureModel, KernelModel, Model
 from .problem import Problem
 from .tiles import careful_sums, kernel_sums
 
+_SPOT_CHECKS = 16
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -31,14 +33,23 @@ class Evaluation:
 
 
 def evaluate_expansion(problem: Problem, beta: Vector, K_beta: Vector | None = None) -> Evaluation:
-    """For w = v. ``K_beta`` is a product just formed from the kernel's entries, if there is one."""
+    """For w = v. ``K_beta`` is a product just formed from stored entries of K, used if spot checks agree."""
     support = np.flatnonzero(beta)
     anchors, coef = problem.kernel.anchors(problem.X, support), beta[support]
-    variation = kernel_sums(problem.kernel, problem.X, anchors, coef) if K_beta is None else K_beta
     sizes = np.sqrt(np.abs(problem.kernel_diagonal))
     # |Kᵢⱼ| ≤ ‖φᵢ‖‖φⱼ‖, so this is one rounding of the largest partial sum, and the entries' own errors.
     terms = sizes * beta
     error = EPS * sizes * (np.abs(terms).sum() + problem.kernel.roundings(problem.X) * np.linalg.norm(terms))
+
+    def agrees(product: Vector) -> bool:
+        # Each stored row of K adds to every entry of the product, so a few entries test them all.
+        rows = slice(None, None, -(-problem.n_rows // _SPOT_CHECKS))
+        fresh = kernel_sums(problem.kernel, problem.X[rows], anchors, coef)
+        return bool((np.abs(product[rows] - fresh) <= 8 * error[rows]).all())
+
+    if K_beta is None or not agrees(K_beta):
+        K_beta = kernel_sums(problem.kernel, problem.X, anchors, coef)
+    variation = K_beta
 
     def refine(rows: Index) -> Evaluation:
         better, smaller = variation.copy(), error.copy()
