@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from libsvm import svmutil
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
@@ -21,12 +20,14 @@ ROUNDING = 1e-11
 
 
 def libsvm_predicts(path, X):
+    svmutil = pytest.importorskip("libsvm.svmutil")
     rows = [{index: value for index, value in enumerate(row, 1) if value} for row in X.tolist()]
     labels, _, values = svmutil.svm_predict([], rows, svmutil.svm_load_model(str(path)), "-q")
     return np.array(labels), np.ravel(values)
 
 
 def libsvm_trains(path, y, options):
+    svmutil = pytest.importorskip("libsvm.svmutil")
     svmutil.svm_save_model(str(path), svmutil.svm_train(y.tolist(), X.tolist(), f"{options} -q"))
     return path
 
