@@ -11,12 +11,12 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from ..core.arrays import Vector
+from ..core.arrays import Vector, as_weights
 from ..core.certificate import Certificate
 from ..core.problem import Problem
 from ..core.scoring import DEFAULT_TOL, score
 from ..core.solution import Solution, Status
-from ..estimators.inputs import read_weights, read_X, read_y
+from ..estimators.inputs import read_X, read_y
 from ..tables import TableEstimator
 from .claims import Claim, claim_of
 from .evidence import not_training_data
@@ -74,7 +74,7 @@ def _state_problem(claim: Claim, X: Any, y: Any, sample_weight: Any) -> Problem:
     if rows not in (None, X.shape[0]) or columns not in (None, X.shape[1]):
         fitted = f"{columns} columns" if rows is None else f"shape {claim.shape}"
         raise not_training_data("X", f"it has shape {X.shape}, but the model was fitted on {fitted}")
-    weights = read_weights(sample_weight, X.shape[0])
+    weights = as_weights(sample_weight, X.shape[0])
     if is_classifier(model):
         y, weights = _encode_classes(claim, y, weights)
     fit_intercept = getattr(model, "fit_intercept", True)

@@ -101,6 +101,21 @@ def as_number(
     raise ValueError(f"{name} must be a finite number{wanted}, not {value!r}.")
 
 
+def as_weights(sample_weight: Any, rows: int) -> Vector:
+    if sample_weight is None:
+        return np.ones(rows)
+    weights = as_nonnegative_vector(sample_weight, "sample_weight", rows)
+    if not weights.any():
+        raise ValueError("sample_weight is zero in every row, so there is nothing to fit.")
+    return weights
+
+
+def as_flag(value: object, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
 def as_count(value: Any, name: str, *, at_least: int) -> int:
     if isinstance(value, Integral) and int(value) >= at_least:
         return int(value)

@@ -15,10 +15,11 @@ from .arrays import (
     Matrix,
     Points,
     Vector,
-    as_nonnegative_vector,
+    as_flag,
     as_number,
     as_points,
     as_vector,
+    as_weights,
     dense,
     frozen,
     is_sparse,
@@ -70,18 +71,12 @@ class Problem:
         constraints: Iterable[Constraint] = (),
     ) -> None:
         X, kernel = as_points(X), as_kernel(kernel)
-        rows = X.shape[0]
-        weights = np.ones(rows) if sample_weight is None else sample_weight
-        weights = as_nonnegative_vector(weights, "sample_weight", rows)
-        if not weights.any():
-            raise ValueError("sample_weight is zero in every row, so there is nothing to fit.")
-        if not isinstance(fit_intercept, bool | np.bool_):
-            raise ValueError(f"fit_intercept must be True or False, not {fit_intercept!r}.")
+        weights = as_weights(sample_weight, X.shape[0])
         vars(self).update(
             X=X if is_sparse(X) else frozen(X),
             kernel=kernel,
             sample_weight=frozen(weights),
-            fit_intercept=bool(fit_intercept),
+            fit_intercept=as_flag(fit_intercept, "fit_intercept"),
         )
         self._set_constraints(constraints)
         self._set_objective(y, loss, C)

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..core.arrays import Index, Matrix, Points, Vector, frozen
+from ..core.arrays import Index, Matrix, Points, Vector, as_flag, as_weights, frozen
 from ..core.certificate import Certificate
 from ..core.kernels import Kernel, Linear, Precomputed
 from ..core.losses import Loss
@@ -18,7 +18,7 @@ from ..core.models import FeatureModel, KernelModel, Model
 from ..core.problem import Problem
 from ..core.solution import Solution, Solver, Status
 from ..core.threads import using_threads
-from .inputs import build_kernel, column_names, is_precomputed, read_flag, read_weights, read_X, read_y
+from .inputs import build_kernel, column_names, is_precomputed, read_X, read_y
 from .solving import build_solver, require_warm_start, solve
 
 
@@ -66,7 +66,7 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
             max_iter=None if self.max_iter == -1 else self.max_iter,
             max_time=self.max_time,
             cache_size=self.cache_size,
-            shrinking=read_flag(self.shrinking, "shrinking"),
+            shrinking=as_flag(self.shrinking, "shrinking"),
             verbose=bool(self.verbose),
         )
 
@@ -76,7 +76,7 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _state_problem(self, X: Any, y: Any, sample_weight: Any) -> tuple[Problem, dict[str, Any]]:
         X = read_X(X)
-        weights = read_weights(sample_weight, X.shape[0])
+        weights = as_weights(sample_weight, X.shape[0])
         y, costs, learnt = self._encode(read_y(y), weights)
         kernel = build_kernel(self.kernel, self.gamma, self.degree, self.coef0, X, weights)
         loss = self.build_loss()
@@ -103,7 +103,7 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
         return self
 
     def _start(self, solver: Solver, rows: int) -> Vector | None:
-        if not read_flag(self.warm_start, "warm_start"):
+        if not as_flag(self.warm_start, "warm_start"):
             return None
         require_warm_start(solver)
         support = getattr(self, "support_", None)

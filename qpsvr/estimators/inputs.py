@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from ..core.arrays import Points, Vector, as_nonnegative_vector, as_points, is_sparse
+from ..core.arrays import Points, Vector, as_points, is_sparse
 from ..core.kernels import RBF, Kernel, Laplacian, Linear, Polynomial, Precomputed, Sigmoid, as_kernel
 
 KERNELS: dict[str, type[Kernel]] = {
@@ -37,21 +37,6 @@ def read_y(y: Any) -> Any:
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
     return y if isinstance(y, np.ndarray) and y.ndim == 1 else column_or_1d(y, warn=True)
-
-
-def read_weights(sample_weight: Any, rows: int) -> Vector:
-    if sample_weight is None:
-        return np.ones(rows)
-    weights = as_nonnegative_vector(np.asanyarray(sample_weight), "sample_weight", rows)
-    if not weights.any():
-        raise ValueError("sample_weight is zero in every row, so there is nothing to fit.")
-    return weights
-
-
-def read_flag(value: object, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"{name} must be True or False, not {value!r}.")
-    return bool(value)
 
 
 def column_names(X: Any) -> Any:

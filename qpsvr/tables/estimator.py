@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 from qpsvr.core.arrays import Points, Vector, as_points, as_vector
 from qpsvr.core.certificate import Certificate
 from qpsvr.core.problem import Problem
-from qpsvr.estimators.inputs import read_weights
 
+from ..core.arrays import as_weights
 from .columns import Columns
 from .scaling import Scaling
 
@@ -49,7 +49,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         target = None if is_classifier(self) else as_vector(y, "y", X.shape[0])
         # Centring would bring back the intercept that was asked to go.
         centre = bool(self.estimator.fit_intercept)
-        weights = read_weights(sample_weight, X.shape[0])
+        weights = as_weights(sample_weight, X.shape[0])
         scaling = Scaling.of(X, target, weights, centre=centre, exempt=self.columns.is_indicator)
         return scaling, scaling.features(X), y if target is None else scaling.target(target)
 

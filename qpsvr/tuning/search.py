@@ -18,13 +18,13 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..core.arrays import Index, Vector, as_points, as_vector
+from ..core.arrays import Index, Vector, as_flag, as_points, as_vector, as_weights
 from ..core.certificate import Certificate
 from ..core.losses import Loss
 from ..core.scoring import DEFAULT_TOL
 from ..core.threads import check_n_jobs
 from ..estimators import SVR
-from ..estimators.inputs import column_names, is_precomputed, read_flag, read_weights, read_X, read_y
+from ..estimators.inputs import column_names, is_precomputed, read_X, read_y
 from ..path import warn_of_misses
 from ..tables import Columns, TableEstimator
 from .grid import Grid
@@ -101,7 +101,7 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """
         given = X, y, groups  # A splitter may read a DataFrame's index or columns.
         names, X = column_names(X), as_points(read_X(X))
-        y, weights = as_vector(read_y(y), "y", X.shape[0]), read_weights(sample_weight, X.shape[0])
+        y, weights = as_vector(read_y(y), "y", X.shape[0]), as_weights(sample_weight, X.shape[0])
         folds = _folds(check_cv(self.cv).split(*given), weights)
         plan = self._plan(X, y, weights, self._columns(X.shape[1], names), sample_weight is not None)
         outcomes = self._run(plan, X, y, weights, folds)
@@ -140,7 +140,7 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _plan(self, X: Any, y: Vector, weights: Vector, columns: Columns | None, is_weighted: bool) -> Plan:
         """Check every argument, before any task starts."""
         check_n_jobs(self.n_jobs)
-        read_flag(self.refit, "refit")
+        as_flag(self.refit, "refit")
         if isinstance(self.scoring, list | tuple | set | dict):
             raise ValueError(f"scoring must be one name or one function, not {self.scoring!r}.")
         template = SVR(**{name: getattr(self, name) for name in _PASSED_ON})
@@ -169,7 +169,7 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError("A precomputed kernel has no features to standardise. Use scale=False.")
         if isinstance(self.scale, Columns):
             return self.scale
-        if not read_flag(self.scale, "scale"):
+        if not as_flag(self.scale, "scale"):
             return None
         if names is None:
             return Columns(indices=range(width))
