@@ -48,3 +48,5 @@ from .storage import save as save
 from .tables import TableEstimator as TableEstimator
 from .tuning import SVRCV as SVRCV
 from .verification import verify as verify
+
+__version__: str

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import io
-import warnings
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
 
 from qpsvr.core.solution import Status
 
@@ -86,15 +84,20 @@ def run(backend: Backend, program: cp.Problem, accuracy: float, max_iter: int) -
         data, chain, inverse = program.get_problem_data(backend.name.upper(), solver_opts=options)
     except cp.SolverError as error:
         raise ValueError(f"{backend.name} cannot take this model. {backend.remedy}. ({error})") from None
-    # The certificate judges accuracy, so CVXPY's own warning is noise. OSQP prints even when not verbose.
-    with warnings.catch_warnings(), redirect_stdout(io.StringIO()):
-        warnings.simplefilter("ignore")
-        try:
-            results = backend.wait_for(lambda: chain.solve_via_data(program, data, solver_opts=options))
-            program.unpack_results(results, chain, inverse)
-        except cp.SolverError:
-            return Outcome(Status.INACCURATE, has_values=False)
-    stats = program.solver_stats
-    claim = _CLAIMS.get(program.status, Status.INACCURATE)
-    has_values = program.status in cp.settings.SOLUTION_PRESENT
-    return Outcome(claim, has_values, stats.num_iters or 0, stats.solve_time or 0.0)
+    try:
+        results = backend.wait_for(lambda: chain.solve_via_data(program, data, solver_opts=options))
+    except cp.SolverError:
+        return Outcome(Status.INACCURATE, has_values=False)
+    # CVXPY's ``unpack_results`` would warn of inaccuracy, which is for the certificate to judge. Silencing
+    # it would change the warning filters, which all threads share.
+    found = chain.invert(results, inverse)
+    if found.status in cp.settings.ERROR:
+        return Outcome(Status.INACCURATE, has_values=False)
+    with np.errstate(all="ignore"):
+        program.unpack(found)
+    return Outcome(
+        _CLAIMS.get(found.status, Status.INACCURATE),
+        has_values=found.status in cp.settings.SOLUTION_PRESENT,
+        iterations=found.attr.get(cp.settings.NUM_ITERS) or 0,
+        seconds=found.attr.get(cp.settings.SOLVE_TIME) or 0.0,
+    )

@@ -68,7 +68,8 @@ def progress_display(solver: str) -> Iterator[Callable[[Progress], None]]:
     from rich.console import Console
 
     columns = bars.SpinnerColumn(), bars.TextColumn("{task.description}"), bars.TimeElapsedColumn()
-    with bars.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as display:
+    console = Console(stderr=True)
+    with bars.Progress(*columns, console=console, redirect_stdout=False, redirect_stderr=False) as display:
         task = display.add_task(solver, total=None)
         yield lambda now: display.update(
             task,

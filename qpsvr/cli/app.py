@@ -12,6 +12,7 @@ from typing import Annotated, Any, get_type_hints
 
 import typer
 
+from .. import __version__
 from . import checking, modelling
 from .output import BAD_INPUT, say
 
@@ -31,9 +32,7 @@ app = typer.Typer(
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"qpsvr {version('qpsvr')}")
+        print(f"qpsvr {__version__}")
         raise typer.Exit
 
 

@@ -6,9 +6,13 @@ a block must be contiguous. Fortran reads such a block as its transpose, so each
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import numba
+import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
@@ -27,7 +31,8 @@ def _routine(library: str, name: str) -> Callable[..., int]:
     Fortran takes everything by reference, and after each array the step between its rows or values.
     """
     symbol = f"qpsvr_{name}"  # By name and not by address, so that cached machine code stays valid.
-    binding.add_symbol(symbol, get_cython_function_address(f"scipy.linalg.cython_{library}", name))
+    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
+    binding.add_symbol(symbol, address)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def integer(value: Any) -> Any:
@@ -52,7 +57,22 @@ def _routine(library: str, name: str) -> Callable[..., int]:
         return builder.load(pointers[-1])
 
     routine: Callable[..., int] = intrinsic(lambda _, arguments: (types.int32(arguments), generate))
-    return routine
+    return partial(_call_from_python, address) if numba.config.DISABLE_JIT else routine
+
+
+def _call_from_python(address: int, arguments: tuple[Any, ...]) -> int:
+    """The same call, for when compilation is off."""
+    pointers: list[Any] = []
+    for value in arguments:
+        if isinstance(value, np.ndarray):
+            step = max(value.strides[0] // value.itemsize, *value.shape[1:], 1)
+            pointers += [ctypes.c_void_p(value.ctypes.data), ctypes.pointer(ctypes.c_int(step))]
+        else:
+            pointers.append(
+                ctypes.pointer((ctypes.c_double if isinstance(value, float) else ctypes.c_int)(value))
+            )
+    ctypes.CFUNCTYPE(None, *map(type, pointers))(address)(*pointers)
+    return int(pointers[-1].contents.value)
 
 
 _potrf = _routine("lapack", "dpotrf")

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
 import sys
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -16,11 +20,14 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def compiled(function: Function) -> Function:
-    """Compile on first call, release the GIL, and keep the machine code for later processes.
-
-    Numba renews its cache when the function's own file changes, but not when a function that it
-    calls changes in another file. After editing ``simd.py``, delete the ``__pycache__`` folders.
-    """
+    """Compile on first call, release the GIL, and keep the machine code for later processes."""
+    if numba.config.DISABLE_JIT:
+        return _as_plain_python(function)
+    # Numba renews its cache when the function's own file changes, but not when a function that it calls
+    # changes in another file. It names the cache after the function, so the name carries all the sources.
+    folders = Path(__file__).parent, Path(function.__code__.co_filename).parent
+    key = hashlib.sha256(b"".join(map(_digest, folders))).hexdigest()[:12]
+    function.__qualname__ += f"_{key}"
     try:
         dispatcher = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # Neither the installation nor the user's cache folder is writable.
@@ -29,13 +36,26 @@ def compiled(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
+@cache
+def _digest(folder: Path) -> bytes:
+    """Of the files in a folder that use this module, which includes this file."""
+    sources = (path.read_bytes() for path in sorted(folder.rglob("*.py")))
+    return hashlib.sha256(b"".join(source for source in sources if b"jit import " in source)).digest()
+
+
+def _as_plain_python(function: Function) -> Function:
+    """For debugging with ``NUMBA_DISABLE_JIT=1``. Like compiled code, it is silent about infinities."""
+    return np.errstate(all="ignore")(function)
+
+
 def compiled_for(signature: str) -> Callable[[Function], Function]:
     """``compiled``, at once and for one signature, so that arrays of any layout share the machine code."""
 
     def decorate(function: Function) -> Function:
         dispatcher: Any = compiled(function)
-        dispatcher.compile(signature)
-        dispatcher.disable_compile()
+        if not numba.config.DISABLE_JIT:
+            dispatcher.compile(signature)
+            dispatcher.disable_compile()
         return cast(Function, dispatcher)
 
     return decorate

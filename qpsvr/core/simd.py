@@ -11,6 +11,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -86,21 +87,29 @@ _define(operator.mul, _lanes, lambda builder, a, b: builder.fmul(a, b, flags=["c
 _define(operator.truediv, _lanes, lambda builder, a, b: builder.fdiv(a, b))
 _define(operator.gt, _flags, lambda builder, a, b: builder.fcmp_ordered(">", a, b))
 
-_intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
+
+def _intrinsic(plain: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """``plain`` does the same in NumPy, on arrays of ``WIDTH`` values. It runs when compilation is off."""
+    return lambda definition: plain if numba.config.DISABLE_JIT else intrinsic(definition)
 
 
-@_intrinsic
+def _lanes_at(array: Any, index: Any) -> Any:
+    *leading, start = index if array.ndim > 1 else (index,)
+    return array[*leading, start : start + WIDTH]
+
+
+@_intrinsic(lambda value: np.full(WIDTH, float(value)))
 def spread(_: Any, value: Any) -> Any:
     """``value`` in every lane."""
     return _lanes(value), _lanewise(lambda builder, lanes: lanes)
 
 
-@_intrinsic
+@_intrinsic(np.where)
 def where(_: Any, flags: Any, a: Any, b: Any) -> Any:
     return _lanes(flags, a, b), _lanewise(lambda builder, *operands: builder.select(*operands))
 
 
-@_intrinsic
+@_intrinsic(np.all)
 def every(_: Any, flags: Any) -> Any:
     def all_set(builder: Any, bits: Any) -> Any:
         return builder.icmp_signed("==", builder.bitcast(bits, ir.IntType(WIDTH)), ir.IntType(WIDTH)(-1))
@@ -108,7 +117,7 @@ def every(_: Any, flags: Any) -> Any:
     return types.boolean(flags), _lanewise(all_set)
 
 
-@_intrinsic
+@_intrinsic(np.abs)
 def absolute(_: Any, a: Any) -> Any:
     def clear_sign(builder: Any, lanes: Any) -> Any:
         return builder.bitcast(builder.and_(builder.bitcast(lanes, _BITS), _BITS(2**63 - 1)), _FLOATS)
@@ -116,7 +125,7 @@ def absolute(_: Any, a: Any) -> Any:
     return _lanes(a), _lanewise(clear_sign)
 
 
-@_intrinsic
+@_intrinsic(operator.getitem)
 def lane(_: Any, lanes: Any, position: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.extract_element(*values)
@@ -138,7 +147,7 @@ def _index_type(array: Any) -> Any:
     return types.UniTuple(types.intp, array.ndim) if array.ndim > 1 else types.intp
 
 
-@_intrinsic
+@_intrinsic(lambda array, index: _lanes_at(array, index).copy())
 def load(_: Any, array: Any, index: Any) -> Any:
     """``WIDTH`` values from ``array[index]`` on. Bounds are not checked: see ``padded_columns``."""
 
@@ -148,7 +157,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
     return _lanes(array, _index_type(array)), generate
 
 
-@_intrinsic
+@_intrinsic(lambda array, index, lanes: np.copyto(_lanes_at(array, index), lanes))
 def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         builder.store(values[2], _address(context, builder, array, *values[:2]), align=8)
@@ -157,7 +166,7 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     return types.none(array, _index_type(array), lanes), generate
 
 
-@_intrinsic
+@_intrinsic(lambda value, shifted: np.ldexp(value, (shifted - _ROUNDER).astype(np.int32)))
 def _add_to_exponent(_: Any, value: Any, shifted: Any) -> Any:
     """value·2ᵏ, where the low bits of ``shifted`` hold k: a float keeps its exponent from bit 52 up."""
 

@@ -1,7 +1,6 @@
 """Ordinary threads for compiled code and BLAS calls that release the GIL.
 
-BLAS is held to one thread meanwhile, because two pools that both spin slow each other tenfold. Work is
-cut into tasks by its size alone, so that the number of threads never changes a result.
+Work is cut into tasks by its size alone, so that the number of threads never changes a result.
 """
 
 from __future__ import annotations
@@ -15,12 +14,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller finds it)
-from threadpoolctl import ThreadpoolController
+from .blas_threads import SharedHold, own_blas_on_one_thread
 
 Task = TypeVar("Task")
 
@@ -60,82 +57,17 @@ class _Helpers:
         return [self._pool.submit(work) for _ in range(count)]
 
 
-class _Process:
-    """What concurrent fits share: the helper threads, and one hold on BLAS."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.helpers = _Helpers()
-        self.users = 0
-        self.default_threads = 1
-        self.blas_threads: list[int] = []
-
-    def enter(self) -> None:
-        with self.lock:
-            if self.users == 0:
-                self.blas_threads = [library.num_threads for library in _blas(per_thread=False)]
-                # joblib, Dask and OMP_NUM_THREADS tell BLAS how many threads this process may use.
-                told = [library.num_threads for library in _blas(per_thread=True)] + self.blas_threads
-                self.default_threads = min([_cores(), *told])
-                _set_shared_blas([1] * len(self.blas_threads))
-            self.users += 1
-
-    def leave(self) -> None:
-        with self.lock:
-            self.users -= 1
-            if self.users == 0:
-                _set_shared_blas(self.blas_threads)
-
-    def restart_after_fork(self) -> None:
-        """A child has none of its parent's threads, and so none of their fits."""
-        inside = _allowed.get() is not None
-        if self.users and not inside:
-            _set_shared_blas(self.blas_threads)
-        self.lock = threading.Lock()
-        self.helpers = _Helpers()
-        self.users = int(inside)
+_helpers, _blas = _Helpers(), SharedHold()
 
 
-@cache
-def _controller() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+def _restart_after_fork() -> None:
+    global _helpers
+    _helpers = _Helpers()
+    _blas.restart_after_fork(inside_a_fit=_allowed.get() is not None)
 
 
-@cache
-def _blas(per_thread: bool) -> list[Any]:
-    """MKL and OpenMP builds take a limit for the calling thread, and the others for the whole process."""
-    return [
-        library
-        for library in _controller().lib_controllers
-        if per_thread
-        == (library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp")
-    ]
-
-
-def _set_shared_blas(counts: list[int]) -> None:
-    for library, count in zip(_blas(per_thread=False), counts, strict=True):
-        library.set_num_threads(count)
-    # threadpoolctl now ignores every other thread, until this one leaves a limit's block. The fit that ends
-    # last, and so restores the counts, may well be on another.
-    with _controller().select(user_api="none").limit():
-        pass
-
-
-@contextmanager
-def _own_blas_on_one_thread() -> Iterator[None]:
-    counts = [(library, library.num_threads) for library in _blas(per_thread=True)]
-    for library, _ in counts:
-        library.set_num_threads(1)
-    try:
-        yield
-    finally:
-        for library, count in counts:
-            library.set_num_threads(count)
-
-
-_process = _Process()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_process.restart_after_fork)
+    os.register_at_fork(after_in_child=_restart_after_fork)
 
 
 def check_n_jobs(n_jobs: object) -> None:
@@ -153,16 +85,16 @@ def using_threads(n_jobs: int | None = None) -> Iterator[None]:
         yield
         return
     check_n_jobs(n_jobs)
-    _process.enter()
+    _blas.enter()
     if n_jobs is None or n_jobs < 0:
-        n_jobs = _process.default_threads + 1 + (n_jobs or -1)
+        n_jobs = min([_cores(), *_blas.allowed]) + 1 + (n_jobs or -1)
     token = _allowed.set(max(1, min(n_jobs, _cores())))
     try:
-        with _own_blas_on_one_thread():
+        with own_blas_on_one_thread():
             yield
     finally:
         _allowed.reset(token)
-        _process.leave()
+        _blas.leave()
 
 
 def for_each(function: Callable[[Task], object], tasks: Sequence[Task], *, parallel: bool = True) -> None:
@@ -183,9 +115,9 @@ def for_each(function: Callable[[Task], object], tasks: Sequence[Task], *, paral
         finally:
             pending.clear()
 
-    fair_share = max(1, _cores() // max(1, _process.users))
+    fair_share = max(1, _cores() // max(1, _blas.users))
     threads = min(_allowed.get() or 1, fair_share, len(tasks)) if parallel else 1
-    helpers = _process.helpers.start(_own_blas_on_one_thread()(work), threads - 1)
+    helpers = _helpers.start(own_blas_on_one_thread()(work), threads - 1)
     try:
         work()
     finally:

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 from rich.console import Console
-from rich.progress import track
+from rich.progress import Progress
 from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import check_scoring
@@ -186,7 +186,11 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         )
         calls = (delayed(run_task)(plan, X, y, weights, *folds[fold], fold, k) for fold, k in tasks)
         # The solvers release the GIL, so threads do as well as processes, and need no starting.
-        parallel = Parallel(self.n_jobs, prefer="threads", batch_size=1, return_as="generator_unordered")
+        options = {"n_jobs": self.n_jobs, "prefer": "threads", "batch_size": 1}
+        try:
+            parallel = Parallel(**options, return_as="generator_unordered")
+        except ValueError:  # Some back ends, such as multiprocessing, return all their results at once.
+            parallel = Parallel(**options)
         try:
             # scikit-learn's scorers save and restore the filters, which threads do out of turn.
             with warnings.catch_warnings():
@@ -198,8 +202,11 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def _with_progress(self, outcomes: Iterable[Outcome], total: int) -> Iterable[Outcome]:
         console = Console(stderr=True)
         if not (console.is_terminal if self.verbose is None else self.verbose):
-            return outcomes
-        return track(outcomes, "Cross-validating", total, console=console, transient=self.verbose is None)
+            yield from outcomes
+            return
+        streams_untouched: Any = {"redirect_stdout": False, "redirect_stderr": False}
+        with Progress(console=console, transient=self.verbose is None, **streams_untouched) as bar:
+            yield from bar.track(outcomes, total, description="Cross-validating")
 
     def predict(self, X: Any) -> Vector:
         check_is_fitted(self)
