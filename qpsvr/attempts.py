@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .core.arrays import dense
+from .core.items import numbers_in
 from .core.models import FeatureModel, KernelModel, Model
 from .core.problem import Problem
 from .core.solution import Solution, Solver, Status, misses_silenced
@@ -80,12 +80,13 @@ def attempt(problem: Problem, solver: Solver, tol: float) -> Attempt:
 
 def _confirm_infeasible(problem: Problem, answer: Any, tol: float) -> str:
     """Why the problem has no answer. Raises ``ValueError`` if it has one."""
+    if (check := infeasible_solution(problem, tol, "The check")) is not None:
+        return check.message
     if problem.constraints:  # Only another solver's feasible answer could refute this.
         return str(getattr(answer, "message", "")) or "The solver finds the constraints infeasible."
-    check = infeasible_solution(problem, tol, "The check")
-    if check is None:
-        raise ValueError("it says that the problem is infeasible, but some f meets all the constraints.")
-    return check.message
+    raise ValueError(
+        "it says that the problem is infeasible, but it seems that some f meets all the constraints."
+    )
 
 
 def certify_afresh(problem: Problem, answer: Any, name: str, tol: float) -> Solution:
@@ -127,6 +128,11 @@ def _has_own_w(problem: Problem, model: Model, answer: Solution) -> bool:
     if np.shape(answer.beta) != (problem.n_rows,):
         return False
     plain = KernelModel.of(problem, answer.beta, 0.0)
-    return not np.array_equal(model.coef, plain.coef) or not np.array_equal(
-        dense(model.anchors), dense(plain.anchors)
+    if not np.array_equal(model.coef, plain.coef):
+        return True
+    theirs, ours = (
+        numbers_in(each.anchors) if each.anchors.ndim > 1 else each.anchors for each in (model, plain)
     )
+    if theirs is None or ours is None:  # Items cannot be compared, so the model is scored as it stands.
+        return not problem.tested_kernel().curvature
+    return bool(theirs.shape != ours.shape or (theirs != ours).sum())

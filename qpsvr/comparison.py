@@ -3,35 +3,59 @@
 from __future__ import annotations
 
 import math
+import shutil
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numba.core.event import install_recorder
 
-from .attempts import REFUSED, Attempt, attempt, distinct_names, solver_name
+from .attempts import Attempt, attempt, distinct_names, solver_name
 from .conflicts import conflicts
 from .core.arrays import as_number
 from .core.certificate import CONDITIONS
-from .core.kernels import Linear, Precomputed
+from .core.kernels import Precomputed
 from .core.losses import EpsilonInsensitive
 from .core.problem import Problem, check_problem
 from .core.scoring import DEFAULT_TOL
 from .core.solution import Solution, Solver, Status
+from .solvers import SMO, Hybrid
+from .verdicts import Verdict, verdict
 
 _CERTIFICATE_COLUMNS = ["primal_objective", "dual_objective", "relative_gap", *CONDITIONS]
 _COLUMNS = [
     *["solver", "status", *_CERTIFICATE_COLUMNS, "support_vectors", "prediction_difference"],
-    *["iterations", "build_seconds", "solve_seconds", "total_seconds", "tol", "message", "conflict"],
+    *["iterations", "build_seconds", "solve_seconds", "total_seconds", "tol", "kind", "message", "conflict"],
 ]
+
+__all__ = ["Comparison", "Verdict", "compare", "default_solvers", "verdict"]
+
+
+class Comparison(pd.DataFrame):  # type: ignore[misc]
+    """A DataFrame that prints all its numbers, where pandas would leave out the middle columns."""
+
+    def __repr__(self) -> str:
+        if not {"solver", "message", "conflict"} <= set(self.columns):
+            return str(super().__repr__())
+        table, width = self.set_index("solver").rename_axis(None), shutil.get_terminal_size((120, 24)).columns
+        formats = dict.fromkeys(table.select_dtypes(float), "{:.2g}".format)
+        formats |= dict.fromkeys(("primal_objective", "dual_objective"), "{:.10g}".format)
+        figures = table.drop(columns=["message", "conflict"]).to_string(formatters=formats, line_width=width)
+        said = [
+            f"{name}: {text}"
+            for column in ("message", "conflict")
+            for name, text in table[column].items()
+            if text
+        ]
+        return "\n".join([figures, *[""] * bool(said), *said])
 
 
 def default_solvers(tol: float = DEFAULT_TOL) -> list[Solver]:
     """The primal (5) and the dual (14) on both back ends, ``SMO``, ``Hybrid`` and LIBSVM."""
     from .libsvm_solver import LibSVM
-    from .solvers import SMO, CvxpyDual, CvxpyPrimal, Hybrid
+    from .solvers import CvxpyDual, CvxpyPrimal
 
     return [
         CvxpyPrimal(backend="clarabel", tol=tol),
@@ -54,7 +78,7 @@ def compare(
 ) -> pd.DataFrame:
     """Solve the problem with each solver, and certify every answer afresh to ``tol``.
 
-    Returns a row a solver, for ``verdict`` to sum up. A solver that fails gets a row with its message.
+    Returns one row per solver, for ``verdict`` to sum up. A solver that fails gets a row with its message.
     The KKT residuals are the relative ones, and ``prediction_difference`` is the largest difference on
     the training rows from the best-certified row, in the units of y.
 
@@ -70,7 +94,7 @@ def compare(
     if not solvers:
         raise ValueError("solvers is empty, so there is nothing to compare.")
     names = distinct_names([solver_name(solver) for solver in solvers])
-    _ = problem.kernel_assumptions  # An indefinite kernel is the problem's fault, and no solver's.
+    problem.tested_kernel()  # An indefinite kernel is the problem's fault, and no solver's.
 
     attempts = []
     for name, solver in zip(names, solvers, strict=True):
@@ -79,10 +103,16 @@ def compare(
             callback(attempts[-1])
     best = min((each.solution for each in attempts if each.solution), key=_rank, default=None)
     rows = [
-        _row(problem, each, best) | {"tol": tol, "conflict": conflict}
-        for each, conflict in zip(attempts, conflicts(problem, attempts), strict=True)
+        _row(problem, each, best) | {"tol": tol, "kind": _kind(solver), "conflict": conflict}
+        for solver, each, conflict in zip(solvers, attempts, conflicts(problem, attempts), strict=True)
     ]
-    return pd.DataFrame(rows, columns=_COLUMNS).astype({"support_vectors": "Int64", "iterations": "Int64"})
+    table = pd.DataFrame(rows, columns=_COLUMNS)
+    return Comparison(table.astype({"support_vectors": "Int64", "iterations": "Int64"}))
+
+
+def _kind(solver: Solver) -> str:
+    """By class and not by name, which anybody may choose."""
+    return "hybrid" if isinstance(solver, Hybrid) else "smo" if isinstance(solver, SMO) else "other"
 
 
 def _warm_attempt(problem: Problem, solver: Solver, tol: float) -> Attempt:
@@ -95,8 +125,8 @@ def _warm_attempt(problem: Problem, solver: Solver, tol: float) -> Attempt:
 
 def _small_likeness(problem: Problem, rows: int = 24) -> Problem:
     """The first rows, with whatever is tied to the number of rows replaced."""
-    kernel = Linear() if isinstance(problem.kernel, Precomputed) else problem.kernel
-    X, y = problem.X[:rows], problem.y[:rows]
+    kernel, y = problem.kernel, problem.y[:rows]
+    X = problem.X[:rows, :rows] if isinstance(kernel, Precomputed) else problem.X[:rows]
     try:
         return Problem(X, y, kernel, problem.loss, problem.C, fit_intercept=problem.fit_intercept)
     except (ValueError, IndexError):  # The loss holds a value for each row.
@@ -121,69 +151,9 @@ def _row(problem: Problem, run: Attempt, best: Solution | None) -> dict[str, Any
         **row,
         **{column: proof[column] for column in _CERTIFICATE_COLUMNS},
         "support_vectors": np.count_nonzero(solution.is_support_vector),
-        "prediction_difference": np.abs(solution.residuals - best.residuals).max(),
+        "prediction_difference": np.abs(solution.fitted - best.fitted).max(),
         "iterations": solution.iterations,
         "build_seconds": solution.build_seconds,
         "solve_seconds": solution.solve_seconds if timed_itself else run.seconds - solution.build_seconds,
         "total_seconds": run.seconds,
     }
-
-
-@dataclass(frozen=True, repr=False)
-class Verdict:
-    """What a table from ``compare`` shows. It prints as ``text``."""
-
-    text: str
-    #: Whether certified answers contradict each other, or the loss contradicts its own dual box.
-    disagree: bool
-    #: Whether ``Hybrid`` took part and did not settle a problem of a kind that it solves.
-    hybrid_failed: bool
-
-    @property
-    def ok(self) -> bool:
-        """A miss by another solver, such as OSQP or LIBSVM, is its row's to report and is still ok."""
-        return not (self.disagree or self.hybrid_failed)
-
-    def __repr__(self) -> str:
-        return self.text
-
-
-def verdict(table: pd.DataFrame) -> Verdict:
-    """Sum up a table from ``compare``, which may have been saved and read back."""
-    clashes = [conflict for conflict in table["conflict"].dropna() if conflict]
-    finding, settled = _finding(table)
-    others = table[~settled]
-    hybrid = others[others["solver"].str.startswith("Hybrid")]
-    if settled.any() and table["dual_objective"].isna().all():
-        hybrid = hybrid[hybrid["status"] != REFUSED]  # It works on a dual, and this problem has none.
-
-    sentences = [f"Disagreement: {clashes[0]}" if clashes else finding]
-    if len(hybrid):
-        sentences.append(f"Hybrid failed ({hybrid['status'].iloc[0]}).")
-    if len(others := others.drop(hybrid.index)) and not clashes:
-        misses = ", ".join(f"{row.solver}: {row.status}" for row in others.itertuples())
-        sentences.append(f"{'Others' if settled.any() else 'Statuses'}: {misses}.")
-    return Verdict(" ".join(sentences), disagree=bool(clashes), hybrid_failed=len(hybrid) > 0)
-
-
-def _finding(table: pd.DataFrame) -> tuple[str, pd.Series]:
-    """The most that any row establishes, and the rows that do."""
-    status, total = table["status"], len(table)
-    if (rows := status == Status.OPTIMAL).any():
-        certified = table[rows]
-        best = certified.iloc[certified["relative_gap"].abs().argmin()]
-        optimum = f"{best['primal_objective']:.10g}"
-        if len(certified) == 1:
-            return f"{best['solver']} certifies the optimum {optimum} to {best['tol']:g}.", rows
-        return (
-            f"{len(certified)} of {total} solvers agree on the optimum {optimum}, certified to "
-            f"{best['tol']:g}, and predict within {certified['prediction_difference'].max():.1e}."
-        ), rows
-    if (rows := status == Status.INFEASIBLE).any():
-        return f"Infeasible, by {rows.sum()} of {total} solvers. {table['message'][rows].iloc[0]}", rows
-    if (rows := status == Status.FEASIBLE).any():
-        return (
-            f"{rows.sum()} of {total} solvers found a feasible answer, the best with objective "
-            f"{table['primal_objective'][rows].min():.10g}. No dual bound is known, so none is certified."
-        ), rows
-    return f"No answer is certified to {table['tol'].iloc[0]:g}.", rows

@@ -28,9 +28,10 @@ def prediction_error(problem: Problem, solution: Solution) -> float:
     ½‖w − w*‖² ≤ gap, so a gap of 1e-8 fixes f to about 1e-4. It fixes no constant: b can be an interval.
     """
     tol = solution.certificate.tol
-    distance = math.sqrt(2 * tol * solution.objective)
-    rounding = 4 * EPS * float(np.abs(problem.y).max())
-    return math.sqrt(problem.kernel_diagonal.max()) * distance + tol * problem.y_scale + rounding
+    distance = math.sqrt(2 * tol * solution.certificate.scale)
+    rounding = 4 * EPS * float(np.abs(solution.fitted).max())
+    largest = float(problem.tested_kernel().semidefinite.sizes.max())
+    return largest * distance + tol * problem.scales.length + rounding
 
 
 def _conflict(problem: Problem, one: Attempt, other: Attempt) -> str:
@@ -51,7 +52,7 @@ def _conflict(problem: Problem, one: Attempt, other: Attempt) -> str:
             f"{ours.certificate.dual_objective:.10g} of {one.solver}."
         )
     if other.status == Status.OPTIMAL:
-        spread = float(np.ptp(ours.residuals - theirs.residuals)) / 2
+        spread = float(np.ptp(ours.fitted - theirs.fitted)) / 2
         allowed = prediction_error(problem, ours) + prediction_error(problem, theirs)
         if spread > allowed:
             return (
@@ -70,7 +71,7 @@ def dual_box_fault(problem: Problem) -> str:
     dual = problem.dual
     if dual is None or dual.is_hard or math.isfinite(dual.budget):
         return ""  # In these the loss's value alone does not state the primal.
-    sizes = problem.y_scale * np.geomspace(1e-4, 4, 24)
+    sizes = problem.scales.length * np.geomspace(1e-4, 4, 24)
     worst, fault = 1e-9, ""
     for residual in np.concatenate([sizes, -sizes]):
         r = np.full(problem.n_rows, residual)

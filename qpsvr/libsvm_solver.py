@@ -19,7 +19,6 @@ from .core.problem import Problem, check_problem
 from .core.scoring import DEFAULT_TOL
 from .core.solution import Solution, Status
 from .core.threads import using_threads
-from .core.tiles import kernel_matrix
 
 #: The most rows for a kernel that LIBSVM lacks, whose whole matrix (here 1.8 GB) has to be stored.
 MAX_PRECOMPUTED_ROWS = 15_000
@@ -58,7 +57,7 @@ class LibSVM:
         check_problem(problem)
         started = time.perf_counter()
         estimator = _estimator(problem)
-        _ = problem.kernel_assumptions  # Refuses an indefinite kernel before any time is spent on it.
+        problem.tested_kernel()  # Refuses an indefinite kernel before any time is spent on it.
         # LIBSVM drops weightless rows itself, but then numbers its support vectors without them.
         rows = np.flatnonzero(problem.cost)
         points, kernel_options = _kernel_input(problem, rows)
@@ -116,8 +115,9 @@ def _estimator(problem: Problem) -> Any:
 
 def _kernel_input(problem: Problem, rows: Index) -> tuple[Points, dict[str, Any]]:
     """What to pass as X, and the kernel's options, which scikit-learn names as we do."""
-    kernel, points = problem.kernel, problem.X[rows]
+    kernel = problem.kernel
     if type(kernel) in _NATIVE_KERNELS:
+        points = problem.X[rows]
         if is_sparse(points):  # Rebuilding it narrows the indices to the 32 bits that LIBSVM needs.
             points = sparse.csr_matrix((points.data, points.indices, points.indptr), shape=points.shape)
         return points, {"kernel": _NATIVE_KERNELS[type(kernel)], **vars(kernel)}
@@ -127,4 +127,4 @@ def _kernel_input(problem: Problem, rows: Index) -> tuple[Points, dict[str, Any]
             f"{MAX_PRECOMPUTED_ROWS:,} rows, not {len(rows):,}. Use Hybrid."
         )
     with using_threads():
-        return kernel_matrix(kernel, points, kernel.anchors(problem.X, rows)), {"kernel": "precomputed"}
+        return problem.tested_kernel().operator.block(rows, rows), {"kernel": "precomputed"}

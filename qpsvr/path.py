@@ -14,13 +14,14 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import eigvalsh
 
-from .core.arrays import Index, Mask, as_number, dense
+from .core.arrays import Index, Mask, as_number
 from .core.convergence_warning import ConvergenceWarning
+from .core.definiteness import DEFAULT_MEMORY
+from .core.items import distinct_rows
 from .core.losses import Loss
 from .core.problem import Problem, check_problem
 from .core.solution import Solution, Solver, Status, misses_silenced
 from .core.threads import using_threads
-from .core.tiles import kernel_matrix
 from .estimators.solving import build_solver, solve_each
 
 #: The largest matrix whose eigenvalues are taken, for a quadratic loss's degrees of freedom.
@@ -98,7 +99,8 @@ def walk(
         for turn, i in enumerate(np.argsort(costs).tolist())
         for j in (widest_first[::-1] if turn % 2 else widest_first)
     ]
-    _ = problem.kernel_assumptions  # Tested now, the kernel is not tested again at every point.
+    # Tested now, the kernel is not tested again at every point.
+    problem.tested_kernel(getattr(solver, "test_memory", DEFAULT_MEMORY))
     points, to_solve = itertools.tee(problem.replace(C=costs[i], loss=losses[j]) for i, j in places)
     return zip(places, points, solve_each(solver, to_solve), strict=True)
 
@@ -149,8 +151,7 @@ def _degrees_of_freedom(problem: Problem, solution: Solution, free: Index) -> fl
     if problem.dual.diagonal[free].all():
         return _smoother_trace(problem, free, 1 / problem.dual.diagonal[free])
     # f follows y one for one at each point on the tube, less the one degree that an ε of its own takes up.
-    points = {hash(dense(problem.X[row : row + 1]).tobytes()) for row in free}
-    return float(len(points) - bool(solution.epsilon))
+    return float(len(distinct_rows(problem.X, free)[0]) - bool(solution.epsilon))
 
 
 def _smoother_trace(problem: Problem, free: Index, cost: Any) -> float:
@@ -163,7 +164,7 @@ def _smoother_trace(problem: Problem, free: Index, cost: Any) -> float:
             blocks = (root[at, None] * (features(problem.X[free[at]]) - mean) for at in pieces)
             matrix: Any = sum(block.T @ block for block in blocks)
         elif len(free) <= MAX_SMOOTHER_SIZE:
-            matrix = kernel_matrix(problem.kernel, problem.X[free], problem.kernel.anchors(problem.X, free))
+            matrix = problem.tested_kernel().operator.block(free, free)
             if problem.fit_intercept:
                 matrix -= shares @ matrix
                 matrix -= (matrix @ shares)[:, None]

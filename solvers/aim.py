@@ -8,10 +8,13 @@ import numpy as np
 
 from qpsvr.core.arrays import EPS, Vector
 from qpsvr.core.certificate import Region
-from qpsvr.core.dual import Dual
+from qpsvr.core.dual import Dual, middle
+from qpsvr.core.gap import UNLUCKY
 from qpsvr.core.problem import Problem
-from qpsvr.core.scoring import UNLUCKY
+from qpsvr.core.scoring import best_intercept, feasible_beta
 from qpsvr.core.solution import Solution
+
+from .targets import Targets
 
 
 @dataclass(frozen=True)
@@ -19,22 +22,31 @@ class Aim:
     """Whatever the aim, the answer is certified against ``problem``."""
 
     problem: Problem
+    targets: Targets
     #: The problem's own dual.
     true_dual: Dual
     #: The dual to solve, and its targets.
     dual: Dual
     y: Vector
+    margin: float
 
     @classmethod
-    def at(cls, problem: Problem, dual: Dual, margin: float = 0.0) -> Aim:
+    def at(cls, targets: Targets, dual: Dual, margin: float = 0.0) -> Aim:
         """``margin`` moves each edge of the tube inwards, as far as there is room."""
+        problem = targets.problem
         # b takes up any constant in y, and without it the gradient keeps more of its digits.
-        y = problem.y - np.median(problem.y[problem.cost > 0]) * problem.fit_intercept
+        y = targets.y - problem.scales.centre
         # A row whose β has one sign, as in the classifier, has one edge. That is moved by shifting its y.
         one_edge = np.sign(dual.upper) + np.sign(dual.lower)
         epsilon = np.where(one_edge, dual.epsilon, np.maximum(dual.epsilon - margin, 0))
         narrowed = replace(dual.take(np.arange(problem.n_rows)), epsilon=epsilon)
-        return cls(problem, dual, narrowed, y + margin * one_edge)
+        return cls(problem, targets, dual, narrowed, y + margin * one_edge, margin)
+
+    def intercept(self, variation: Vector) -> float:
+        """The b for f = variation + b. The problem's own best b would put a row back on the true edge."""
+        if not (self.margin and self.problem.fit_intercept):
+            return best_intercept(self.problem, self.problem.y - variation)
+        return self.problem.scales.centre + middle(self.dual.intercept_interval(self.y - variation))
 
     def inside(self, missed: Solution) -> Aim:
         """Far enough inside the tube to hold the points that rounding put outside it in this solution.
@@ -42,19 +54,17 @@ class Aim:
         Such a point costs C for each unit of distance. Just inside, it costs only |β|, which under a huge C
         is far less.
         """
-        certificate = missed.certificate
-        on_tube = self.problem.cost[(certificate.regions == Region.ON) & (self.problem.cost > 0)]
-        error = (
-            certificate.rounding * certificate.primal_objective / (on_tube.sum() or self.problem.cost.sum())
-        )
+        certificate, cost = missed.certificate, self.problem.cost
+        on_tube = cost * (certificate.regions == Region.ON)
+        error = float(on_tube @ missed.residual_errors / on_tube.sum()) if on_tube.any() else 0.0
         outside = certificate.slack_complementarity
-        distance = 0.0 if outside.row is None else outside.value / self.problem.cost[outside.row]
-        least = EPS * (abs(missed.model.offset) + 4 * UNLUCKY * self.problem.y_scale)
+        distance = 0.0 if outside.row is None else outside.value / cost[outside.row]
+        least = EPS * (abs(missed.model.offset) + 4 * UNLUCKY * self.problem.scales.length)
         margin = 2 * max(UNLUCKY * error, distance, certificate.feasibility.value, least)
-        return Aim.at(self.problem, self.true_dual, margin)
+        return Aim.at(self.targets, self.true_dual, margin)
 
     def feasible(self, beta: Vector) -> Vector:
-        return self.true_dual.project(beta, self.problem.fit_intercept)
+        return feasible_beta(self.problem, self.true_dual, beta)
 
 
 def shortfall(solution: Solution) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -11,12 +12,13 @@ from scipy import sparse
 from scipy.linalg import lapack, solve_triangular
 
 from qpsvr.core.arrays import EPS, Index, Matrix, Points, Vector, is_sparse
-from qpsvr.core.definiteness import check_semidefinite
+from qpsvr.core.definiteness import examine
 from qpsvr.core.features import Monomials
+from qpsvr.core.items import numbers_in
 from qpsvr.core.kernels import Kernel
 from qpsvr.core.models import FeatureModel, KernelModel, Model
+from qpsvr.core.operator import KernelOperator, Recentred
 from qpsvr.core.problem import Problem
-from qpsvr.core.tiles import kernel_matrix
 
 #: Explicit features are used while a dense array of them has at most this many entries.
 _MOST_ENTRIES = 20_000_000
@@ -24,9 +26,12 @@ _MOST_ENTRIES = 20_000_000
 _FEW_FEATURES = 1000
 
 
-def pivoted_factor(K: Matrix) -> tuple[Matrix, Index]:
-    """F with FFᵀ = K up to rounding, in as few columns as that takes, and the rows where F is triangular."""
-    factor, order, rank, _ = lapack.dpstrf(K, tol=4 * EPS * K.diagonal().max(), lower=True)
+def pivoted_factor(K: Matrix, noise: float = 0.0) -> tuple[Matrix, Index]:
+    """F with FFᵀ = K up to rounding, in as few columns as that takes, and the rows where F is triangular.
+
+    ``noise`` is the size of K's negative eigenvalues. A pivot below it would only magnify them.
+    """
+    factor, order, rank, _ = lapack.dpstrf(K, tol=max(4 * EPS * K.diagonal().max(), noise), lower=True)
     F = np.empty((len(K), rank))
     F[order - 1] = np.tril(factor[:, :rank])
     return F, order[:rank].astype(np.intp) - 1
@@ -71,14 +76,24 @@ class FactorBasis(Basis):
 
     kernel: Kernel
     points: Points
+    #: The matrix that was factored.
+    K: KernelOperator
     pivots: Index
 
     def model(self, w: Vector, offset: float) -> Model:
         rank = len(self.pivots)
         coef = solve_triangular(self.coordinates[self.pivots, :rank], w[:rank], lower=True, trans="T")
+        rows, coef, constant = self.K.as_stated(self.pivots, coef)
         used = np.flatnonzero(coef)
-        anchors = self.kernel.anchors(self.points, self.pivots[used])
-        return KernelModel(self.kernel, anchors, coef[used], offset, self.points.shape[1])
+        anchors = self.kernel.anchors(self.points, rows[used])
+        return KernelModel(self.kernel, anchors, coef[used], offset + constant, self.points.shape[1])
+
+    @cached_property
+    def centre(self) -> Vector:
+        if not isinstance(kernel := self.K.kernel, Recentred) or not len(self.pivots):
+            return np.zeros(self.coordinates.shape[1])
+        constants = kernel.constant - kernel.to_origin[self.pivots]
+        return np.asarray(-solve_triangular(self.coordinates[self.pivots], constants, lower=True))
 
 
 def explicit_features(problem: Problem) -> Monomials | None:
@@ -91,8 +106,9 @@ def explicit_features(problem: Problem) -> Monomials | None:
 
 def basis_for(problem: Problem, extra: list[Matrix] | None = None) -> Basis:
     """Coordinates of the training rows and then of the ``extra`` points."""
-    points = problem.X
+    points: Points = problem.X
     if extra:
+        points = numbers_in(points)
         blocks = [points, *extra]
         points = sparse.csr_array(sparse.vstack(blocks)) if is_sparse(points) else np.vstack(blocks)
     if (features := explicit_features(problem)) is not None:
@@ -100,9 +116,12 @@ def basis_for(problem: Problem, extra: list[Matrix] | None = None) -> Basis:
         mean = raw[np.flatnonzero(problem.cost)].mean(axis=0) * problem.fit_intercept
         return FeatureBasis(raw - mean, features, mean)
     rows = np.arange(points.shape[0])
+    tested = problem.tested_kernel()
     if extra:  # The problem has tested the kernel on its own rows only.
-        check_semidefinite(problem.kernel, points, rows)
-    K = kernel_matrix(problem.kernel, points, problem.kernel.anchors(points, rows))
-    F, pivots = pivoted_factor(K)
+        points = problem.kernel.read(points)
+        tested = examine(problem.kernel, points, problem.kernel.diagonal(points), rows, problem.fit_intercept)
+    F, pivots = pivoted_factor(tested.semidefinite.block(rows, rows), tested.curvature)
     # CVXPY has no empty variables, so a kernel that is 0 everywhere gets one column of zeros.
-    return FactorBasis(F if len(pivots) else np.zeros((len(rows), 1)), problem.kernel, points, pivots)
+    return FactorBasis(
+        F if len(pivots) else np.zeros((len(rows), 1)), problem.kernel, points, tested.semidefinite, pivots
+    )

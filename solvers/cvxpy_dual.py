@@ -17,6 +17,7 @@ from qpsvr.core.solution import Solution
 from .basis import basis_for
 from .feasibility import infeasible_solution
 from .reference import Formulation, Reference
+from .targets import Targets
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,13 @@ class _Dual(Formulation):
         self.rows = np.flatnonzero(problem.cost)
         self.dual, self.F = dual.take(self.rows), self.basis.coordinates[self.rows]
         # With Σβ = 0 a constant drops out of yᵀβ.
-        self.shift = float(np.median(problem.y[self.rows])) * problem.fit_intercept
+        self.shift = problem.scales.centre
 
-    def program(self, earlier: Solution | None) -> cp.Problem:
+    def program(self, targets: Targets, earlier: Solution | None) -> cp.Problem:
         # α is measured in ``unit`` and y in ``scale``, and the objective is divided by both.
-        self.unit, self.scale = unit, scale = self._units(earlier)
+        self.unit, self.scale = unit, scale = self._units(targets.unit, earlier)
         dual, rows = self.dual, len(self.rows)
-        y, epsilon = (self.problem.y[self.rows] - self.shift) / scale, dual.epsilon / scale
+        y, epsilon = (targets.y[self.rows] - self.shift) / scale, dual.epsilon / scale
         F, d = self.F * np.sqrt(unit / scale), dual.diagonal * unit / scale
 
         self.alpha_upper = alpha_upper = cp.Variable(rows, name="alpha_upper")
@@ -76,14 +77,14 @@ class _Dual(Formulation):
         linear = (epsilon - y) @ alpha_upper + (epsilon + y) @ alpha_lower
         return cp.Problem(cp.Minimize(curvature / 2 + linear), constraints)  # (14)
 
-    def _units(self, earlier: Solution | None) -> tuple[float, float]:
-        scale = self.problem.y_scale
-        if earlier is not None and earlier.beta.any() and earlier.objective > 0:
+    def _units(self, scale: float, earlier: Solution | None) -> tuple[float, float]:
+        if earlier is not None and earlier.beta.any() and earlier.certificate.scale > 0:
             unit = float(np.abs(earlier.beta).max())
-            return unit, min(scale, earlier.objective / unit)
+            return unit, min(scale, earlier.certificate.scale / unit)
         bounds = np.maximum(self.dual.upper, -self.dual.lower)
         if np.isfinite(bounds).all() and bounds.any():
-            return float(bounds.mean()), scale / 10
+            shares = self.problem.scales.shares
+            return float(np.mean(bounds if shares is None else bounds * shares[self.rows])), scale / 10
         return scale / float(
             self.dual.diagonal.mean() or np.square(self.F).sum(axis=1).mean() or 1
         ), scale / 10
@@ -103,6 +104,8 @@ class _Dual(Formulation):
             else:  # The multiplier of (9) is w, without the cancellation in Σβφ(x).
                 w = self.stationarity.dual_value / self.sizes * np.sqrt(self.unit * self.scale)
             own["w"] = self.basis.model(w, b)
+        else:
+            b += problem.tested_kernel().semidefinite.as_stated(self.rows, (upper - lower)[self.rows])[2]
         return Solution.from_dual(problem, upper - lower, b, tol=tol, solver=solver, **own)
 
 

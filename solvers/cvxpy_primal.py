@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import cvxpy as cp
@@ -13,12 +14,17 @@ from qpsvr.core.arrays import Matrix
 from qpsvr.core.certificate import Certificate
 from qpsvr.core.losses import Expression
 from qpsvr.core.problem import Problem, check_problem
+from qpsvr.core.scales import answer_length
 from qpsvr.core.scoring import score
 from qpsvr.core.solution import Solution, Status
 
 from .basis import Basis, basis_for
 from .feasibility import infeasible_solution
 from .reference import Formulation, Reference
+from .targets import Targets
+
+#: The variables that a loss may have, by their names in ``PrimalTerms``.
+_OF_THE_LOSS = "xi_upper", "xi_lower", "epsilon"
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,14 @@ class CvxpyPrimal(Reference):
         return OpenPrimal(problem, self)
 
 
+class _StandIn(cp.Variable):  # type: ignore[misc]
+    """What a user writes with, in the problem's own units. Each program puts its scaled version there."""
+
+    def __init__(self, owner: object, shape: int | tuple[()], name: str) -> None:
+        super().__init__(shape, name=name)
+        self.owner = owner
+
+
 class OpenPrimal(Formulation):
     """Its attributes are CVXPY expressions in the problem's own units, with a ``value`` once solved.
 
@@ -49,43 +63,32 @@ class OpenPrimal(Formulation):
 
     def __init__(self, problem: Problem, solver: CvxpyPrimal) -> None:
         solver.check(problem)
-        self.problem, self._solver = problem, solver
-        # The variables state the problem for (y − shift) / scale, and the attributes convert them back.
-        rescaled = problem.loss.in_units_of(problem.y_scale / 10)
-        self._scale = scale = 1.0 if rescaled is None else problem.y_scale / 10
-        loss, factor = rescaled or (problem.loss, 1.0)
-        movable = problem.fit_intercept and problem.loss.shift_invariant
-        self._shift = float(np.median(problem.y[problem.cost > 0])) if movable else 0.0
-        self._cost, self.y_range = factor * problem.cost, problem.y_scale / scale
-        # A weightless row's y may be anything, so it is kept from setting the size of the numbers.
-        self._y = np.where((problem.cost > 0) | (not movable), (problem.y - self._shift) / scale, 0)
-
-        self._r, self._offset = cp.Variable(problem.n_rows, name="r"), cp.Variable(name="offset")
-        self._terms = terms = loss.primal(self._r, self._cost, self._y)
-        self.fitted = self._shift + scale * (self._y - self._r)
+        self.problem, self._solver, self._identity = problem, solver, object()
+        terms = problem.loss.primal(cp.Variable(problem.n_rows), problem.cost, problem.y)
+        self.xi_upper, self.xi_lower, self.epsilon = self._of_the_loss = [
+            None if (own := getattr(terms, name)) is None else self._stand_in(own.shape, name)
+            for name in _OF_THE_LOSS
+        ]
+        self.fitted = self._stand_in(problem.n_rows, "fitted")
         self.residuals = problem.y - self.fitted
-        self.xi_upper, self.xi_lower, self.epsilon = (
-            None if variable is None else scale * variable
-            for variable in (terms.xi_upper, terms.xi_lower, terms.epsilon)
-        )
+        self.b = self._stand_in((), "b") if problem.fit_intercept else cp.Constant(0.0)
         self._points: list[Matrix] = []
-        self._values: list[cp.Variable] = []
+        self._values: list[Expression] = []
         self._added: list[Expression] = []
         self._penalties: list[Expression] = []
         self._shapes = [
-            rule.matrix @ self.f(rule.points) / scale <= rule.limits / scale
+            (rule.matrix @ self.f(rule.points), rule.limits)
             for rule in (constraint.inequalities for constraint in problem.constraints)
         ]
-        self._coordinates: tuple[Basis, cp.Variable, Expression] | None = None
-        self._outdated: set[int] = set()
+        self._coordinates: tuple[Basis, Expression] | None = None
 
     def f(self, points: Any) -> Expression:
         """f at each row of ``points``."""
         points = self.problem.as_new_points(points)
         self._solver.check(self.problem, sum(map(len, self._points)) + len(points))
         self._points.append(points)
-        self._values.append(cp.Variable(len(points), name="f"))
-        return self._shift + self._scale * self._values[-1]
+        self._values.append(self._stand_in(len(points), "f"))
+        return self._values[-1]
 
     @property
     def w(self) -> Expression:
@@ -93,21 +96,14 @@ class OpenPrimal(Formulation):
 
         Those coordinates depend on the points, so take them after the last call of ``f``.
         """
-        return self._scale * self._in_basis()[1]
-
-    @property
-    def b(self) -> Expression:
-        if not self.problem.fit_intercept:
-            return cp.Constant(0.0)
-        basis, w = self._in_basis()
-        offset = self._shift + self._scale * self._offset
-        return offset - self._scale * basis.centre @ w if basis.centre.any() else offset
+        return self._in_basis()[1]
 
     def subject_to(self, *constraints: Expression) -> OpenPrimal:
         """Add CVXPY constraints, which get their ``dual_value`` once solved. Returns self."""
         for constraint in constraints:
             if not isinstance(constraint, cp.Constraint) or not constraint.is_dcp():
                 raise ValueError(f"subject_to takes convex CVXPY constraints, not {constraint}.")
+            self._check_variables(constraint)
         self._added += constraints
         return self
 
@@ -115,6 +111,7 @@ class OpenPrimal(Formulation):
         """Add a convex scalar expression to the objective. Returns self."""
         if not isinstance(penalty, cp.Expression) or not (penalty.is_scalar() and penalty.is_convex()):
             raise ValueError(f"penalise takes a convex scalar CVXPY expression, not {penalty}.")
+        self._check_variables(penalty)
         self._penalties.append(penalty)
         return self
 
@@ -135,80 +132,153 @@ class OpenPrimal(Formulation):
     def has_dual(self) -> bool:
         return self.problem.dual is not None and not (self.is_constrained or self._penalties)
 
-    def program(self, earlier: Solution | None) -> cp.Problem:
-        basis, w = self._in_basis()
-        b = self._offset if self.problem.fit_intercept else 0
-        ends = np.cumsum([self.problem.n_rows, *map(len, self._points)])
+    def targets(self, earlier: Solution | None) -> Targets:
+        if self._restricts_the_loss:  # A nearer target would change the meaning of its slack.
+            return Targets(self.problem, self.problem.y, super().targets(earlier).unit)
+        return super().targets(earlier)
+
+    def program(self, targets: Targets, earlier: Solution | None) -> cp.Problem:
+        problem, (basis, _) = self.problem, self._in_basis()
+        # The variables state the problem for (y − shift) / scale.
+        rescaled = problem.loss.in_units_of(targets.unit / 10)
+        self._scale = scale = 1.0 if rescaled is None else targets.unit / 10
+        loss, factor = rescaled or (problem.loss, 1.0)
+        movable = problem.fit_intercept and problem.loss.shift_invariant
+        self._shift = shift = problem.scales.centre if movable else 0.0
+        self._targets, self._cost, self.y_range = targets, factor * problem.cost, targets.unit / scale
+        # A weightless row's y may be anything, so it is kept from setting the size of the numbers.
+        y = np.where((problem.cost > 0) | (not movable), (targets.y - shift) / scale, 0)
+
+        # Scaled so that no column is large, whatever the units of X.
+        sizes = np.maximum(np.abs(basis.coordinates).max(axis=0), 1)
+        self._w = w = cp.Variable(len(sizes), name="w") / sizes
+        self._offset = b = cp.Variable(name="b") if problem.fit_intercept else cp.Constant(0.0)
+        r = cp.Variable(problem.n_rows, name="r")
+        ends = np.cumsum([problem.n_rows, *map(len, self._points)])
         f, *elsewhere = (phi @ w + b for phi in np.split(basis.coordinates, ends[:-1]))
 
-        objective = cp.sum_squares(w) / 2 + self._terms.objective  # The loss brings ξ and the edges of (5).
-        self._definition = self._y - f == self._r  # Its multiplier is β.
-        constraints = [self._definition, *self._terms.constraints]
+        self._terms = terms = loss.primal(r, self._cost, y if movable else problem.y / scale)
+        self._own_objective = (
+            cp.sum_squares(w) / 2 + terms.objective
+        )  # The loss brings ξ and the edges of (5).
+        self._definition = y - f == r  # Its multiplier is β.
 
-        # ``f`` handed out stand-ins, since w was not known then. Putting w·φ + b in their place, instead of
-        # equating the two, keeps the digits of differences between near points.
-        actual = dict(zip(map(id, self._values), elsewhere, strict=True))
-        objective += sum(penalty.tree_copy(actual) for penalty in self._penalties) / self._scale**2
-        self._stated = [constraint.tree_copy(actual) for constraint in self._added + self._shapes]
+        # Putting w·φ + b in the place of f(points), instead of equating the two, keeps the digits of
+        # differences between near points.
+        self._meanings = [
+            (self.w, scale * w),
+            (self.b, shift + scale * (b - basis.centre @ w if basis.centre.any() else b)),
+            (self.fitted, shift + scale * (y - r)),
+            *((values, shift + scale * there) for values, there in zip(self._values, elsewhere, strict=True)),
+        ]
+        for stand_in, name in zip(self._of_the_loss, _OF_THE_LOSS, strict=True):
+            if stand_in is not None:
+                self._meanings.append((stand_in, scale * getattr(terms, name)))
+        actual = {id(stand_in): meaning for stand_in, meaning in self._meanings}
+        penalties = sum(penalty.tree_copy(actual) for penalty in self._penalties) / scale**2
+        shapes = [values / scale <= limits / scale for values, limits in self._shapes]
+        self._stated = [constraint.tree_copy(actual) for constraint in self._added + shapes]
 
         self._size = self._expected_size(earlier)
-        program = cp.Problem(cp.Minimize(objective / self._size), constraints + self._stated)
-        if self._outdated & {variable.id for variable in program.variables()}:
+        objective = cp.Minimize((self._own_objective + penalties) / self._size)
+        program = cp.Problem(objective, [self._definition, *terms.constraints, *self._stated])
+        if any(isinstance(variable, _StandIn) for variable in program.variables()):
             raise ValueError("w was used before a call of f(points) changed its coordinates. Call f first.")
         return program
 
+    def _stand_in(self, shape: Any, name: str) -> Expression:
+        return _StandIn(self._identity, shape, name)
+
+    def _check_variables(self, addition: Expression) -> None:
+        for variable in addition.variables():
+            if isinstance(variable, _StandIn) and variable.owner is not self._identity:
+                raise ValueError(
+                    f"{variable.name()} belongs to another open model, and would be a free variable here. "
+                    "Solve that model first and use its .value."
+                )
+
+    @property
+    def _restricts_the_loss(self) -> bool:
+        """Whether the additions may hold a slack, or ε, away from its best value for f."""
+        used = {
+            id(variable) for addition in self._added + self._penalties for variable in addition.variables()
+        }
+        return not used.isdisjoint(map(id, self._of_the_loss))
+
     def _expected_size(self, earlier: Solution | None) -> float:
         """What to divide the objective by. Below 1 the back ends' tolerances are absolute."""
-        if earlier is not None and earlier.objective > 0:
-            return earlier.objective / self._scale**2 / self.problem.n_rows
-        dual = self.problem.dual
-        return 1.0 if dual is not None and dual.is_hard else float(self._cost.mean())
+        if earlier is not None and earlier.certificate.scale > 0:
+            return earlier.certificate.scale / self._scale**2 / self.problem.n_rows
+        dual, shares = self.problem.dual, self.problem.scales.shares
+        return (
+            1.0 if dual and dual.is_hard else float(np.mean(self._cost * (1 if shares is None else shares)))
+        )
 
     def _in_basis(self) -> tuple[Basis, Expression]:
         """Coordinates that span the training rows and all the points so far, and w in them."""
         known = self._coordinates
         if known is None or len(known[0].coordinates) != self.problem.n_rows + sum(map(len, self._points)):
             basis = basis_for(self.problem, self._points)
-            if known is not None and basis.is_explicit:
-                known = basis, known[1], known[2]
-            else:
-                self._outdated |= set() if known is None else {known[1].id}
-                # Scaled so that no column is large, whatever the units of X.
-                sizes = np.maximum(np.abs(basis.coordinates).max(axis=0), 1)
-                variable = cp.Variable(len(sizes), name="w")
-                known = basis, variable, variable / sizes
-            self._coordinates = known
-        return known[0], known[2]
+            is_same_w = known is not None and basis.is_explicit
+            w = known[1] if known and is_same_w else self._stand_in(basis.coordinates.shape[1], "w")
+            known = self._coordinates = basis, w
+        return known
 
     def read(self, tol: float, solver: str) -> Solution:
-        problem, terms, scale = self.problem, self._terms, self._scale
-        basis, w = self._in_basis()
-        offset = self._shift + scale * float(self._offset.value) if problem.fit_intercept else 0.0
-        model = basis.model(scale * w.value, offset)
-        unit = scale * self._size * (problem.cost > 0)
-        own = {}
+        problem, terms, scale, counted = self.problem, self._terms, self._scale, self.problem.cost > 0
+        for stand_in, meaning in self._meanings:
+            if isinstance(stand_in, _StandIn):
+                stand_in.save_value(meaning.value)
+        offset = self._shift + scale * float(self._offset.value)
+        model = self._in_basis()[0].model(self.w.value, offset)
+        unit = scale * self._size * counted
+        own: dict[str, Any] = {"w": model}
         if terms.upper_edge is not None and terms.lower_edge is not None and self.has_dual:
             own["alpha_upper"] = unit * terms.upper_edge.dual_value
             own["alpha_lower"] = unit * terms.lower_edge.dual_value
-        # Where a range of ε is optimal, ν-SVR's own ξ belong to another ε than the certificate's.
-        if self.xi_upper is not None and self.xi_lower is not None and self.epsilon is None:
-            own["xi_upper"] = self.xi_upper.value * (problem.cost > 0)
-            own["xi_lower"] = self.xi_lower.value * (problem.cost > 0)
-        variables, certificate = score(problem, unit * self._definition.dual_value, tol=tol, w=model, **own)
+        if self.xi_upper is not None and self.xi_lower is not None:
+            pulled = problem.y - self._targets.y
+            self.xi_upper.save_value(self.xi_upper.value + np.maximum(pulled, 0))
+            self.xi_lower.save_value(self.xi_lower.value + np.maximum(-pulled, 0))
+            # Where a range of ε is optimal, ν-SVR's own ξ belong to another ε than the certificate's.
+            if self.epsilon is None or self._restricts_the_loss:
+                own |= {"xi_upper": self.xi_upper.value * counted, "xi_lower": self.xi_lower.value * counted}
+        if self.epsilon is not None and self._restricts_the_loss:
+            own["epsilon"] = max(float(self.epsilon.value), 0.0)
+        if self.has_dual and problem.tested_kernel().curvature:
+            # The factor leaves out what rounding made indefinite, and only Σβφ(x) can be charged for that.
+            own = {name: own[name] for name in own if name.startswith("alpha")}
+        variables, certificate = score(problem, unit * self._definition.dual_value, tol=tol, **own)
+        self.changeable = (
+            min(1.0, certificate.scale / (abs(self._own_objective.value) * scale**2 or 1.0)) or 1.0
+        )
         # What was added is judged on the model that is returned, not on the back end's variables.
-        self._r.value = self._y - (problem.y - variables.residuals - self._shift) / scale
+        self.fitted.save_value(variables.fitted)
         for points, values in zip(self._points, self._values, strict=True):
-            values.value = (model.predict(points) - self._shift) / scale
+            values.save_value(model.predict(points))
         if self._added or self._penalties:
-            certificate = self._with_additions(certificate)
+            certificate = self._with_additions(certificate, answer_length(problem, variables.fitted))
         return Solution.from_score(problem, variables, certificate, solver, Status.INACCURATE)
 
-    def _with_additions(self, certificate: Certificate) -> Certificate:
-        total = certificate.primal_objective + sum(np.sum(penalty.value) for penalty in self._penalties)
+    def _with_additions(self, certificate: Certificate, length: float) -> Certificate:
+        # The certificate charges the least slacks for f, which the additions may not allow.
+        own = (
+            self._own_objective.value * self._scale**2
+            if self._restricts_the_loss
+            else certificate.primal_objective
+        )
+        total = float(own + sum(np.sum(penalty.value) for penalty in self._penalties))
         certificate = certificate.without_bound("the dual (14) leaves out what was added to the model")
         for constraint, stated in zip(self._added, self._stated, strict=False):
-            size = max(self.problem.y_scale, *(float(np.max(np.abs(side.value))) for side in constraint.args))
-            certificate = certificate.violated_by(float(np.max(constraint.violation())), size)
+            violations = np.asarray(constraint.violation())
+            sides = [np.abs(side.value) for side in constraint.args]
+            # Each entry is judged by its own size where it has one, so that a huge entry hides no other.
+            sides = [side if side.shape == violations.shape else side.max() for side in sides]
+            sizes = reduce(np.maximum, sides, np.full(violations.shape, length))
+            worst = np.argmax(violations / sizes)
+            certificate = certificate.violated_by(
+                float(violations.flat[worst]), float(np.ravel(sizes)[worst])
+            )
             for multiplier, found in zip(constraint.dual_variables, stated.dual_variables, strict=True):
                 multiplier.save_value(found.value * self._size * self._scale**2)
-        return replace(certificate, primal_objective=float(total))
+        return replace(certificate, primal_objective=total)

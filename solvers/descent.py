@@ -27,6 +27,8 @@ _OVERSHOOT = 1e-3
 _PATIENCE, _PATIENT_PASSES = 1e11, 200
 #: By this round f has its rough shape, which shows whether most rows will be support vectors.
 _TELLING_ROUND = 3
+#: Where β has no bound, rounding in K can drive it up for ever. Terms this many times y leave f no digit.
+_DIVERGED = 1e30
 
 
 class Descent:
@@ -124,6 +126,11 @@ class Descent:
         steps = take_steps(block, sub.slack, goal, most_steps, self.second_order)
         self.monitor.steps += steps
         self.monitor.spend(ROUND_OVERHEAD + steps * (_STEP_OVERHEAD + _STEP_COST * size))
+        if not (
+            np.abs(block.beta)
+            < _DIVERGED * sub.aim.problem.scales.span / (float(block.curvature.max()) or 1e-300)
+        ).all():
+            raise Halt(Status.INACCURATE)
         sub.move(chosen, block.beta[:size], block.g[:size])
 
     def _block_of(self, sub: Subproblem, chosen: Index) -> Matrix:

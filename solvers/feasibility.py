@@ -7,18 +7,18 @@ A QP solver misjudges this in both directions near the threshold, so every solve
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from qpsvr.core.arrays import EPS, Index, Matrix, Points, Vector, is_sparse, squared_norms
+from qpsvr.core.arrays import EPS, Index, Mask, Matrix, Vector, squared_norms
+from qpsvr.core.items import distinct_rows
 from qpsvr.core.problem import Problem, check_problem
 from qpsvr.core.solution import Solution
 from qpsvr.core.threads import using_threads
-from qpsvr.core.tiles import kernel_matrix
 
 from .interruptible import interruptibly
 
@@ -55,8 +55,10 @@ def narrowest_tube(problem: Problem) -> NarrowestTube:
     """
     check_problem(problem)
     with using_threads():
-        fits = _Fits(problem, np.flatnonzero(problem.cost))
-        return NarrowestTube(fits.solvable_widening(problem.y, problem.y), fits.rank)
+        every = list(_fits_to_try(problem, problem.cost > 0))
+        return NarrowestTube(
+            max(fits.solvable_widening(problem.y, problem.y) for fits in every), every[0].rank
+        )
 
 
 def infeasible_solution(
@@ -72,10 +74,12 @@ def infeasible_solution(
     has_floor, has_ceiling = (np.isinf(side) & (dual.diagonal == 0) for side in (dual.upper, dual.lower))
     floor, ceiling = np.where(has_floor, problem.y, -np.inf), np.where(has_ceiling, problem.y, np.inf)
     with using_threads():
-        fits = _Fits(problem, np.flatnonzero(has_floor | has_ceiling), checkpoint)
         tube = floor - dual.epsilon, ceiling + dual.epsilon
-        widening, limited = fits.least_widening(*tube)
-        if widening <= _RESOLUTION * problem.y_scale:
+        for fits in _fits_to_try(problem, has_floor | has_ceiling, checkpoint):
+            widening, limited = fits.least_widening(*tube)
+            if widening > _RESOLUTION * fits.scale:
+                break
+        else:
             return None
         widening = fits.solvable_widening(*tube, found=_Widening(widening, limited))
         given = dual.epsilon[fits.rows]
@@ -83,15 +87,33 @@ def infeasible_solution(
         narrowest = float(given[0]) + widening if uniform else fits.solvable_widening(floor, ceiling)
     if fits.rank is None:
         message = f"The hard tube is infeasible: repeated rows alone need epsilon={narrowest:.10g}."
+    elif fits.scale < problem.scales.span:
+        message = (
+            f"The hard tube is infeasible{' in float64' * limited}, by a linear program: even without the "
+            f"far-out targets it needs epsilon={narrowest:.10g}."
+        )
     else:
         message = (
-            f"The hard tube is infeasible{' in float64' * limited}: the narrowest that can be solved for, "
-            f"at numerical rank {fits.rank}, has epsilon={narrowest:.10g}."
+            f"The hard tube is infeasible{' in float64' * limited}, by a linear program at numerical rank "
+            f"{fits.rank}: the narrowest that can be solved for has epsilon={narrowest:.10g}."
         )
     if not uniform:
-        message += f" Your own ε, one a row, would each have to grow by {widening:.10g}."
+        message += f" Your own ε, one per row, would each have to grow by {widening:.10g}."
     message += " Widen the tube, or use EpsilonInsensitive."
     return replace(Solution.infeasible(problem, message, tol, solver_name), narrowest_epsilon=narrowest)
+
+
+def _fits_to_try(
+    problem: Problem, counted: Mask, checkpoint: Callable[[], object] = lambda: None
+) -> Iterator[_Fits]:
+    """All these rows, and then the ordinary ones alone, whose misses a far-out target could dwarf."""
+    scales = problem.scales
+    yield _Fits(problem, np.flatnonzero(counted), scales.span, checkpoint)
+    if (
+        scales.has_far_targets
+        and (near := counted & (np.abs(problem.y - scales.centre) <= scales.length)).any()
+    ):
+        yield _Fits(problem, np.flatnonzero(near), scales.length, checkpoint)
 
 
 class _Widening(NamedTuple):
@@ -101,14 +123,12 @@ class _Widening(NamedTuple):
 
 
 class _Fits:
-    """The values that f can take on some training rows."""
+    """The values that f can take on some training rows, whose targets span ``scale``."""
 
-    def __init__(
-        self, problem: Problem, rows: Index, checkpoint: Callable[[], object] = lambda: None
-    ) -> None:
-        _ = problem.kernel_assumptions  # Refuses an indefinite kernel.
-        self.problem, self.rows, self.checkpoint = problem, rows, checkpoint
-        first, self.group = _distinct(problem.X[rows])
+    def __init__(self, problem: Problem, rows: Index, scale: float, checkpoint: Callable[[], object]) -> None:
+        problem.tested_kernel()  # Refuses an indefinite kernel.
+        self.problem, self.rows, self.scale, self.checkpoint = problem, rows, scale, checkpoint
+        first, self.group = distinct_rows(problem.X, rows)
         self.distinct = rows[first]
 
     def solvable_widening(self, floors: Vector, ceilings: Vector, found: _Widening | None = None) -> float:
@@ -116,8 +136,7 @@ class _Fits:
         widening, limited = found or self.least_widening(floors, ceilings)
         if limited:
             widening = self.least_widening(floors, ceilings, _MODEST_COEFFICIENT).amount
-        scale = self.problem.y_scale
-        return widening + _ROOM * scale if widening > _RESOLUTION * scale else 0.0
+        return widening + _ROOM * self.scale if widening > _RESOLUTION * self.scale else 0.0
 
     @property
     def rank(self) -> int | None:
@@ -127,8 +146,7 @@ class _Fits:
         self, floors: Vector, ceilings: Vector, largest: float = _LARGEST_COEFFICIENT
     ) -> _Widening:
         """The least t ≥ 0 with floor − t ≤ f ≤ ceiling + t, given both for every training row."""
-        scale, y = self.problem.y_scale, self.problem.y[self.rows]
-        shift = float(np.median(y)) * self.problem.fit_intercept
+        scale, shift = self.scale, self.problem.scales.centre
         floor, ceiling = np.full(len(self.distinct), -np.inf), np.full(len(self.distinct), np.inf)
         np.maximum.at(floor, self.group, (floors[self.rows] - shift) / scale)
         np.minimum.at(ceiling, self.group, (ceilings[self.rows] - shift) / scale)
@@ -138,7 +156,9 @@ class _Fits:
         if flat or self.span is None:
             return _Widening(least * scale, limited=False)
         U, reach = self.span
-        amount, limited = _minimax(U, largest * reach, floor, ceiling, least, self.checkpoint)
+        amount, limited = _minimax(
+            U, largest * reach * (self.problem.scales.span / scale), floor, ceiling, least, self.checkpoint
+        )
         return _Widening(amount * scale, limited)
 
     @cached_property
@@ -165,38 +185,26 @@ class _Fits:
         return U, reach
 
 
-def _distinct(X: Points) -> tuple[Index, Index]:
-    """The first of each set of equal rows, and the set that each row is in."""
-    if is_sparse(X):
-        X = X.sorted_indices()
-        X.eliminate_zeros()
-        spans = map(slice, X.indptr[:-1], X.indptr[1:])
-        keys = np.array([X.indices[span].tobytes() + X.data[span].tobytes() for span in spans], dtype=object)
-    else:
-        keys = np.ascontiguousarray(X + 0.0).view(f"V{X.itemsize * X.shape[1]}").ravel()  # −0 + 0 is 0.
-    _, first, group = np.unique(keys, return_index=True, return_inverse=True)
-    return first, group
-
-
 def _low_rank_factor(problem: Problem, rows: Index) -> Matrix | None:
     """F with FFᵀ = K / max Kᵢᵢ on these rows, or ``None`` past ``MOST_RANK``. K is never held whole."""
     from scipy.linalg import solve_triangular
 
     from .basis import pivoted_factor
 
-    kernel, X, diagonal = problem.kernel, problem.X, problem.kernel_diagonal[rows]
+    K, noise = problem.tested_kernel().semidefinite, problem.tested_kernel().curvature
+    diagonal = K.diagonal[rows]
     if diagonal.max() <= 0:
         return np.zeros((len(rows), 1))
     sample = rows[:: -(-len(rows) // (4 * MOST_RANK))]
     sample = np.union1d(sample, rows[diagonal.argmax()])
     for _ in range(8):
-        L, pivots = pivoted_factor(kernel_matrix(kernel, X[sample], kernel.anchors(X, sample)))
+        L, pivots = pivoted_factor(K.block(sample, sample), noise)
         if len(pivots) > MOST_RANK:
             return None
-        columns = kernel_matrix(kernel, X[rows], kernel.anchors(X, sample[pivots]))
+        columns = K.block(rows, sample[pivots])
         F: Matrix = solve_triangular(L[pivots], columns.T, lower=True, overwrite_b=True).T
         missed = (diagonal - squared_norms(F)) / diagonal.max()
-        if missed.max() <= 1000 * EPS:
+        if missed.max() <= 1000 * EPS + 4 * noise / diagonal.max():
             return np.asarray(F / np.sqrt(diagonal.max()))
         sample = np.union1d(sample[pivots], rows[np.argsort(missed)[-2 * MOST_RANK :]])
     return None

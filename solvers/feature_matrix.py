@@ -12,6 +12,8 @@ from qpsvr.core.cholesky import cholesky_in_place
 from qpsvr.core.features import Monomials
 from qpsvr.core.threads import for_each, pieces
 
+from .orthogonal import principal_axes, triangle
+
 #: Entries in a piece, and pieces whose results are held at once.
 _PIECE, _BATCH = 2**18, 8
 #: A pivot this small against its column keeps only four digits.
@@ -26,7 +28,11 @@ class FeatureMatrix:
     factorisation does not mind. It also leaves no more columns than there are rows.
     """
 
-    def __init__(self, features: Monomials, X: Points, centred: bool, memory: float) -> None:
+    def __init__(
+        self, features: Monomials, X: Points, centred: bool, memory: float, checkpoint: Callable[[], object]
+    ) -> None:
+        #: Is called between pieces of work, and may raise.
+        self.checkpoint = checkpoint
         self._features, self._X, rows = features, X, X.shape[0]
         self.centre = features.mean(X) if centred else np.zeros(features.size)
         self._rows = pieces(rows, max(_PIECE // features.size, min(features.size, 1024)))
@@ -38,6 +44,7 @@ class FeatureMatrix:
         #: What is still to be applied to each piece.
         self._pending_turn = None if self._kept else self._turn
         for number, piece in enumerate(self._kept):
+            checkpoint()
             self._kept[number] = _times(piece, self._turn)
         #: The mean of ‖φ‖² over the rows.
         self.mean_square = float(self._sum(lambda piece, _: np.vdot(piece, piece))) / rows
@@ -67,16 +74,17 @@ class FeatureMatrix:
 
         L = self._sum(lambda piece, rows: _square(scaled(piece, rows))) + np.diag(diagonal)
         lengths = np.sqrt(L.diagonal())
-        if cholesky_in_place(L) and (L.diagonal() > _LEAST_PIVOT * lengths).all():
+        if cholesky_in_place(L, checkpoint=self.checkpoint) and (L.diagonal() > _LEAST_PIVOT * lengths).all():
             return L
         # A few rows outweigh the rest so far that the square has lost the others. A QR never forms it.
         blocks = (scaled(self._piece(number), rows) for number, rows in enumerate(self._rows))
-        return _triangle(np.diag(np.sqrt(diagonal)), blocks).T.copy()
+        return self._triangle(np.diag(np.sqrt(diagonal)), blocks).T.copy()
 
     def rows(self, positions: Index) -> Matrix:
         return _times(self._features(self._X[positions]) - self.centre, self._turn)
 
     def _piece(self, number: int) -> Matrix:
+        self.checkpoint()
         return self._kept[number] if self._kept else self._features(self._X[self._rows[number]]) - self.centre
 
     def _sum(self, term: Callable[[Matrix, slice], Any]) -> Matrix:
@@ -98,23 +106,24 @@ class FeatureMatrix:
         square = self._sum(lambda piece, _: _square(piece))
         lengths = square.diagonal()
         square[np.diag_indices_from(square)] = np.where(lengths > 0, lengths * (1 - 1e-6), 1.0)
-        return not cholesky_in_place(square)
+        return not cholesky_in_place(square, checkpoint=self.checkpoint)
 
     def _orthogonal_axes(self) -> Matrix:
-        """The right singular vectors. Forming ΦᵀΦ would lose the faint ones, so they come from a QR."""
-        triangle = _triangle(np.empty((0, self._features.size)), map(self._piece, range(len(self._rows))))
-        return np.linalg.svd(triangle, full_matrices=False)[2].T
+        """Forming ΦᵀΦ would lose the faint ones, so they come from Φ itself or from its QR."""
+        size, blocks = self._features.size, map(self._piece, range(len(self._rows)))
+        is_wide = self._X.shape[0] <= size
+        reduced = np.vstack(list(blocks)) if is_wide else self._triangle(np.empty((0, size)), blocks)
+        return principal_axes(reduced, self.checkpoint)
+
+    def _triangle(self, first: Matrix, blocks: Iterable[Matrix]) -> Matrix:
+        """The R of a QR factorisation of all these rows."""
+        for block in blocks:
+            first = triangle(np.vstack([block, first]), self.checkpoint)
+        return first
 
 
 def _square(matrix: Matrix) -> Matrix:
     return matrix.T @ matrix
-
-
-def _triangle(first: Any, blocks: Iterable[Matrix]) -> Matrix:
-    """The R of a QR factorisation of all these rows."""
-    for block in blocks:
-        first = np.linalg.qr(np.vstack([block, first]), mode="r")
-    return np.asarray(first)
 
 
 def _times(matrix: Matrix, turn: Matrix | None) -> Matrix:

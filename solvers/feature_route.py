@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import scipy.linalg
 
-from qpsvr.core.arrays import Mask, Vector
+from qpsvr.core.arrays import Index, Mask, Vector
 from qpsvr.core.features import Monomials
 from qpsvr.core.models import FeatureModel
 from qpsvr.core.problem import Problem
-from qpsvr.core.scoring import best_intercept
+from qpsvr.core.scales import Measure, measures
 from qpsvr.core.solution import Solution, Status
 
 from .aim import Aim, better
@@ -61,12 +63,19 @@ class FeatureRoute:
         problem = self.problem
         rows = np.flatnonzero(aim.dual.upper > aim.dual.lower)
         X = problem.X if len(rows) == problem.n_rows else problem.X[rows]
-        Phi = FeatureMatrix(self.features, X, problem.fit_intercept, self.memory)
-        method = InteriorPoint(Phi, aim.y[rows], aim.dual.take(rows), problem.fit_intercept)
-        point, status = _iterate(method, monitor, tol, problem.y_scale)
+        try:
+            Phi = FeatureMatrix(self.features, X, problem.fit_intercept, self.memory, monitor.check_time)
+        except Halt as halt:
+            flat = np.zeros(problem.n_rows)
+            return Solution.from_dual(problem, flat, tol=tol, solver=solver, otherwise=halt.status)
+        method = InteriorPoint(
+            Phi, aim.y[rows], aim.dual.take(rows), problem.fit_intercept, problem.scales.length
+        )
+        point, status = _iterate(method, monitor, tol, partial(_distance, problem, rows, method))
+        Phi.checkpoint = lambda: None  # What is left has to be done whatever the time.
 
         model = FeatureModel(self.features, Phi.centre, Phi.original(point.w), 0.0)
-        model = replace(model, offset=best_intercept(problem, problem.y - model.variation(problem.X)))
+        model = replace(model, offset=aim.intercept(model.variation(problem.X)))
 
         def certified(beta_of_rows: Vector) -> Solution:
             beta = np.zeros(problem.n_rows)
@@ -75,18 +84,22 @@ class FeatureRoute:
                 problem, aim.feasible(beta), w=model, tol=tol, solver=solver, otherwise=status
             )
 
+        if status is not Status.INACCURATE:  # Far from the optimum, nothing shows which β are 0.
+            return certified(point.beta)
         tidy = certified(_tidied(method, point))
         return tidy if tidy.status is Status.OPTIMAL else better(tidy, certified(point.beta))
 
 
-def _iterate(method: InteriorPoint, monitor: Monitor, tol: float, y_scale: float) -> tuple[Point, Status]:
+def _iterate(
+    method: InteriorPoint, monitor: Monitor, tol: float, distance: Callable[[Point], tuple[float, float]]
+) -> tuple[Point, Status]:
     """The iterate with the least gap, and the status to give if it cannot be certified."""
     points = method.iterates()
     best = point = next(points)
     best_gap, idle = math.inf, 0
     try:
         while True:
-            gap, violation = _distance(method, point, y_scale)
+            gap, violation = distance(point)
             best, best_gap, idle = (point, gap, 0) if gap <= best_gap else (best, best_gap, idle + 1)
             if monitor.listeners:
                 free = int(_snapped(method, point)[1].sum())
@@ -103,23 +116,33 @@ def _iterate(method: InteriorPoint, monitor: Monitor, tol: float, y_scale: float
     return best, Status.INACCURATE
 
 
-def _distance(method: InteriorPoint, point: Point, y_scale: float) -> tuple[float, float]:
-    """The relative gap of an iterate, and its largest violation."""
-    dual, beta = method.dual, point.beta
-    errors = method.y - method.features.times(point.w)
+def _distance(problem: Problem, rows: Index, method: InteriorPoint, point: Point) -> tuple[float, float]:
+    """The relative gap of an iterate on these training rows, and its largest violation."""
+    dual, beta, norm = method.dual, point.beta, float(point.w @ point.w)
+    variation = method.features.times(point.w)
+    errors = method.y - variation
     survey = Survey.of(beta, dual.diagonal * beta - errors, dual, method.balanced, point.b, point.tube)
     mismatch = point.w - method.features.transposed_times(beta)
-    gap = max(survey.row_gaps + float(mismatch @ mismatch) / 2, method.complementarity(point))
-    primal = point.w @ point.w / 2 + survey.row_gaps + beta @ (errors - point.b) - dual.conjugate(beta).sum()
-    return max(gap / max(float(primal), 1e-300), survey.leak / y_scale), survey.violation
+    if problem.scales.is_lopsided:
+        fitted = np.full(problem.n_rows, problem.scales.centre + point.b)
+        fitted[rows] += variation
+        sizes = [measure.take(rows) for measure in measures(problem, fitted, norm, point.tube)]
+    else:
+        losses = survey.row_gaps.sum() + beta @ (errors - point.b) - dual.conjugate(beta).sum()
+        sizes = [Measure(1.0, norm / 2 + float(losses))]
+    gaps = (
+        max(float((shares * survey.row_gaps).sum() + mismatch @ mismatch / 2), method.complementarity(point))
+        / max(size, 1e-300)
+        for shares, size in sizes
+    )
+    return max(*gaps, survey.leak / problem.scales.length), survey.violation
 
 
 def _snapped(method: InteriorPoint, point: Point) -> tuple[Vector, Mask]:
     """β with each α put at 0 or its bound where that is the smaller of its pair, and the free rows."""
     alpha_size = np.minimum(method.bound, point.alpha.max())
-    y_size = np.abs(method.y).max()
-    at_zero = ~method.live | (point.alpha * y_size < point.room * alpha_size)
-    at_bound = method.capped & (point.spare * y_size < point.xi * alpha_size)
+    at_zero = ~method.live | (point.alpha * method.length < point.room * alpha_size)
+    at_bound = method.capped & (point.spare * method.length < point.xi * alpha_size)
     alpha = np.where(at_zero, 0.0, np.where(at_bound, method.bound, point.alpha))
     return alpha[0] - alpha[1], ~(at_zero | at_bound).all(axis=0)
 
@@ -134,7 +157,7 @@ def _tidied(method: InteriorPoint, point: Point) -> Vector:
     if len(rows) == 0:
         return beta
     sums, shortfalls = [np.ones(len(rows)) * method.balanced], [-beta.sum() * method.balanced]
-    if method.budgeted and point.unspent * np.abs(method.y).max() < point.tube * dual.budget:
+    if method.budgeted and point.unspent * method.length < point.tube * dual.budget:
         sums.append(np.sign(beta[rows]))
         shortfalls.append(dual.budget - np.abs(beta).sum())
     A = np.array(sums)

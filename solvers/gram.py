@@ -7,11 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from qpsvr.core.arrays import Index, Mask, Matrix, Points, Vector
+from qpsvr.core.arrays import Index, Mask, Matrix, Vector
 from qpsvr.core.jit import compiled, compiled_for
-from qpsvr.core.problem import Problem
+from qpsvr.core.operator import KernelOperator
 from qpsvr.core.threads import for_each, pieces
-from qpsvr.core.tiles import fill_kernel_rows, fill_kernel_square, kernel_sums
 
 from .monitor import READ_COST
 
@@ -31,12 +30,10 @@ class Gram:
     until it is done.
     """
 
-    def __init__(self, problem: Problem, rows: Index, entries: int, parent: Gram | None = None) -> None:
-        self.problem, self.rows, self.size = problem, rows, len(rows)
+    def __init__(self, K: KernelOperator, rows: Index, entries: int, parent: Gram | None = None) -> None:
+        self.K, self.rows, self.size = K, rows, len(rows)
         self._entries, self._parent = entries, parent
-        self.entry_cost = problem.kernel.entry_cost(problem.X)
-        features = problem.kernel.features(problem.X.shape[1])
-        self._is_linear = features is not None and features.is_identity
+        self.entry_cost, self._is_linear = K.entry_cost, K.is_linear
         #: Is told of the operations spent.
         self.spend: Callable[[float], None] = (lambda _: None) if parent is None else parent.spend
         self._capacity = min(self.size, entries // self.size)
@@ -46,16 +43,16 @@ class Gram:
         self._is_dear = self.entry_cost > _WRITE_COST + READ_COST
 
     @classmethod
-    def of(cls, problem: Problem, memory: float) -> Gram:
+    def of(cls, K: KernelOperator, memory: float) -> Gram:
         """Within ``memory`` bytes."""
-        rows = problem.n_rows
-        return cls(problem, np.arange(rows), min(int(memory / 8), 2 * rows**2))
+        rows = len(K.diagonal)
+        return cls(K, np.arange(rows), min(int(memory / 8), 2 * rows**2))
 
     def subset(self, positions: Index) -> Gram:
         """For sorted positions."""
         # A small matrix is stored whole once a block is asked for, and the subset may be the one to ask.
         reserved = self.size if self._can_store_whole and self.size**2 <= _SMALL else self._filled
-        part = Gram(self.problem, self.rows[positions], self._entries - reserved * self.size, self)
+        part = Gram(self.K, self.rows[positions], self._entries - reserved * self.size, self)
         part._uses_to_wait = self._uses_to_wait[positions]
         return part
 
@@ -87,13 +84,14 @@ class Gram:
         product = self._stored_product(slots[stored], coef[stored])
         if not stored.all():
             rows: Index | slice = slice(None)
-            points = self._points
             if skip is not None and len(skip) > self.size / 8:
                 rows = np.delete(np.arange(self.size), skip)
-                points = points[rows]
-            anchors = self._anchors(self.rows[columns[~stored]])
-            product[rows] += kernel_sums(self.problem.kernel, points, anchors, coef[~stored])
-            height, width = points.shape[0], anchors.shape[0]
+            among = self.rows[rows]
+            height, width = len(among), np.count_nonzero(~stored)
+            is_all = height == len(self.K.diagonal)
+            product[rows] += self.K.times(
+                self.rows[columns[~stored]], coef[~stored], None if is_all else among
+            )
             self.spend(
                 self.entry_cost * (READ_COST * (height + width) if self._is_linear else height * width)
             )
@@ -131,13 +129,6 @@ class Gram:
     def _store(self) -> Matrix:
         return self._memory[: self._capacity * self.size].reshape(self._capacity, self.size)
 
-    @cached_property
-    def _points(self) -> Points:
-        return self.problem.X if self._parent is None else self.problem.X[self.rows]
-
-    def _anchors(self, rows: Index) -> Points:
-        return self.problem.kernel.anchors(self.problem.X, rows)
-
     def _pick_cost(self, columns: int) -> float:
         near, far = _PICK_COSTS
         return near if self.size**2 <= _SMALL else min(max(READ_COST * self.size / columns, near), far)
@@ -159,11 +150,11 @@ class Gram:
         if self._parent is not None:
             self._parent._fill(out, targets, *map(self._parent.positions_of, (rows, columns)), lower=lower)
         else:
-            fill_kernel_rows(self.problem.kernel, self.problem.X[rows], self._anchors(columns), out, targets)
+            self.K.fill_rows(out, targets, rows, columns)
             self.spend(len(rows) * len(columns) * (self.entry_cost + READ_COST))
 
     def _compute_square(self, out: Matrix, rows: Index, mirror: bool) -> None:
-        fill_kernel_square(self.problem.kernel, self.problem.X[rows], self._anchors(rows), out, mirror=mirror)
+        self.K.fill_square(out, rows, mirror=mirror)
         self.spend(out.size * (self.entry_cost + READ_COST * (1 + 2 * mirror)) / 2)
 
     def _remember(self, wanted: Index, free: Mask) -> None:

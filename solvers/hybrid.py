@@ -53,6 +53,9 @@ class Hybrid(SMO):
         if first.status not in (Status.INACCURATE, Status.STALLED):
             return first
         second = route.solve(aim, monitor, self.tol, self.name)
+        if second.status is Status.MAX_TIME:  # SMO's answer may still be the better one.
+            first = Solution.from_score(problem, first, first.certificate, self.name, second.status)
+            return min(second, first, key=lambda solution: solution.objective)
         return better(first, second) if second.status is Status.INACCURATE else second
 
 

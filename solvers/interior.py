@@ -57,14 +57,16 @@ class InteriorPoint:
     """Rows must have room to move: ``lower < upper``. A side without a bound has no ξ, and one whose bound
     is 0 has no α. Those entries hold harmless constants, and the masks keep them still."""
 
-    def __init__(self, features: FeatureMatrix, y: Vector, dual: Dual, balanced: bool) -> None:
+    def __init__(self, features: FeatureMatrix, y: Vector, dual: Dual, balanced: bool, length: float) -> None:
         self.features, self.y, self.dual, self.balanced = features, y, dual, balanced
+        #: The size of the targets that are not far out.
+        self.length = min(length, float(np.abs(y).max()))
         self.bound = np.stack([dual.upper, -dual.lower])
         self.live: Mask = self.bound > 0
         self.capped: Mask = self.live & np.isfinite(self.bound)
         # At ε = 0 nothing keeps α∧ and α∨ from both staying positive, and their sum drowns in rounding. Under
         # a quadratic loss a sliver of a tube cures that, and costs only its square.
-        self._epsilon = np.maximum(dual.epsilon, 1e-12 * np.abs(y).max() * (dual.diagonal > 0))
+        self._epsilon = np.maximum(dual.epsilon, 1e-12 * self.length * (dual.diagonal > 0))
         self.budgeted = math.isfinite(dual.budget)
         self.pairs = int(self.live.sum() + self.capped.sum()) + self.budgeted
 

@@ -26,13 +26,11 @@ class Halt(Exception):
 class Monitor:
     """The steps, work and time of one solve. Raises ``Halt`` at a limit, or when a listener asks."""
 
-    def __init__(
-        self, max_iter: int | None, max_time: float | None, listeners: list[Callable[[Progress], object]]
-    ) -> None:
+    def __init__(self, max_iter: int | None, max_time: float | None) -> None:
         self.started = time.perf_counter()
         self.max_iter = math.inf if max_iter is None else max_iter
         self.max_time = math.inf if max_time is None else max_time
-        self.listeners = listeners
+        self.listeners: list[Callable[[Progress], object]] = []
         #: SMO steps, Newton rounds and interior-point iterations.
         self.steps = 0
         #: Plans are made from this count and never from the clock, so that every run takes the same path.

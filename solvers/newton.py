@@ -129,7 +129,9 @@ class NewtonFinish:
         # Where the box is far wider than β has yet grown, let β grow tenfold a round.
         reach = np.minimum(face.high - face.low, 10 * np.abs(face.beta).max() or np.inf)
         ridge = np.maximum(typical / reach - sub.dual.diagonal[wanted], 0)
-        ridge += _LEAST_RIDGE * self._caution * sub.curvature[wanted]
+        ridge += (
+            _LEAST_RIDGE * self._caution * sub.curvature[wanted] + sub.aim.problem.tested_kernel().curvature
+        )
 
         old = sub.gram.positions_of(factor.rows)
         new = _absent(wanted, old, len(sub))

@@ -13,27 +13,37 @@ import numpy as np
 from qpsvr.core.arrays import as_count, as_number
 from qpsvr.core.diagnosis import obstacle
 from qpsvr.core.problem import Problem
+from qpsvr.core.scales import median
 from qpsvr.core.scoring import DEFAULT_TOL
 from qpsvr.core.solution import Solution, Status
 
 from .backends import BACKENDS, run
 from .basis import explicit_features
+from .salvage import no_worse_than_a_constant
+from .targets import MOST_MOVES, Targets
 
 #: The most entries of K, or of the explicit features, that a back end is given: K of 4,000 rows.
 MOST_ENTRIES = 16_000_000
 #: Each row adds several variables and constraints, however few the features.
 MOST_ROWS = 200_000
+#: A back end's tolerances are relative to its largest numbers, so far-out targets are kept this near.
+_TARGET_MARGIN = 30
 
 
 class Formulation(ABC):
     """One problem in CVXPY's terms."""
 
     problem: Problem
-    #: The range of y as the back end sees it.
+    #: The range of y as the back end saw it in the last program.
     y_range: float = 1.0
+    #: The share of that program's objective that a model can change, by the answer that was last read.
+    changeable: float = 1.0
+
+    def targets(self, earlier: Solution | None) -> Targets:
+        return Targets.of(self.problem, _TARGET_MARGIN, earlier)
 
     @abstractmethod
-    def program(self, earlier: Solution | None) -> Any:
+    def program(self, targets: Targets, earlier: Solution | None) -> Any:
         """The ``cp.Problem``, scaled so that its numbers are near 1. An earlier answer shows their sizes."""
 
     @abstractmethod
@@ -79,28 +89,35 @@ class Reference:
                 f"{rows:,} rows are too many for {self.name}, a reference that holds the whole problem in "
                 f"memory (at most {math.isqrt(MOST_ENTRIES):,} rows for a kernel matrix). Use Hybrid."
             )
-        _ = problem.kernel_assumptions
+        problem.tested_kernel()
 
     def attempt(self, formulation: Formulation, started: float) -> Solution:
         """The best answer over the back end's tolerances. ``started`` is a ``time.perf_counter()``."""
         backend, problem = BACKENDS[self.backend], formulation.problem
         best: Solution | None = None
         iterations, seconds, claims = 0, 0.0, []
-        for accuracy in backend.accuracies:
+        targets, accuracies, moves = formulation.targets(None), list(backend.accuracies), 0
+        while accuracies:
+            accuracy = accuracies.pop(0)
             allowed = backend.default_max_iter if self.max_iter is None else self.max_iter - iterations
-            program = formulation.program(best)
+            program = formulation.program(targets, best)
             outcome = run(backend, program, accuracy * self.tol, allowed)
             iterations, seconds = iterations + outcome.iterations, seconds + outcome.seconds
             claims.append(outcome.claim)
             if outcome.has_values:
                 answer = formulation.read(self.tol, self.name)
+                following = formulation.targets(answer)
+                misjudged = targets.are_reached_by(answer) or following.unit < targets.unit / _TARGET_MARGIN
                 # Without a dual bound, the back end's word that it converged is all there is.
                 converged = outcome.claim is Status.OPTIMAL and accuracy <= self._coarsest(
                     formulation, program, answer
                 )
-                if answer.status is Status.FEASIBLE and not converged:
+                if answer.status is Status.FEASIBLE and (misjudged or not converged):
                     answer = replace(answer, status=Status.INACCURATE)
                 best = answer if best is None else min(answer, best, key=_shortfall)
+                if misjudged and moves < MOST_MOVES:  # The tolerance has not had a fair try.
+                    accuracies, moves = [accuracy, *accuracies], moves + 1
+                targets = following if misjudged or best is answer else targets
                 if best.status in (Status.OPTIMAL, Status.FEASIBLE) or not best.certificate.valid_dual:
                     break
             elif outcome.claim is Status.INFEASIBLE and formulation.is_constrained:
@@ -108,7 +125,7 @@ class Reference:
             if iterations >= (self.max_iter or math.inf) or outcome.claim is Status.MAX_ITER:
                 break
         if formulation.is_constrained and claims[-1] is Status.INFEASIBLE:
-            message = f"The constraints are infeasible: {self.name} found that no f meets them all."
+            message = f"The constraints are infeasible, on the word of {self.name}: no f meets them all."
             best = Solution.infeasible(problem, message, self.tol, self.name)
         elif best is None or best.status is Status.INACCURATE:
             limited = iterations >= (self.max_iter or math.inf) or claims[-1] is Status.MAX_ITER
@@ -119,9 +136,10 @@ class Reference:
     def _coarsest(self, formulation: Formulation, program: Any, answer: Solution) -> float:
         """The largest accuracy that amounts to ``tol``. Below 1 a back end's tolerances are absolute."""
         problem = formulation.problem
-        typical = problem.y_scale * min(problem.y_scale, float(problem.cost.mean()))
+        typical = problem.scales.length * min(problem.scales.length, median(problem.cost[problem.cost > 0]))
         all_but_zero = abs(answer.objective) <= self.tol * typical
-        return min(1.0, formulation.y_range, 1.0 if all_but_zero else abs(float(program.value)))
+        size = 1.0 if all_but_zero else min(1.0, abs(float(program.value))) * formulation.changeable
+        return min(size, formulation.y_range)
 
     def _missed(self, formulation: Formulation, best: Solution | None, limited: bool) -> Solution:
         problem, remedy = formulation.problem, BACKENDS[self.backend].remedy
@@ -137,6 +155,10 @@ class Reference:
             )
         if not best.certificate.valid_dual:
             return best
+        if limited and formulation.has_dual:
+            best = no_worse_than_a_constant(problem, replace(best, status=Status.MAX_ITER))
+            if best.status is Status.OPTIMAL:
+                return best
         if limited:
             status, cause, remedy = Status.MAX_ITER, "reached max_iter", f"{remedy}, or raise max_iter"
         else:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from qpsvr.core.arrays import Vector, as_count, as_number, as_vector
+from qpsvr.core.dual import Dual
 from qpsvr.core.problem import Problem, check_problem
 from qpsvr.core.scoring import DEFAULT_TOL
 from qpsvr.core.solution import Progress, Solution, Status
@@ -20,10 +21,16 @@ from .descent import Descent
 from .feasibility import infeasible_solution
 from .gram import Gram
 from .monitor import Halt, Monitor, progress_display
+from .salvage import no_worse_than_a_constant
 from .subproblem import Subproblem
+from .targets import MOST_MOVES, Targets
 
 #: The share of ``cache_size`` for the block of a working set.
 _BLOCK_SHARE = 0.05
+#: The share of ``cache_size`` in which to test a kernel that theory does not vouch for.
+_TEST_SHARE = 0.5
+#: These solvers hardly mind a target this many times as far out as f, and f will seldom reach it.
+_TARGET_MARGIN = 1e4
 #: Passes over K that a path of solves takes at the least.
 _PATH_PASSES = 10
 
@@ -73,36 +80,46 @@ class SMO:
         unusual += ["no shrinking"] * (not self.shrinking)
         return type(self).__name__ + (f" ({', '.join(unusual)})" if unusual else "")
 
+    @property
+    def test_memory(self) -> float:
+        """The bytes in which a kernel is tested for this solver."""
+        return self._memory(_TEST_SHARE)
+
     def solve(self, problem: Problem, start: Any = None) -> Solution:
         """``start`` is a β to begin from, feasible or not. A miss gives a ``ConvergenceWarning``."""
         check_problem(problem)
-        return self._solve(problem, self._gram(problem), start).warn_if_missed()
+        monitor = Monitor(self.max_iter, self.max_time)
+        return self._solve(problem, self._gram(problem), start, monitor).warn_if_missed()
 
     def solve_path(self, problems: Iterable[Problem]) -> Iterator[Solution]:
         """Solve problems made by ``Problem.replace``, each from the last one's answer and kernel entries."""
-        gram, start = None, None
+        points, gram, start = None, None, None
         for problem in problems:
             check_problem(problem)
-            if gram is None or gram.problem.X is not problem.X:
-                gram, start = self._gram(problem), None
-                with using_threads(self.n_jobs):
-                    gram.expect_passes(_PATH_PASSES)
-            solution = self._solve(problem, gram, start).warn_if_missed()
+            monitor = Monitor(self.max_iter, self.max_time)
+            if gram is None or points is not problem.X:
+                points, gram, start = problem.X, self._gram(problem), None
+                if self.max_time is None:  # Storing all of K cannot be cut short.
+                    with using_threads(self.n_jobs):
+                        gram.expect_passes(_PATH_PASSES)
+            solution = self._solve(problem, gram, start, monitor).warn_if_missed()
             start = solution.beta
             yield solution
 
     def _gram(self, problem: Problem) -> Gram:
-        return Gram.of(problem, self._memory(self._KERNEL_SHARE))
+        with using_threads(self.n_jobs):
+            tested = problem.tested_kernel(self.test_memory)  # Refuses an indefinite kernel.
+        return Gram.of(tested.semidefinite, self._memory(self._KERNEL_SHARE))
 
-    def _solve(self, problem: Problem, gram: Gram, start: Any) -> Solution:
-        aim = Aim.at(problem, problem.require_dual(self.name))
+    def _solve(self, problem: Problem, gram: Gram, start: Any, monitor: Monitor) -> Solution:
+        dual = problem.require_dual(self.name)
         beta = np.zeros(problem.n_rows) if start is None else as_vector(start, "start", problem.n_rows)
         trace: list[Progress] = []
-        listeners: list[Callable[[Progress], object]] = [trace.append] if self.trace else []
-        monitor = Monitor(self.max_iter, self.max_time, listeners)
+        listeners = monitor.listeners
+        if self.trace:
+            listeners.append(trace.append)
         gram.spend = monitor.spend
         with using_threads(self.n_jobs), ExitStack() as displays:
-            problem.kernel_assumptions  # noqa: B018  (refuses an indefinite kernel before any work)
             if self.callback is not None:
                 listeners.append(self.callback)
             if self.verbose:
@@ -111,12 +128,23 @@ class SMO:
             with suppress(Halt):  # Out of time, the solve below returns at once and says so.
                 solution = infeasible_solution(problem, self.tol, self.name, monitor.check_time)
             if solution is None:
-                solution = self._optimise(aim, gram, beta, monitor)
-            if solution.status is Status.INACCURATE:
-                solution = better(
-                    solution, self._optimise(aim.inside(solution), gram, solution.beta, monitor)
+                solution = no_worse_than_a_constant(
+                    problem, self._persist(problem, dual, gram, beta, monitor)
                 )
         return replace(solution, iterations=monitor.steps, solve_seconds=monitor.seconds, trace=tuple(trace))
+
+    def _persist(self, problem: Problem, dual: Dual, gram: Gram, beta: Vector, monitor: Monitor) -> Solution:
+        """Optimise, and do so again for as long as the aim may be why the answer is not certified."""
+        solution = None
+        for _ in range(MOST_MOVES):
+            aim = Aim.at(Targets.of(problem, _TARGET_MARGIN, solution), dual)
+            solution = self._optimise(aim, gram, beta if solution is None else solution.beta, monitor)
+            if solution.status is not Status.INACCURATE:
+                return solution
+            if not aim.targets.are_reached_by(solution):
+                break
+        assert solution is not None
+        return better(solution, self._optimise(aim.inside(solution), gram, solution.beta, monitor))
 
     def _optimise(self, aim: Aim, gram: Gram, beta: Vector, monitor: Monitor) -> Solution:
         return self._descend(aim, gram, beta, self._descent(monitor))
@@ -146,10 +174,11 @@ class SMO:
                 status = halt.status
             beta = aim.feasible(whole.beta)
             K_beta = _product(gram, beta)
+            b = aim.intercept(K_beta - gram.K.as_stated(gram.rows, beta)[2]) if aim.margin else None
             solution = Solution.from_dual(
-                aim.problem, beta, tol=self.tol, solver=self.name, otherwise=status, K_beta=K_beta
+                aim.problem, beta, b, tol=self.tol, solver=self.name, otherwise=status, K_beta=K_beta
             )
-            if solution.status is not Status.INACCURATE:
+            if solution.status is not Status.INACCURATE or aim.targets.are_reached_by(solution):
                 return solution
             if best is not None and not shortfall(solution) < shortfall(best) / 2:
                 return better(best, solution)

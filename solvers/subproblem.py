@@ -9,15 +9,21 @@ import numpy as np
 
 from qpsvr.core.arrays import EPS, Index, Mask, Vector
 from qpsvr.core.dual import Dual
+from qpsvr.core.indefinite import refuse_if_spoilt
 from qpsvr.core.jit import compiled
+from qpsvr.core.scales import Measure, measures
 
 from .aim import Aim
 from .gram import Gram
 from .survey import Survey, multipliers
 
+#: β may be this many times as large on the way as at the end.
+_EARLY_LEEWAY = 3
+
 
 @dataclass
 class Subproblem:
+    aim: Aim
     gram: Gram
     dual: Dual
     #: Whether Σβ = 0 is required.
@@ -31,17 +37,17 @@ class Subproblem:
     objective: float
     #: What is left of the ν budget.
     slack: float
-    y_scale: float
+    #: What the gap is relative to, where a few rows may dominate the objective. Only the whole problem can
+    #: tell, so a part keeps what it was given.
+    measures: list[Measure] | None = None
 
     @classmethod
     def whole(cls, aim: Aim, gram: Gram, beta: Vector, K_beta: Vector) -> Subproblem:
         problem, dual, y = aim.problem, aim.dual, aim.y
         objective = float(beta @ (y - K_beta / 2) - dual.conjugate(beta).sum())
-        curvature = problem.kernel_diagonal + dual.diagonal
+        curvature = gram.K.diagonal + dual.diagonal
         g = K_beta + dual.diagonal * beta - y
-        whole = cls(
-            gram, dual, problem.fit_intercept, curvature, beta.copy(), g, objective, 0.0, problem.y_scale
-        )
+        whole = cls(aim, gram, dual, problem.fit_intercept, curvature, beta.copy(), g, objective, 0.0)
         whole.set_slack(dual.budget - float(np.abs(beta).sum()))
         return whole
 
@@ -60,10 +66,14 @@ class Subproblem:
             curvature=self.curvature[positions],
             beta=self.beta[positions],
             g=self.g[positions],
+            measures=self.measures and [measure.take(positions) for measure in self.measures],
         )
 
     def move(self, positions: Index, beta: Vector, g: Vector | None = None) -> None:
         """Set these variables, and bring the gradient up to date. Pass their own new ``g`` if it is known."""
+        if (problem := self.aim.problem).tested_kernel().curvature:
+            # The answer would be refused, and on such a matrix SMO may crawl or diverge.
+            refuse_if_spoilt(problem, beta / _EARLY_LEEWAY, problem.scales.reach)
         change = beta - self.beta[positions]
         moved = np.flatnonzero(change)
         columns, before = positions[moved], self.g[positions]
@@ -85,16 +95,23 @@ class Subproblem:
         b, tube = multipliers(
             self.beta, self.g, dual.lower, dual.upper, dual.epsilon, self.balanced, self.slack
         )
+        problem = self.aim.problem
+        if problem.scales.is_lopsided and len(self) == problem.n_rows:
+            K_beta = self.g + self.aim.y - dual.diagonal * self.beta
+            terms = np.abs(self.beta) * self.gram.K.sizes
+            norm = max(float(self.beta @ K_beta - EPS * terms.sum() * np.linalg.norm(terms)), 0.0)
+            self.measures = measures(problem, K_beta + b + problem.scales.centre, norm, tube)
         return Survey.of(self.beta, self.g, dual, self.balanced, b, tube)
 
     def gap(self, survey: Survey) -> float:
         """The relative duality gap, as far as these variables and the running gradient show it."""
-        gap = survey.row_gaps / (max(self.objective, 0.0) + survey.row_gaps) if survey.row_gaps > 0 else 0.0
-        return max(gap, survey.leak / self.y_scale)
+        gap = survey.relative_gap(self.measures or [Measure(1.0, self.objective)])
+        return max(gap, survey.leak / self.aim.problem.scales.length)
 
     def noise(self, survey: Survey) -> float:
         """The violation that rounding the free variables could leave."""
-        return EPS * (self.y_scale + _free_size(self.beta, self.curvature, survey.free))
+        size = max(self.aim.problem.scales.length, abs(survey.b), survey.tube)
+        return EPS * (size + _free_size(self.beta, self.curvature, survey.free))
 
 
 @compiled

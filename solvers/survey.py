@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from qpsvr.core.arrays import Mask, Vector
 from qpsvr.core.dual import Dual
 from qpsvr.core.jit import compiled
+from qpsvr.core.scales import Measure
 
 
 @dataclass(frozen=True)
@@ -27,20 +29,25 @@ class Survey:
     free: Mask
     #: The fastest descent along a feasible direction, in the units of y. It is 0 at the optimum.
     violation: float
-    #: The rows' terms of the duality gap, as in ``qpsvr.core.scoring``.
-    row_gaps: float
+    #: The rows' terms of the duality gap, as in ``qpsvr.core.gap``.
+    row_gaps: Vector
     #: The most by which a residual leaves a hard tube.
     leak: float
 
     @classmethod
     def of(cls, beta: Vector, g: Vector, dual: Dual, balanced: bool, b: float, tube: float) -> Survey:
         """g is the gradient (K + diag d)β − y."""
-        (rising, falling), free = np.empty((2, len(beta))), np.empty(len(beta), dtype=bool)
+        (rising, falling, row_gaps), free = np.empty((3, len(beta))), np.empty(len(beta), dtype=bool)
         columns = dual.lower, dual.upper, dual.epsilon, dual.diagonal
-        row_gaps, leak = _rates(beta, g, *columns, b, tube, rising, falling, free)
+        leak = _rates(beta, g, *columns, b, tube, rising, falling, free, row_gaps)
         fastest = float(rising.max()), float(falling.max())
         violation = max(sum(fastest) if balanced else max(fastest), 0.0)
         return cls(b, tube, rising, falling, np.maximum(rising, falling), free, violation, row_gaps, leak)
+
+    def relative_gap(self, measures: Iterable[Measure]) -> float:
+        """The sum of the rows' terms, over the size of the objective with them."""
+        gaps = ((float((shares * self.row_gaps).sum()), size) for shares, size in measures)
+        return max(gap / (max(size, 0.0) + gap) if gap > 0 else 0.0 for gap, size in gaps)
 
 
 @compiled
@@ -81,10 +88,10 @@ def multipliers(
 @compiled
 def _rates(
     beta: Vector, g: Vector, lower: Vector, upper: Vector, epsilon: Vector, diagonal: Vector,
-    b: float, tube: float, rising: Vector, falling: Vector, free: Mask,
-) -> tuple[float, float]:  # fmt: skip
-    """Fill in a survey's arrays. Returns the gap, and the most by which a residual leaves a hard tube."""
-    gap, leak = 0.0, 0.0
+    b: float, tube: float, rising: Vector, falling: Vector, free: Mask, row_gaps: Vector,
+) -> float:  # fmt: skip
+    """Fill in a survey's arrays. Returns the most by which a residual leaves a hard tube."""
+    leak = 0.0
     for i in range(len(beta)):
         width, pull = epsilon[i] + tube, -(g[i] + b)
         rising[i] = -np.inf if beta[i] >= upper[i] else pull - (width if beta[i] >= 0 else -width)
@@ -92,11 +99,13 @@ def _rates(
         free[i] = beta[i] != 0 and lower[i] < beta[i] < upper[i]
 
         r = pull + diagonal[i] * beta[i]
-        beyond, bound = max(abs(r) - width, 0.0), upper[i] if r > 0 else -lower[i]
-        # The loss is the conjugate of the row's dual term: the most that any α could charge for r.
-        alpha = min(bound, beyond / diagonal[i]) if diagonal[i] > 0 else bound
+        beyond, bound = abs(r) - width, upper[i] if r > 0 else -lower[i]
+        # The rest is ``Dual.row_gaps``.
+        alpha = 0.0 if beyond <= 0 else min(bound, beyond / diagonal[i]) if diagonal[i] > 0 else bound
         if alpha == np.inf:
             alpha, leak = 0.0, max(leak, beyond)
-        loss = alpha * (beyond - diagonal[i] * alpha / 2)
-        gap += abs(loss + width * abs(beta[i]) + beta[i] * (diagonal[i] * beta[i] / 2 - r))
-    return gap, leak
+        along = beta[i] if r > 0 else -beta[i]
+        shared, against = max(along, 0.0), max(-along, 0.0)
+        gap = (alpha - shared) * (beyond - diagonal[i] * (alpha + shared) / 2)
+        row_gaps[i] = abs(gap + against * (abs(r) + width + diagonal[i] * against / 2))
+    return leak

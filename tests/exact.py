@@ -7,8 +7,22 @@ from math import factorial, prod
 import numpy as np
 from scipy import sparse
 
-from qpsvr import RBF, Laplacian, Linear
+from qpsvr import (
+    RBF,
+    EpsilonInsensitive,
+    HardTube,
+    Hinge,
+    Huber,
+    Laplacian,
+    Linear,
+    NuTube,
+    Pinball,
+    Precomputed,
+    SquaredEpsilonInsensitive,
+)
 from qpsvr.core.models import FeatureModel
+
+INFINITY = Decimal("inf")
 
 
 def exact(values):
@@ -35,37 +49,81 @@ def monomials(features, X):
     return np.array(result).T
 
 
-def row_loss(r, epsilon, lower, upper, diagonal):
-    beyond, bound = max(abs(r) - epsilon, 0), upper if r > 0 else -lower
-    alpha = min(bound, beyond / diagonal) if diagonal else bound
-    return 0 if alpha == Decimal("inf") else alpha * (beyond - diagonal * alpha / 2)
+def row_terms(loss, C, y):
+    """One row's Cℓ(r) as a function of r, and its (lower, upper, d) in the dual, from the table of losses."""
+    epsilon = Decimal(getattr(loss, "epsilon", 0))
+
+    def beyond(r):
+        return max(abs(r) - epsilon, Decimal(0))
+
+    match loss:
+        case EpsilonInsensitive() | NuTube():
+            return lambda r: C * beyond(r), (-C, C, 0)
+        case HardTube():
+            return lambda r: 0, (-INFINITY, INFINITY, 0)
+        case Pinball():
+            tau = Decimal(loss.tau)
+            return lambda r: C * (tau if r > 0 else 1 - tau) * beyond(r), (-C * (1 - tau), C * tau, 0)
+        case SquaredEpsilonInsensitive():
+            return lambda r: C * beyond(r) ** 2 / 2, (-INFINITY, INFINITY, 1 / C)
+        case Huber():
+            delta = Decimal(loss.delta)
+            return (
+                lambda r: C * min(beyond(r), delta) * (beyond(r) - min(beyond(r), delta) / 2),
+                (-C * delta, C * delta, 1 / C),
+            )
+        case Hinge():
+            return lambda r: C * max(y * r, 0), (min(0, C * y), max(0, C * y), 0)
 
 
-def relative_gap(problem, solution):
-    """(primal − dual) / primal, for the model as it is stored and a β made exactly feasible."""
+def rebalanced(beta, lower, upper, balanced, budget, distances):
+    """An exactly feasible β. Rounding goes to the rows nearest to the tube's edge, where it costs least."""
+    # The float64 bound C·τ may be one rounding short of the exact one.
+    for bound in lower, upper:
+        beta = np.where(abs(beta - bound) <= abs(beta) * Decimal("4e-16"), bound, beta)
+    beta = np.minimum(np.maximum(beta, lower), upper)
+
+    def add(change, ends):
+        for row in np.argsort(distances):
+            step = min(max(ends[row] - beta[row], min(change, 0)), max(change, 0))
+            beta[row], change = beta[row] + step, change - step
+
+    if balanced:
+        add(-beta.sum(), lower if beta.sum() > 0 else upper)
+    if (excess := abs(beta).sum() - budget) > 0:
+        above = excess / 2 if balanced else excess * beta[beta > 0].sum() / abs(beta).sum()
+        add(-above, np.minimum(beta, 0))
+        add(excess - above, np.maximum(beta, 0))
+    return beta
+
+
+def gap_and_size(problem, solution, planted=()):
+    """primal − dual for the model as it is stored, and the primal without the losses of the planted rows."""
     with localcontext(prec=80):
-        X, y, beta, model, dual = (
-            *map(exact, (problem.X, problem.y, solution.beta)),
-            solution.model,
-            problem.dual,
-        )
-        lower, upper, epsilon, diagonal = map(exact, (dual.lower, dual.upper, dual.epsilon, dual.diagonal))
-        K = kernel_matrix(problem.kernel, X)
+        rows, loss, model = np.flatnonzero(problem.sample_weight), problem.loss, solution.model
+        X, y, beta = map(exact, (problem.X, problem.y, solution.beta))
+        costs = exact(problem.C * problem.sample_weight)
+        K = X if isinstance(problem.kernel, Precomputed) else kernel_matrix(problem.kernel, X)
         if isinstance(model, FeatureModel):
             w, centred = exact(model.w), monomials(model.features, X) - exact(model.centre)
             f, norm = centred @ w, w @ w
         else:
             f = K @ beta
             norm = beta @ f
-        tube = Decimal(solution.epsilon or 0)
-        losses = map(row_loss, y - Decimal(model.offset) - f, epsilon + tube, lower, upper, diagonal)
-        primal = norm / 2 + sum(losses) + (tube * Decimal(dual.budget) if tube else 0)
+        r, tube = y - Decimal(model.offset) - f, Decimal(solution.epsilon or 0)
+        budget = Decimal(loss.nu) * costs.sum() if isinstance(loss, NuTube) else INFINITY
+        charges, boxes = zip(*(row_terms(loss, costs[row], y[row]) for row in rows), strict=True)
+        losses = {
+            row: charge(r[row] - max(min(r[row], tube), -tube))
+            for row, charge in zip(rows, charges, strict=True)
+        }
+        primal = norm / 2 + sum(losses.values()) + (tube * budget if tube else 0)
 
-        beta = np.minimum(np.maximum(beta, lower), upper)
-        above, below = beta[beta > 0].sum(), -beta[beta < 0].sum()
-        if problem.fit_intercept and above != below:
-            beta[beta > 0 if above > below else beta < 0] *= min(above, below) / max(above, below)
-        if abs(beta).sum() > dual.budget:
-            beta *= Decimal(dual.budget) / abs(beta).sum()
-        bound = y @ beta - beta @ K @ beta / 2 - epsilon @ abs(beta) - diagonal @ (beta * beta) / 2
-        return float((primal - max(bound, 0)) / primal) if primal else 0.0
+        lower, upper, diagonal = (
+            np.array([Decimal(each) for each in column]) for column in zip(*boxes, strict=True)
+        )
+        epsilon, K = Decimal(getattr(loss, "epsilon", 0)), K[np.ix_(rows, rows)]
+        distances = abs(abs(r[rows]) - epsilon - tube)
+        beta = rebalanced(beta[rows], lower, upper, problem.fit_intercept, budget, distances)
+        bound = y[rows] @ beta - beta @ (K @ beta + diagonal * beta) / 2 - epsilon * abs(beta).sum()
+        return float(primal - max(bound, 0)), float(primal - sum(losses.get(row, 0) for row in planted))

@@ -113,11 +113,12 @@ def test_compare_takes_every_loss(run, loss):
     assert [row["status"] for row in result.json["results"]] == ["optimal", "optimal"]
 
 
-def test_compare_fails_when_hybrid_does_but_not_when_another_solver_does(run):
+def test_compare_fails_when_smo_does_but_not_when_another_solver_does(run):
     Path("mine.py").write_text(FAULTY_SOLVERS)
     other = run("compare data.csv --solvers hybrid,mine.py:Flipped --json")
     assert (other.code, other.json["results"][1]["status"]) == (0, "inaccurate")
-    assert run("compare data.csv --solvers smo,mine.py:Hybrid").code == 1
+    assert run("compare data.csv --solvers smo,mine.py:Hybrid").code == 0  # Only its name is Hybrid.
+    assert run("compare data.csv --solvers primal,smo --tol 1e-18").code == 1
 
 
 def test_a_reference_that_cannot_hold_the_file_becomes_a_row(run):

@@ -126,7 +126,7 @@ def test_a_support_vector_of_tiny_weight_is_counted():
         (solver_of(lambda problem: None), "error", "must return a Solution"),
         (solver_of(lambda problem: SimpleNamespace(beta=y * np.nan, intercept=0)), "error", "NaN in row 0"),
         (solver_of(lambda problem: SimpleNamespace(status="infeasible")), "error", "some f meets"),
-        (SMO(max_iter=2), "max_iter", "Raise max_iter"),
+        (solver_of(SMO(max_iter=2).solve), "max_iter", "Raise max_iter"),
     ],
 )
 def test_a_failure_is_a_row_and_no_disagreement(solver, status, words):
@@ -170,10 +170,34 @@ def test_the_warm_up_is_one_small_problem(problem):
     assert sizes == [40, 24, 40]
 
 
-@pytest.mark.parametrize("hybrid", [Hybrid(max_iter=1), raising(ValueError("a bug"), "Hybrid")])
-def test_a_miss_by_hybrid_is_not_ok(hybrid):
-    outcome = verdict(compare(PROBLEM, [SMO(), hybrid]))
-    assert (outcome.hybrid_failed, outcome.disagree, outcome.ok) == (True, False, False)
+@pytest.mark.parametrize("kind", [SMO, Hybrid])
+def test_an_uncertified_smo_or_hybrid_fails_the_verdict_whatever_its_name(kind):
+    class Renamed(kind):
+        name = "Mine"
+
+    class Broken(kind):
+        def solve(self, problem):
+            raise ValueError("a bug")
+
+    for solver in kind(max_iter=1), Renamed(max_iter=1), Broken():
+        outcome = verdict(compare(PROBLEM, [CvxpyPrimal(), solver]))
+        assert (outcome.smo_failed, outcome.hybrid_failed) == (kind is SMO, kind is Hybrid)
+        assert not outcome.ok
+        assert not outcome.disagree
+
+
+def test_another_solver_does_not_fail_the_verdict_by_taking_their_names():
+    assert verdict(compare(PROBLEM, [SMO(), raising(KeyError(), "Hybrid"), raising(KeyError(), "SMO")])).ok
+
+
+def test_a_printed_comparison_shows_every_number_and_whole_messages(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    table = compare(PROBLEM, [Hybrid(), LibSVM()])
+    printed = str(table)
+    assert "..." not in printed
+    assert f"{table['dual_objective'][0]:.10g}" in printed
+    assert table["message"][1] in printed
+    assert all(column in printed for column in table.columns.drop(["solver", "message", "conflict"]))
 
 
 def test_intercepts_from_one_optimal_interval_do_not_disagree():
@@ -197,7 +221,8 @@ def test_an_infeasible_tube_is_a_verdict():
     peak = Problem([[-1], [0], [1]], [0, 1, 0], Linear(), HardTube(0.25))
     outcome = verdict(compare(peak))
     assert outcome.ok
-    assert outcome.text.startswith("Infeasible, by 6 of 7")
+    assert outcome.text.startswith("The hard tube is infeasible, by a linear program")
+    assert "of 7" not in outcome.text
     assert "epsilon=0.5" in outcome.text
 
 

@@ -141,7 +141,7 @@ def test_gamma_scale_is_one_on_constant_data():
 )
 def test_every_form_of_the_same_input_gives_the_same_model(kernel, convert):
     plain = SVR(gamma=0.3, tol=TIGHT).fit(X, Y)
-    model = SVR(kernel=kernel, gamma=0.3, tol=TIGHT).fit(convert(X), Y)
+    model = SVR(kernel=kernel, gamma=0.3 if kernel == "rbf" else "scale", tol=TIGHT).fit(convert(X), Y)
     assert_allclose(model.predict(convert(NEW)), plain.predict(NEW), atol=TIGHT_ERROR)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from exact import relative_gap
+from exact import gap_and_size
 
 from qpsvr import RBF, SVR, ConvergenceWarning, EpsilonInsensitive, Linear, Polynomial, Problem, Status
 from qpsvr.solvers import CvxpyDual, CvxpyPrimal, Hybrid
@@ -63,7 +63,8 @@ def test_the_exact_gap_is_within_what_the_certificate_admits(case):
     problem = problem_of(case)
     solution = Hybrid().solve(problem)
     admitted = abs(solution.certificate.relative_gap) + solution.certificate.rounding
-    assert relative_gap(problem, solution) <= admitted + 1e-15
+    gap, size = gap_and_size(problem, solution)
+    assert gap <= (admitted + 1e-15) * size
 
 
 @cases("objective")

@@ -4,6 +4,7 @@ import numba
 import numpy as np
 import pytest
 import scipy.linalg
+from qpsvr.solvers.orthogonal import principal_axes, triangle
 
 from qpsvr.core.cholesky import cholesky_in_place, solve_lower
 from qpsvr.core.simd import WIDTH, absolute, exp2, keep_larger, largest, load, spread, store
@@ -80,3 +81,18 @@ def test_pieces_cover_a_range_once(count, size):
 def test_an_error_in_a_task_reaches_the_caller():
     with using_threads(), pytest.raises(ZeroDivisionError):
         for_each(lambda k: 1 / (k - 7), range(20))
+
+
+@pytest.mark.parametrize("shape", [(5, 3), (3, 5), (450, 700), (700, 450), (400, 400), (384, 385)])
+def test_the_factorisations_by_panels_keep_every_faint_direction(shape):
+    random, rank = np.random.default_rng(0), min(shape)
+    U, W = (np.linalg.qr(random.normal(size=(size, rank)))[0] for size in shape)
+    A = U * np.geomspace(1, 1e-10, rank) @ W.T
+    R, V = triangle(A, lambda: None), principal_axes(A, lambda: None)
+    # Each is backward stable, so A is reproduced to some hundred roundings of its largest direction.
+    assert not np.tril(R, -1).any()
+    assert np.allclose(R.T @ R, A.T @ A, rtol=0, atol=1e-13)
+    assert np.allclose(np.linalg.svd(R, compute_uv=False), np.geomspace(1, 1e-10, rank), rtol=0, atol=1e-13)
+    assert np.allclose(V.T @ V, np.eye(rank), rtol=0, atol=1e-13)
+    assert np.allclose(A @ V @ V.T, A, rtol=0, atol=1e-13)
+    assert np.linalg.cond(A @ V / np.linalg.norm(A @ V, axis=0)) < 1e3

@@ -50,11 +50,14 @@ def test_a_fine_path_takes_fewer_steps_than_separate_solves():
 def test_a_path_computes_fewer_kernel_entries_than_separate_solves():
     entries = []
 
-    def kernel(A, B):
-        entries.append(len(A) * len(B))
-        return RBF(0.4)(A, B)
+    class Counted(RBF):
+        known_semidefinite = True  # Otherwise the problem would keep the matrix that it tested.
 
-    problem, costs = Problem(X, Y, kernel), np.geomspace(0.1, 10, 8)
+        def tile(self, A, B):
+            entries.append(len(A) * len(B))
+            return super().tile(A, B)
+
+    problem, costs = Problem(X, Y, Counted(0.4)), np.geomspace(0.1, 10, 8)
     solution_path(problem, C=costs)
     shared = sum(entries)
     for C in costs:

@@ -1,10 +1,12 @@
 """Badly scaled and degenerate problems, drawn from seeds. QPSVR_DRAWS sets how many."""
 
 import os
+from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 import pytest
-from exact import relative_gap
+from exact import gap_and_size
 from scipy import sparse
 
 from qpsvr import (
@@ -18,15 +20,18 @@ from qpsvr import (
     NuTube,
     Pinball,
     Polynomial,
+    Precomputed,
     Problem,
     SquaredEpsilonInsensitive,
     Status,
 )
-from qpsvr.solvers import Hybrid
+from qpsvr.solvers import SMO, Hybrid
 
-DRAWS = int(os.environ.get("QPSVR_DRAWS", "100"))
-#: A small problem takes tens of rounds. One that takes this many is hanging.
-MOST_ROUNDS = 5000
+DRAWS = int(os.environ.get("QPSVR_DRAWS", "200"))
+#: A small problem takes tens of rounds. One that takes Hybrid this many is hanging. SMO may crawl.
+MOST_ROUNDS = {Hybrid: 5000, SMO: 300}
+#: The draws are extreme on purpose, and float64 cannot certify them all.
+LEAST_SETTLED = {Hybrid: 0.8, SMO: 0.7}
 #: A draw in which a point is clear of its edge by little more than its rounding, at a C of 1e17 times β.
 JUST_INSIDE_THE_MARGIN = 9940
 
@@ -83,13 +88,84 @@ def draw(seed):
     )
 
 
+def dirty(seed):
+    """A draw, perhaps with far-out targets, heavy weights or a rounded Gram matrix, and the far-out rows."""
+    problem, random = draw(seed), np.random.default_rng([seed, 1])
+    X, y, kernel, weights = problem.X, problem.y.copy(), problem.kernel, problem.sample_weight.copy()
+    counted = random.permutation(np.flatnonzero(weights))
+    few, planted = counted[: random.integers(1, 2 + len(counted) // 10)], []
+    fault = random.choice(["none", "outliers", "heavy weights", "rounding"])
+    if fault == "outliers" and problem.loss != Hinge():
+        planted = few
+        y[few] += (
+            (np.ptp(y) or 1) * random.choice([-1, 1, 1], len(few)) * 10 ** random.uniform(3, 20, len(few))
+        )
+    elif fault == "heavy weights":
+        weights[few] *= 10 ** random.uniform(3, 12)
+        if random.random() < 0.5 and not sparse.issparse(X):  # A twin that disagrees, so no f suits both.
+            X = X.copy()
+            X[counted[-1]], weights[counted[-1]] = X[few[0]], weights[few[0]]
+    elif fault == "rounding":
+        X, kernel = kernel(X), Precomputed()
+        digits = random.integers(4, 13) - int(np.log10(np.abs(X).max() or 1))
+        X = X.round(digits) if random.random() < 0.5 or np.abs(X).max() > 1e38 else X.astype(np.float32)
+    options = {"sample_weight": weights, "fit_intercept": problem.fit_intercept}
+    return Problem(X, y, kernel, problem.loss, problem.C, **options), planted
+
+
+def outcome(seed, kind):
+    """The status, once the answer has been checked as far as that claims anything."""
+    (problem, planted), rounds = dirty(seed), iter(range(MOST_ROUNDS[kind], -1, -1))
+    try:
+        solution = kind(callback=lambda _: next(rounds) == 0).solve(problem)
+    except ValueError as error:
+        if isinstance(problem.kernel, Precomputed) and "float64" in str(error):
+            return "refused"
+        raise
+    assert kind is SMO or solution.status is not Status.STOPPED, f"draw {seed} hangs"
+    if solution.status is not Status.OPTIMAL:
+        assert solution.message, f"draw {seed}"
+        return solution.status
+    proof, (gap, size) = solution.certificate, gap_and_size(problem, solution, planted)
+    assert gap <= proof.tol * min(proof.scale, proof.primal_objective), f"draw {seed}"
+    assert proof.scale <= size + allowance(problem, solution, planted), f"draw {seed}"
+    if isinstance(problem.kernel, Precomputed):
+        # Rounding can leave several local optima, and none may beat the bound.
+        start = problem.cost * np.random.default_rng(seed).choice([-1, 1], problem.n_rows)
+        with suppress(ValueError):
+            other = Hybrid(max_iter=10_000).solve(problem, start).certificate
+            if abs(other.relative_gap) + other.rounding + other.feasibility.relative <= 1e-12:
+                assert other.primal_objective >= proof.dual_objective - proof.tol * proof.scale, (
+                    f"draw {seed}"
+                )
+    return solution.status
+
+
+def allowance(problem, solution, planted):
+    """What the planted rows may add to the size of the objective: no more than if they lay among the rest."""
+    others = np.setdiff1d(np.flatnonzero(problem.cost), planted)
+    y, rounding = problem.y[others], 1e-6 * solution.certificate.scale
+    if len(planted) == 0:
+        return rounding
+    if len(others) < 3 * len(planted) or len(set(y)) <= len(y) / 2 + 1:
+        return np.inf  # Nothing shows which rows are the ordinary ones.
+    reach = 100 * (np.abs(y).max() + np.abs(solution.fitted).max() + getattr(problem.loss, "epsilon", 0))
+    charges = [problem.loss.value(np.full(problem.n_rows, r), problem.y) for r in (reach, -reach)]
+    return rounding + (problem.cost * np.maximum(*charges))[planted].sum()
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("seed", sorted({*range(DRAWS), JUST_INSIDE_THE_MARGIN}))
-def test_no_certificate_is_false_and_no_fit_hangs(seed):
-    problem, rounds = draw(seed), iter(range(MOST_ROUNDS, -1, -1))
-    solution = Hybrid(callback=lambda _: next(rounds) == 0).solve(problem)
-    assert solution.status is not Status.STOPPED
-    if solution.status is Status.OPTIMAL:
-        assert relative_gap(problem, solution) <= solution.certificate.tol
-    else:
-        assert solution.message
+@pytest.mark.parametrize("kind", [Hybrid, SMO])
+def test_no_certificate_is_false_no_fit_hangs_and_most_are_certified(kind):
+    counts = Counter(str(outcome(seed, kind)) for seed in range(DRAWS))
+    print(kind.__name__, counts)
+    settled = counts["optimal"] + counts["infeasible"]
+    assert settled >= LEAST_SETTLED[kind] * DRAWS, counts
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_point_barely_clear_of_its_edge_under_a_huge_c_gets_no_false_certificate():
+    problem = draw(JUST_INSIDE_THE_MARGIN)
+    solution = Hybrid().solve(problem)
+    gap, size = gap_and_size(problem, solution)
+    assert solution.status is not Status.OPTIMAL or gap <= solution.certificate.tol * size

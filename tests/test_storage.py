@@ -182,8 +182,8 @@ def test_an_altered_record_is_refused_or_still_predicts(saved, name, at, value):
 
 def test_a_newer_file_asks_for_an_upgrade(saved):
     path, content = saved
-    path.write_bytes(rewritten(content, lambda manifest, _: manifest.update(version=2, estimator=None)))
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    path.write_bytes(rewritten(content, lambda manifest, _: manifest.update(version=3, estimator=None)))
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         load(path)
 
 

@@ -40,8 +40,9 @@ def reconstruct(
 ) -> tuple[Problem, Solution]:
     """The problem that a fitted model was given, and its answer. It takes and raises what ``audit`` does."""
     model, X, y = _unwrap(model, X, y)
-    claim = claim_of(model)
-    problem = _state_problem(claim, read_X(X), read_y(y), sample_weight)
+    X = read_X(X, getattr(model, "kernel", None))
+    claim = claim_of(model, X)
+    problem = _state_problem(claim, X, read_y(y), sample_weight)
     rows = claim.locate(problem)
     beta = np.zeros(problem.n_rows)
     beta[rows] = claim.coef

@@ -12,14 +12,14 @@ from sklearn.base import is_classifier
 
 from ..core.arrays import Index, Points, Vector, as_points, dense, is_sparse, squared_norms
 from ..core.certificate import Certificate
-from ..core.kernels import FromCallable, Kernel
+from ..core.conditions import Variables
+from ..core.kernels import FromCallable, Kernel, is_function
 from ..core.losses import EpsilonInsensitive, Hinge, Loss, NuTube
 from ..core.models import KernelModel, Model
 from ..core.problem import Problem
-from ..core.scoring import Variables
 from ..estimators import KernelMachine
 from ..estimators.classification import class_factors
-from ..estimators.inputs import named_kernel
+from ..estimators.inputs import kernel_arguments, named_kernel
 from . import evidence
 from .rows import are_equal, first_stranger, match_rows
 
@@ -37,8 +37,10 @@ class Claim(ABC):
         self.intercept = float(model.intercept_[0]) if len(model.intercept_) else None
         stored = self._stored_vectors()
         #: ``None`` if the model keeps only their row numbers, or has no support vectors.
-        self.vectors: Points | None = None if 0 in stored.shape else as_points(stored, "support_vectors_")
-        self.shape: tuple[int | None, int | None] = model.shape_fit_ or (None, model.n_features_in_)
+        is_kept = not is_function(model.kernel) and 0 not in stored.shape
+        self.vectors: Points | None = as_points(stored, "support_vectors_") if is_kept else None
+        shape = model.shape_fit_ or (None, model.n_features_in_)
+        self.shape: tuple[int | None, int | None] = shape[0], shape[1] if len(shape) > 1 else None
 
     def _stored_vectors(self) -> Any:
         return self.model.support_vectors_
@@ -85,11 +87,22 @@ class OwnClaim(Claim):
 
     def __init__(self, model: KernelMachine) -> None:
         super().__init__(model)
-        self.kernel, self.loss = model.kernel_, model.build_loss()
+        own = getattr(model, "loss", None)
+        self.kernel, self.loss = model.kernel_, own if isinstance(own, Loss) else model.build_loss()
 
     def own_function(self, problem: Problem, rows: Index) -> Model | None:
         function: Model = self.model.model_
         return super().own_function(problem, rows) if function is self.model.expansion_ else function
+
+    def locate(self, problem: Problem) -> Index:
+        rows = super().locate(problem)
+        if is_function(self.kernel):
+            support, coef = problem.kernel.anchors(problem.X, rows), self.coef
+            function = KernelModel(
+                self.kernel, support, coef, self.model.expansion_.offset, problem.X.shape[1]
+            )
+            evidence.check_predictions(self.model.expansion_.predict, problem, function)
+        return rows
 
     def check_targets(self, problem: Problem, answer: Variables, certificate: Certificate) -> None:
         evidence.check_objective(problem, answer, certificate, self.model.certificate_)
@@ -117,13 +130,13 @@ class FileClaim(OwnClaim):
 class OneDalClaim(Claim):
     """A model with scikit-learn's attributes, whose solver may have given up without saying so."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, X: Points) -> None:
         if is_classifier(model) and len(model.classes_) != 2:
             raise ValueError(
                 f"Only a two-class SVC can be audited, and this has {len(model.classes_)} classes."
             )
         super().__init__(model)
-        self.kernel = named_kernel(model.kernel, model._gamma, model.degree, model.coef0)
+        self.kernel = named_kernel(model.kernel, _gamma_of(model, X), model.degree, model.coef0)
         if is_classifier(model):
             self.loss = Hinge()
         else:
@@ -165,7 +178,8 @@ class LibsvmClaim(OneDalClaim):
 
     def locate(self, problem: Problem) -> Index:
         if isinstance(self.kernel, FromCallable):  # The model then hides its points, but predicts from them.
-            evidence.check_predictions(self.model, problem, self._as_numbered(problem))
+            f = getattr(self.model, "decision_function", self.model.predict)
+            evidence.check_predictions(f, problem, self._as_numbered(problem))
         return super().locate(problem)
 
     def _as_numbered(self, problem: Problem) -> KernelModel:
@@ -198,12 +212,26 @@ class LibsvmClaim(OneDalClaim):
         return (f"the model's support_ is numbered without the rows of weight 0{effect}",)
 
 
-def claim_of(model: Any) -> Claim:
+def _gamma_of(model: Any, X: Points) -> Any:
+    """The number that scikit-learn's ``gamma`` stands for on X. The model does not publish it."""
+    if not isinstance(model.gamma, str) or "gamma" not in kernel_arguments(model.kernel):
+        return model.gamma
+    if model.gamma == "auto":
+        return 1 / X.shape[1]
+    # Its own formulas and precision, whose rounding on offset data is part of the problem that it solved.
+    X = X if X.dtype == model.dual_coef_.dtype else X.astype(model.dual_coef_.dtype)
+    variance = float(X.multiply(X).mean() - X.mean() ** 2 if is_sparse(X) else X.var())
+    return 1 / (X.shape[1] * variance) if 0 < variance < np.inf else 1.0
+
+
+def claim_of(model: Any, X: Points) -> Claim:
     if isinstance(model, KernelMachine):
         return FileClaim(model) if model.certificate_ is None else OwnClaim(model)
     if isinstance(model, svm.SVR | svm.NuSVR | svm.SVC):
-        # oneDAL's classes derive from scikit-learn's, and hand it whatever they cannot fit.
-        return OneDalClaim(model) if hasattr(model, "_onedal_estimator") else LibsvmClaim(model)
+        # oneDAL's classes derive from scikit-learn's, and hand it a kernel that they have no name for.
+        is_onedal = any(kind.__module__.startswith("sklearnex.") for kind in type(model).__mro__)
+        by_name = isinstance(model.kernel, str) and model.kernel != "precomputed"
+        return OneDalClaim(model, X) if is_onedal and by_name else LibsvmClaim(model, X)
     raise ValueError(
         "The model must be an SVR, NuSVR or SVC of scikit-learn or oneDAL, or one of qpsvr's estimators, "
         f"not {type(model).__name__}."

@@ -6,16 +6,18 @@ arithmetic, and a broken promise shows that the data are not the ones that it sa
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..core.arrays import EPS, Mask, Vector, squared_norms
 from ..core.certificate import Certificate
+from ..core.conditions import Variables
+from ..core.items import given
 from ..core.kernels import RBF
 from ..core.models import KernelModel
 from ..core.problem import Problem
-from ..core.scoring import Variables
 
 _FLOAT32 = float(np.finfo(np.float32).eps)
 #: How far off its bound, relatively, a β may be that was stored in float32 or printed with six digits.
@@ -46,7 +48,7 @@ def check_objective(problem: Problem, answer: Variables, found: Certificate, sto
     # Each residual is rounded at the size of y or of the terms of f, which counts when the optimum is near 0.
     rounding = problem.cost @ (EPS * np.abs(problem.y) + _noise(problem, answer.beta, EPS))
     now, then = found.primal_objective, stored.primal_objective
-    if abs(now - then) > 1e-6 * then + _MARGIN * rounding:
+    if abs(now - then) > 1e-6 * stored.scale + _MARGIN * (rounding + 8 * EPS * then):
         reason = f"the objective was {then:.9g} when the model was fitted, and is {now:.9g} on these data"
         raise not_training_data("X, y or sample_weight", reason, _ADVICE)
 
@@ -95,11 +97,13 @@ def check_intercept(
             raise not_training_data("y or sample_weight", reason, _ADVICE)
 
 
-def check_predictions(model: Any, problem: Problem, function: KernelModel) -> None:
+def check_predictions(f: Callable[[Any], Vector], problem: Problem, function: KernelModel) -> None:
     """The model's own f is the one that its coefficients give on these points."""
     points = problem.X[:100]
-    theirs = getattr(model, "decision_function", model.predict)(points)
-    size = np.abs(function.coef).sum() * np.abs(problem.kernel_diagonal).max() + abs(function.offset)
+    theirs = f(given(points))
+    size = np.abs(function.coef).sum() * problem.tested_kernel().operator.sizes.max() ** 2 + abs(
+        function.offset
+    )
     if np.abs(theirs - function.predict(points)).max() > _MARGIN * _FLOAT32 * size:
         raise not_training_data("X", "its rows do not give the model's own predictions")
 
@@ -124,7 +128,7 @@ def _room(problem: Problem, beta: Vector, slack: float) -> tuple[Mask, Mask]:
 
 def _noise(problem: Problem, beta: Vector, precision: float) -> Vector:
     """The error in each row's f if every kernel entry is off by this share of ‖φᵢ‖‖φⱼ‖."""
-    sizes = np.sqrt(np.abs(problem.kernel_diagonal))
+    sizes = problem.tested_kernel().operator.sizes
     return np.asarray(precision * sizes * (sizes @ np.abs(beta)))
 
 

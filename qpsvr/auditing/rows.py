@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from ..core.arrays import Index, Matrix, Points, Vector, dense, is_sparse
+from ..core.arrays import Index, Matrix, Points, Vector, dense, is_sparse, without_empty_columns
 from ..core.problem import Problem
 from .evidence import not_training_data
 
@@ -23,6 +23,7 @@ def are_equal(A: Points, B: Points) -> bool:
 
 def first_stranger(X: Points, rows: Index, vectors: Points, rounding: float = _SUMMED) -> int | None:
     """The first of the vectors that is not its row of X, if there is one."""
+    X, vectors = without_empty_columns(X, vectors)
     low, high = _column_limits(X)
     allowed = _RECOMPUTED * (high - low) + rounding * np.maximum(high, -low)
     cells = sparse.coo_array(_difference(X[rows], vectors))
@@ -55,6 +56,7 @@ def match_rows(problem: Problem, vectors: Points, coef: Vector) -> Index:
 
 def _candidates(X: Points, vectors: Points) -> list[Index]:
     """For each vector, the rows with its fingerprint: a few random projections, which keep X sparse."""
+    X, vectors = without_empty_columns(X, vectors)
     low, high = _column_limits(X)
     sizes = np.maximum(high, -low)
     directions = (

@@ -66,7 +66,7 @@ def compare(
 ) -> int:
     """Solve one problem as the primal (5), as the dual (14) and by SMO, and see whether the answers agree.
 
-    It fails only if certified answers disagree or Hybrid misses. Other misses are shown in their rows.
+    It fails only if certified answers disagree, or if SMO or Hybrid is not certified.
     """
     from qpsvr import comparison
     from qpsvr.tables import TableEstimator

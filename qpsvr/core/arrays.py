@@ -14,7 +14,7 @@ Vector: TypeAlias = NDArray[np.float64]
 Matrix: TypeAlias = NDArray[np.float64]
 Index: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
-#: One point a row: a C-ordered float64 array or a CSR array.
+#: One point per row: a C-ordered float64 array or a CSR array, or whatever else ``Kernel.read`` returns.
 Points: TypeAlias = Any
 
 EPS = float(np.finfo(np.float64).eps)
@@ -42,14 +42,29 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
-def as_points(X: Any, name: str = "X") -> Points:
+def without_empty_columns(*matrices: Points) -> tuple[Points, ...]:
+    """Sparse matrices less the columns that none of them uses, where those far outnumber the entries.
+
+    Hashed features have millions of columns, and one number for each would dwarf the data.
+    """
+    if not all(map(is_sparse, matrices)) or matrices[0].shape[1] <= 8 * sum(X.nnz for X in matrices) + 1024:
+        return matrices
+    used, columns = np.unique(np.concatenate([[0], *(X.indices for X in matrices)]), return_inverse=True)
+    parts = np.split(columns[1:], np.cumsum([len(X.indices) for X in matrices[:-1]], dtype=np.intp))
+    return tuple(
+        sparse.csr_array((X.data, part, X.indptr), shape=(X.shape[0], len(used)))
+        for X, part in zip(matrices, parts, strict=True)
+    )
+
+
+def as_points(X: Any, name: str = "X", dtype: type = np.float64) -> Points:
     """A private float64 copy of X. Raises ``ValueError`` unless it is 2-D, not empty and finite."""
     if is_sparse(X):
         X = sparse.csr_array(X, copy=True)
         X.data = _as_floats(X.data, name)
         X.sum_duplicates()
     else:
-        X = _as_floats(X, name)
+        X = _as_floats(X, name, dtype)
     if X.ndim != 2:
         raise ValueError(
             f"{name} must be 2-D with one point a row, but has shape {X.shape}. "
@@ -57,7 +72,8 @@ def as_points(X: Any, name: str = "X") -> Points:
         )
     if 0 in X.shape:
         raise ValueError(f"{name} has no {'rows' if X.shape[0] == 0 else 'columns'}: its shape is {X.shape}.")
-    if not np.isfinite(X.data if is_sparse(X) else X).all():
+    values = X.data if is_sparse(X) else X
+    if not (math.isfinite(values.min(initial=0)) and math.isfinite(values.max(initial=0))):
         cells = sparse.coo_array(X)
         at = np.argmin(np.isfinite(cells.data))
         raise _not_finite(name, cells.data[at], f"row {cells.row[at]}, column {cells.col[at]}")
@@ -122,12 +138,15 @@ def as_count(value: Any, name: str, *, at_least: int) -> int:
     raise ValueError(f"{name} must be a whole number ≥ {at_least}, not {value!r}.")
 
 
-def _as_floats(values: Any, name: str) -> NDArray[np.float64]:
+def _as_floats(values: Any, name: str, dtype: type = np.float64) -> NDArray[np.float64]:
     try:
         values = np.asanyarray(values)
         if np.iscomplexobj(values):
             raise TypeError("it is complex")
-        return np.array(np.ma.filled(np.asanyarray(values, dtype=np.float64), np.nan), order="C")
+        floats: NDArray[np.float64] = np.array(values, dtype=dtype, order="C")
+        if np.ma.is_masked(values):
+            floats[values.mask] = np.nan
+        return floats
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold real numbers: {error}.") from None
 

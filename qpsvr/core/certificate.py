@@ -59,7 +59,11 @@ class Certificate:
 
     primal_objective: float
     dual_objective: float
-    #: (primal − dual) / primal.
+    #: primal − dual, summed row by row so that the two objectives need not cancel.
+    gap: float
+    #: The part of the primal that a model can change. It is all of it, unless some targets are far out.
+    scale: float
+    #: gap / scale. If some rows are very heavy and the others' own ratio is worse, it is theirs.
     relative_gap: float
     #: How much more relative gap rounding could hide.
     rounding: float
@@ -92,7 +96,7 @@ class Certificate:
         """What is left for a problem that the dual (14) does not state: the objective and feasibility."""
         unknown = Residual(math.nan, math.nan)
         blanks: dict[str, Any] = {name: unknown for name in CONDITIONS if name != "feasibility"}
-        blanks |= dict.fromkeys(("dual_objective", "relative_gap", "rounding"), math.nan)
+        blanks |= dict.fromkeys(("dual_objective", "gap", "relative_gap", "rounding"), math.nan)
         return replace(
             self,
             **blanks,
@@ -108,11 +112,6 @@ class Certificate:
         return self if residual.relative <= self.feasibility.relative else replace(self, feasibility=residual)
 
     @property
-    def gap(self) -> float:
-        """primal − dual, summed row by row so that the two objectives need not cancel."""
-        return self.relative_gap * abs(self.primal_objective)
-
-    @property
     def residuals(self) -> dict[str, Residual]:
         return {name: getattr(self, name) for name in CONDITIONS}
 
@@ -121,10 +120,17 @@ class Certificate:
         return {region: int(np.count_nonzero(self.regions == region)) for region in Region}
 
     @property
+    def _is_of_a_part(self) -> bool:
+        """Whether ``relative_gap`` is relative to much less than the objective."""
+        size = abs(self.primal_objective) / 2
+        return self.scale < size or abs(self.gap) < abs(self.relative_gap) * size
+
+    @property
     def verdict(self) -> str:
         """One sentence in plain words."""
         if self.certified:
-            return f"Certified: the objective is within {self.tol:g} of optimal, relative to its size."
+            size = "what a model can change" if self._is_of_a_part else "its size"
+            return f"Certified: the objective is within {self.tol:g} of optimal, relative to {size}."
         if math.isinf(self.primal_objective):
             return "Not certified: no answer meets the constraints."
         if not self.valid_dual:
@@ -136,7 +142,9 @@ class Certificate:
         if self.relative_gap < -self.tol - self.rounding:
             return "Not certified: the dual objective exceeds the primal, so f breaks a constraint."
         if self.relative_gap > max(self.tol, 10 * self.rounding):
-            if self.relative_gap < 0.5:
+            if self._is_of_a_part:
+                distance = f"above the optimum by {self.relative_gap:.2g} of what a model can change"
+            elif self.relative_gap < 0.5:
                 distance = f"{self.relative_gap:.2g} of itself above the optimum"
             elif self.dual_objective > 0:
                 distance = f"{self.primal_objective / self.dual_objective:,.3g} times the optimum"
@@ -168,6 +176,8 @@ class Certificate:
                 ("relative gap", f"{self.relative_gap:.1e} (rounding: {self.rounding:.1e})"),
                 ("optimal b", "[{:.10g}, {:.10g}]".format(*self.intercept_interval)),
             ]
+            if self.scale < abs(self.primal_objective) / 2:
+                lines.append(("gap relative to", f"{self.scale:.6g}, which leaves out far-out targets"))
         lines.append(("points (17)", f"{inside} inside the tube, {on} on it, {outside} outside"))
         for shape in self.shapes:
             amounts = f"{shape.at_points:.1e} at its points, {shape.between_points:.1e} between them"

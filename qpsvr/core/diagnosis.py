@@ -6,8 +6,9 @@ import numpy as np
 
 from .arrays import EPS
 from .certificate import Certificate
+from .conditions import Variables
 from .problem import Problem
-from .scoring import Variables
+from .scales import median
 
 #: A ratio past which a problem's sizes are out of proportion.
 _LOPSIDED = 1e4
@@ -19,23 +20,34 @@ def obstacle(problem: Problem, answer: Variables, certificate: Certificate) -> s
     """The cause of a miss and its remedy, or an empty string if rounding does not explain it."""
     if problem.dual is None:
         return ""
-    scale, tol, beta = problem.y_scale, certificate.tol, np.abs(answer.beta)
+    scale, tol, beta = problem.scales.length, certificate.tol, np.abs(answer.beta)
     missed = abs(certificate.relative_gap) + certificate.rounding
     if missed < _LEEWAY * EPS and tol < _LEEWAY * EPS:
         return f"tol={tol:g} is finer than float64 resolves. Raise tol."
 
     def explained_by(error_in_f: float) -> bool:
         effect = error_in_f * float(np.maximum(problem.cost, beta).sum())
-        return missed * certificate.primal_objective <= _LEEWAY * effect
+        return missed * certificate.scale <= _LEEWAY * effect
 
-    distance = float(np.abs(problem.y[problem.cost > 0]).min())
+    tested = problem.tested_kernel()
+    widths = np.minimum(
+        problem.dual.upper - problem.dual.lower, np.where(problem.dual.is_hard, np.inf, 2 * beta.max())
+    )
+    if tested.curvature and missed * certificate.scale <= _LEEWAY * tested.curvature * float(widths @ widths):
+        return "Rounding has left K indefinite, which limits the proof. Compute K in float64, or raise tol."
+    distance = abs(median(problem.y[problem.cost > 0]))
     if distance > _LOPSIDED * scale and explained_by(step := float(np.spacing(distance))):
         return (
             f"y lies {distance:.2g} from 0 but spans only {scale:.2g}, and float64 stores b there in steps "
             f"of {step:.2g}. Subtract a constant from y."
         )
-    largest_entry = float(problem.kernel_diagonal[problem.cost > 0].max())
+    largest_entry = float(tested.operator.sizes[tested.rows].max()) ** 2
     terms = largest_entry * float(beta.sum())
+    if problem.scales.has_far_targets and float(np.ptp(answer.fitted[tested.rows])) > _LOPSIDED * scale:
+        return (
+            f"f follows targets that lie up to {problem.scales.span:.1g} from the rest, which span only "
+            f"{scale:.2g}. Remove those rows, transform y, or raise tol."
+        )
     if problem.dual.is_hard:
         if _LEEWAY * EPS * terms <= tol * scale:
             return ""
@@ -45,6 +57,11 @@ def obstacle(problem: Problem, answer: Variables, certificate: Certificate) -> s
         )
     stiffness = float(problem.cost.max()) * largest_entry / scale
     if stiffness > _LOPSIDED and explained_by(EPS * (terms + scale)):
+        if (ratio := float(problem.cost.max()) / median(problem.cost[tested.rows])) > _LOPSIDED:
+            return (
+                f"The largest weight is {ratio:.1g} times the median, which magnifies the rounding in f past "
+                "tol. Lower it, or raise tol."
+            )
         return (
             f"C·k(x, x) is {stiffness:.1g} times the range of y, which magnifies the rounding in f past tol. "
             f"Lower C{', standardise X' * (largest_entry > _LOPSIDED)} or raise tol."

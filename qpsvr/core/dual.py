@@ -74,17 +74,59 @@ class Dual:
         """Each row's term of the dual, εᵢ|βᵢ| + ½dᵢβᵢ²."""
         return self.epsilon * np.abs(beta) + 0.5 * self.diagonal * beta * beta
 
+    def losses(self, r: Vector) -> Vector:
+        """The Cᵢℓ(rᵢ) that the box implies: the most that any β in it gains, βr − ε|β| − ½dβ²."""
+        beyond, alpha = self._best_alpha(r)
+        return alpha * (beyond - self.diagonal * alpha / 2)
+
+    def row_gaps(self, beta: Vector, r: Vector) -> Vector:
+        """``losses`` less what this β gains. It is written as products, so that a huge r cancels nothing."""
+        beyond, alpha = self._best_alpha(r)
+        along = np.where(r > 0, beta, -beta)
+        shared, against = np.maximum(along, 0), np.maximum(-along, 0)
+        gaps = (alpha - shared) * (beyond - self.diagonal * (alpha + shared) / 2)
+        return np.asarray(gaps + against * (np.abs(r) + self.epsilon + self.diagonal * against / 2))
+
+    def linear_from(self, r: Vector) -> Vector:
+        """How far beyond the tube's edge, on the side of r, β reaches its bound. It may be infinite."""
+        bound = np.where(r > 0, self.upper, -self.lower)
+        return np.where(bound < np.inf, np.where(bound < np.inf, bound, 0) * self.diagonal, np.inf)
+
+    def _best_alpha(self, r: Vector) -> tuple[Vector, Vector]:
+        """|r| − ε, and the |β| that the KKT conditions give there. Leaving a hard tube is not charged."""
+        beyond, bound = np.abs(r) - self.epsilon, np.where(r > 0, self.upper, -self.lower)
+        if self.diagonal.any():
+            with np.errstate(all="ignore"):
+                bound = np.fmin(bound, beyond / self.diagonal)
+        return beyond, np.where((beyond > 0) & (bound < np.inf), bound, 0.0)
+
     def project(self, beta: Vector, balanced: bool) -> Vector:
-        """A feasible β near the given one. Shrinking towards 0 stays in the box, and keeps zeros exact."""
+        """A feasible β near the given one. Zeros stay exact, and so do bounds if the free rows have room."""
         beta = np.clip(beta, self.lower, self.upper)
         above, below = beta[beta > 0].sum(), -beta[beta < 0].sum()
         rounding = 8 * EPS * (above + below)
-        if balanced and abs(above - below) > rounding:
+        if balanced and abs(above - below) > rounding and not self._share_out(beta, below - above):
             heavier = beta > 0 if above > below else beta < 0
             beta[heavier] *= min(above, below) / max(above, below)
         if (size := np.abs(beta).sum()) > self.budget + rounding:
-            beta *= self.budget / size
+            sides = [beta > 0, beta < 0] if balanced else [beta != 0]
+            excess, rooms = (size - self.budget) / len(sides), [self._room(beta) * side for side in sides]
+            if all(room.sum() > 2 * excess for room in rooms):
+                beta -= np.sign(beta) * excess * sum(room / room.sum() for room in rooms)
+            else:
+                beta *= self.budget / size
         return beta
+
+    def _share_out(self, beta: Vector, change: float) -> bool:
+        """Add this much to Σβ in the free rows, if they have ample room."""
+        room = self._room(beta)
+        if enough := bool(room.sum() > 2 * abs(change)):
+            beta += change * (room / room.sum())
+        return enough
+
+    def _room(self, beta: Vector) -> Vector:
+        """How far each β is from 0 and from its bounds."""
+        return np.minimum(np.abs(beta), np.minimum(self.upper - beta, beta - self.lower))
 
     def intercept_interval(self, errors: Vector) -> tuple[float, float]:
         """Every b that minimises the primal for a fixed w, given the errors y − w·φ(x).
@@ -92,6 +134,11 @@ class Dual:
         At residual r a row pulls on b with the β that the KKT conditions would give it. The total pull
         falls as b grows, and b is optimal where it crosses 0.
         """
+        if math.isfinite(self.budget):
+            # ε is free too, so each edge of the tube settles where half the budget lies beyond it.
+            levels = self.budget / 2, float(self.upper.sum()) - self.budget / 2
+            edges = [quantile_interval(errors, self.upper, level) for level in levels]
+            return (edges[0][0] + edges[1][0]) / 2, (edges[0][1] + edges[1][1]) / 2
         counted = self.upper > self.lower
         if not counted.any():
             return -math.inf, math.inf
@@ -131,12 +178,14 @@ def _first_balance(above: Vector, below: Vector, lower: Vector, upper: Vector, d
     left, right = np.inf, -np.inf
     for i in range(len(above)):
         left, right = min(left, above[i]), max(right, below[i])
-    for _ in range(64):
+    # A far-out target can make the first interval any number of times too wide, so the steps are not counted.
+    while True:
         b, pull = left + (right - left) / 2, 0.0
+        if not (left < b and b < right):
+            return right
         for i in range(len(above)):
             if b < above[i]:
                 pull += min(upper[i], (above[i] - b) / diagonal[i]) if diagonal[i] else upper[i]
             elif b > below[i]:
                 pull += max(lower[i], (below[i] - b) / diagonal[i]) if diagonal[i] else lower[i]
         left, right = (b, right) if pull > 0 else (left, b)
-    return right

@@ -5,6 +5,7 @@ Throughout, v = Σβφ(x) is the right side of (9).
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -13,7 +14,7 @@ import numpy as np
 from .arrays import EPS, Index, Vector
 from .models import FeatureModel, KernelModel, Model
 from .problem import Problem
-from .tiles import careful_sums, kernel_sums
+from .tiles import careful_sums
 
 _SPOT_CHECKS = 16
 
@@ -23,42 +24,49 @@ class Evaluation:
     #: f − offset on the training rows, and the error of each.
     variation: Vector
     error: Vector
-    #: ‖w‖².
+    #: ‖w‖², and its error.
     norm: float
+    norm_error: float = 0.0
     #: ‖w − v‖², and its error.
     mismatch: float = 0.0
     mismatch_error: float = 0.0
+    #: The c of w = Σcᵢφ(xᵢ) over the training rows, if w is given in that form.
+    coef: Vector | None = None
     #: Returns the evaluation with these rows computed more carefully, where that is possible.
     refine: Callable[[Index], Evaluation] | None = None
+
+    def changed(self, change: Callable[[Evaluation], Evaluation]) -> Evaluation:
+        """With a change that a refinement keeps."""
+        refine = self.refine
+        return replace(change(self), refine=refine and (lambda rows: refine(rows).changed(change)))
 
 
 def evaluate_expansion(problem: Problem, beta: Vector, K_beta: Vector | None = None) -> Evaluation:
     """For w = v. ``K_beta`` is a product just formed from stored entries of K, used if spot checks agree."""
-    support = np.flatnonzero(beta)
-    anchors, coef = problem.kernel.anchors(problem.X, support), beta[support]
-    sizes = np.sqrt(np.abs(problem.kernel_diagonal))
+    K, support = problem.tested_kernel().operator, np.flatnonzero(beta)
+    coef, terms = beta[support], K.sizes * beta
     # |Kᵢⱼ| ≤ ‖φᵢ‖‖φⱼ‖, so this is one rounding of the largest partial sum, and the entries' own errors.
-    terms = sizes * beta
-    error = EPS * sizes * (np.abs(terms).sum() + problem.kernel.roundings(problem.X) * np.linalg.norm(terms))
+    error = EPS * K.sizes * (np.abs(terms).sum() + K.kernel.roundings(K.points) * np.linalg.norm(terms))
 
     def agrees(product: Vector) -> bool:
         # Each stored row of K adds to every entry of the product, so a few entries test them all.
         rows = slice(None, None, -(-problem.n_rows // _SPOT_CHECKS))
-        fresh = kernel_sums(problem.kernel, problem.X[rows], anchors, coef)
-        return bool((np.abs(product[rows] - fresh) <= 8 * error[rows]).all())
+        return bool((np.abs(product[rows] - K.times(support, coef, rows)) <= 8 * error[rows]).all())
 
-    if K_beta is None or not agrees(K_beta):
-        K_beta = kernel_sums(problem.kernel, problem.X, anchors, coef)
-    variation = K_beta
+    def of(variation: Vector, error: Vector) -> Evaluation:
+        norm, norm_error = float(beta @ variation), float(np.linalg.norm(beta * error))
+        # An indefinite K can make this negative. No norm is, so the difference belongs to the gap.
+        deficit = max(-norm, 0.0) if problem.tested_kernel().curvature else 0.0
+        return Evaluation(variation, error, max(norm, 0.0), norm_error, deficit, coef=beta)
+
+    variation = K.times(support, coef) if K_beta is None or not agrees(K_beta) else K_beta
 
     def refine(rows: Index) -> Evaluation:
         better, smaller = variation.copy(), error.copy()
-        better[rows], smaller[rows] = careful_sums(
-            problem.kernel, problem.X[rows], anchors, coef, sizes[rows], sizes[support]
-        )
-        return Evaluation(better, smaller, max(float(beta @ better), 0.0))
+        better[rows], smaller[rows] = K.careful_times(support, coef, rows)
+        return of(better, smaller)
 
-    return Evaluation(variation, error, max(float(beta @ variation), 0.0), refine=refine)
+    return replace(of(variation, error), refine=refine)
 
 
 def evaluate(problem: Problem, model: Model, beta: Vector) -> Evaluation:
@@ -73,32 +81,39 @@ def evaluate(problem: Problem, model: Model, beta: Vector) -> Evaluation:
         return evaluate_pair(problem, coef, beta)
     if len(model.coef) == 0:
         return evaluate_pair(problem, np.zeros(problem.n_rows), beta)
-    sizes = np.sqrt(np.abs(problem.kernel_diagonal))
-    own_sizes = np.sqrt(np.abs(model.kernel.diagonal(model.anchors)))
-    terms = model.anchors, model.coef
-    variation, error = careful_sums(model.kernel, problem.X, *terms, sizes, own_sizes)
-    at_anchors, anchor_error = careful_sums(model.kernel, model.anchors, *terms, own_sizes, own_sizes)
-    norm = max(float(model.coef @ at_anchors), 0.0)
+    K, (own_coef, slip) = problem.tested_kernel().operator, _balanced(problem, model.coef)
+    own_sizes = np.sqrt(np.maximum(np.abs(model.kernel.diagonal(model.anchors)), K.largest))
+    terms = model.anchors, own_coef
+    variation, error = careful_sums(problem.kernel, problem.X, *terms, K.sizes, own_sizes)
+    at_anchors, anchor_error = careful_sums(problem.kernel, model.anchors, *terms, own_sizes, own_sizes)
+    norm = max(float(own_coef @ at_anchors), 0.0)
     v = _carefully(problem, beta)
     mismatch = max(norm - 2 * float(beta @ variation) + v.norm, 0.0)
-    errors = np.concatenate([model.coef * anchor_error, 2 * beta * error, beta * v.error])
-    return Evaluation(variation, error, norm, mismatch, float(np.linalg.norm(errors)))
+    norm_error = float(np.linalg.norm(own_coef * anchor_error))
+    mismatch_error = math.hypot(norm_error, 2 * float(np.linalg.norm(beta * error)), v.norm_error)
+    return Evaluation(variation, error + slip, norm, norm_error, mismatch, mismatch_error)
 
 
 def evaluate_pair(problem: Problem, coef: Vector, beta: Vector) -> Evaluation:
     """For w = Σ coefᵢφ(xᵢ), where coef is not the β of the dual bound."""
-    difference = evaluate_expansion(problem, coef - beta)
-
-    def beside(w: Evaluation) -> Evaluation:
-        refine = w.refine
-        return replace(
-            w,
-            mismatch=difference.norm,
-            mismatch_error=float(np.linalg.norm((coef - beta) * difference.error)),
-            refine=None if refine is None else lambda rows: beside(refine(rows)),
+    coef, slip = _balanced(problem, coef)
+    apart = evaluate_expansion(problem, coef - beta)
+    return evaluate_expansion(problem, coef).changed(
+        lambda w: replace(
+            w, error=w.error + slip, mismatch=w.mismatch + apart.norm, mismatch_error=apart.norm_error
         )
+    )
 
-    return beside(evaluate_expansion(problem, coef))
+
+def _balanced(problem: Problem, coef: Vector) -> tuple[Vector, float]:
+    """Coefficients for which ‖w‖ has a meaning, and the most by which their f differs from the given one.
+
+    A kernel that is semidefinite only where the coefficients sum to 0 could give any other ‖w‖² < 0.
+    """
+    tested, total = problem.tested_kernel(), float(coef.sum())
+    if not (tested.needs_balance and total):
+        return coef, 0.0
+    return coef - total * np.abs(coef) / np.abs(coef).sum(), abs(total) * tested.operator.largest
 
 
 def _carefully(problem: Problem, beta: Vector) -> Evaluation:
@@ -123,4 +138,6 @@ def _evaluate_features(problem: Problem, model: FeatureModel, beta: Vector) -> E
         v += beta.sum() * model.centre
     distance = np.abs(model.w - v)
     mismatch_error = float(v_error @ (2 * distance + v_error))
-    return Evaluation(variation, error, float(model.w @ model.w), float(distance @ distance), mismatch_error)
+    return Evaluation(
+        variation, error, float(model.w @ model.w), 0.0, float(distance @ distance), mismatch_error
+    )

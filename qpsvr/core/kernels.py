@@ -23,6 +23,8 @@ from .arrays import (
 )
 from .distances import FEATURES_TO_EXPAND, HARMLESS_SIZE, decay_sums, decay_tile
 from .features import Monomials
+from .items import as_items, given
+from .overriding import drop_outdated_shortcuts
 from .sparse_tiles import same_kind, sparse_decay_tile, sparse_dot_tile
 from .threads import pieces, using_threads
 from .tiles import kernel_matrix
@@ -36,6 +38,17 @@ class Kernel(ABC):
 
     #: Whether several threads may call ``tile`` at once.
     thread_safe: ClassVar[bool] = False
+    #: The most by which an entry may have been rounded, as a share of the largest. This allows for three
+    #: decimals. Negative curvature beyond what that explains is refused.
+    coarsest_rounding: ClassVar[float] = 5e-4
+
+    def __init_subclass__(cls) -> None:
+        shortcuts = (
+            *("thread_safe", "coarsest_rounding", "known_semidefinite", "indexed", "tile_sums", "diagonal"),
+            *("features", "entry_cost", "roundings", "error_scale"),
+        )
+        if cls.__module__ != __name__:
+            drop_outdated_shortcuts(cls, Kernel, ["tile", "of"], shortcuts)
 
     @abstractmethod
     def tile(self, A: Points, B: Points) -> Matrix:
@@ -43,8 +56,8 @@ class Kernel(ABC):
 
     def __call__(self, A: Any, B: Any = None) -> Matrix:
         """The kernel matrix of the rows of A against those of B, which defaults to A."""
-        A = as_points(A, "A")
-        B = A if B is None else as_points(B, "B")
+        A = self.read(A, "A")
+        B = A if B is None else self.read(B, "B")
         if A.shape[1] != B.shape[1]:
             raise ValueError(f"A has {A.shape[1]} columns and B has {B.shape[1]}: they must match.")
         with using_threads():
@@ -54,6 +67,14 @@ class Kernel(ABC):
     def known_semidefinite(self) -> bool:
         """Whether theory vouches for the kernel. Otherwise it is tested on each problem's points."""
         return False
+
+    def read(self, X: Any, name: str = "X") -> Points:
+        """A private, checked copy of some points, in the form that ``tile`` takes."""
+        return as_points(X, name)
+
+    def indexed(self, X: Points) -> Points:
+        """The training points, in the form from which rows are cheapest to take for the A of ``tile``."""
+        return X
 
     def anchors(self, X: Points, rows: Index) -> Points:
         """What stands for these training rows as the B of ``tile``."""
@@ -71,6 +92,11 @@ class Kernel(ABC):
     def features(self, inputs: int) -> Monomials | None:
         """The explicit feature map on points with this many columns, if there is one."""
         return None
+
+    def is_linear(self, inputs: int) -> bool:
+        """Whether k(x, z) = x·z, so that a product with K costs only a pass over X."""
+        features = self.features(inputs)
+        return features is not None and features.is_identity
 
     def entry_cost(self, X: Points) -> float:
         """Roughly the floating-point operations of one k(x, z), by which solvers plan their work."""
@@ -231,6 +257,7 @@ class Sigmoid(_OfDotProduct):
 
     gamma: float = 1.0
     coef0: float = 0.0
+    coarsest_rounding = 1e-14  # It is computed here, in float64.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "gamma", as_number(self.gamma, "gamma", at_least=0))
@@ -246,26 +273,52 @@ class Precomputed(Kernel):
 
     thread_safe = True
 
+    def read(self, X: Any, name: str = "X") -> Points:
+        # A float32 matrix would take twice its own memory as float64.
+        return as_points(X, name, np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64)
+
+    def indexed(self, X: Points) -> Points:
+        return X if is_sparse(X) else _RowsOf(X, np.arange(len(X)))
+
     def anchors(self, X: Points, rows: Index) -> Points:
         if X.shape[0] != X.shape[1]:
             raise ValueError(f"A precomputed kernel needs a square X, but X has shape {X.shape}.")
         return rows
 
     def tile(self, A: Points, B: Points) -> Matrix:
-        return dense(A[:, B])
+        entries = A.matrix[A.rows[:, None], B] if isinstance(A, _RowsOf) else dense(A[:, B])
+        return np.asarray(entries, dtype=np.float64)
 
     def entry_cost(self, X: Points) -> float:
         return 100.0
 
 
+@dataclass(frozen=True, eq=False)
+class _RowsOf:
+    """Some rows of a stored matrix. They are not copied, since a tile needs only a few of their columns."""
+
+    matrix: Matrix
+    rows: Index
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), self.matrix.shape[1]
+
+    def __getitem__(self, rows: Index | slice) -> _RowsOf:
+        return _RowsOf(self.matrix, self.rows[rows])
+
+
 @dataclass(frozen=True)
 class FromCallable(Kernel):
-    """Wraps a function k(A, B), such as one of ``sklearn.gaussian_process.kernels``."""
+    """Wraps a function k(A, B). A and B are some rows of X, of the type that the user gave."""
 
     function: Callable[[Any, Any], Any]
 
+    def read(self, X: Any, name: str = "X") -> Points:
+        return as_items(X, name)
+
     def tile(self, A: Points, B: Points) -> Matrix:
-        tile = np.asarray(dense(self.function(A, B)), dtype=np.float64)
+        tile = np.asarray(dense(self.function(given(A), given(B))), dtype=np.float64)
         if tile.shape != (A.shape[0], B.shape[0]):
             raise ValueError(
                 f"kernel(A, B) must return a row for each row of A and a column for each row of B, "
@@ -274,10 +327,15 @@ class FromCallable(Kernel):
         return tile
 
 
-def as_kernel(kernel: object) -> Kernel:
+def is_function(kernel: object) -> bool:
+    """Whether this is a plain k(A, B), which takes X as the user gave it."""
+    return isinstance(kernel, FromCallable) or (callable(kernel) and not isinstance(kernel, Kernel | type))
+
+
+def as_kernel(kernel: Any) -> Kernel:
     if isinstance(kernel, Kernel):
         return kernel
-    if callable(kernel) and not isinstance(kernel, type):
+    if is_function(kernel):
         return FromCallable(kernel)
     raise ValueError(
         f"kernel must be a kernel such as RBF(gamma=0.1), or a function k(A, B), not {kernel!r}."

@@ -14,6 +14,7 @@ import numpy as np
 
 from .arrays import Vector, as_nonnegative_vector, as_number, frozen
 from .dual import DualBox, middle, quantile_interval
+from .overriding import drop_outdated_shortcuts
 
 #: A CVXPY expression or constraint.
 Expression: TypeAlias = Any
@@ -43,11 +44,9 @@ class Loss:
     shift_invariant: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
-        # A new expression on top of a built-in loss must not be passed over for what that one states.
-        if "expression" in vars(cls):
-            for name in {"primal", "value", "in_units_of", "chosen_epsilon"} - set(vars(cls)):
-                if getattr(cls, name).__module__ == __name__:
-                    setattr(cls, name, getattr(Loss, name))
+        # An inherited dual box stays, since each certificate tests it against the expression.
+        shortcuts = "primal", "value", "in_units_of", "chosen_epsilon", "shift_invariant"
+        drop_outdated_shortcuts(cls, Loss, ["expression"], shortcuts)
 
     @property
     def is_built_in(self) -> bool:

@@ -26,12 +26,16 @@ class Model(ABC):
     @property
     @abstractmethod
     def inputs(self) -> int:
-        """The number of columns of X."""
+        """The number of columns of X, or 0 if its rows are not those of a table."""
 
     @property
     def intercept(self) -> float:
         """The b of f(x) = w·φ(x) + b."""
         return self.offset
+
+    def read(self, X: Any) -> Points:
+        """New points, checked."""
+        return as_points(X)
 
     @abstractmethod
     def variation(self, X: Points) -> Vector:
@@ -39,12 +43,14 @@ class Model(ABC):
 
     def predict(self, X: Any) -> Vector:
         """f at each row of X. Raises ``ValueError`` on bad input, or if the kernel overflows there."""
-        X = as_points(X)
-        if X.shape[1] != self.inputs:
+        X = self.read(X)
+        if self.inputs and X.shape[1] != self.inputs:
             raise ValueError(f"X has {X.shape[1]} columns, but the model was fitted on {self.inputs}.")
         with using_threads(), np.errstate(over="ignore", invalid="ignore"):
             f = self.variation(X) + self.offset
         if not np.isfinite(f).all():
+            if isinstance(X, np.ndarray):
+                as_points(X)  # A function is given X unchecked, so this may be the cause.
             raise ValueError(
                 f"The kernel overflows: f is not finite in row {np.argmin(np.isfinite(f))} of X."
             )
@@ -71,6 +77,9 @@ class KernelModel(Model):
     @property
     def inputs(self) -> int:
         return self.columns
+
+    def read(self, X: Any) -> Points:
+        return self.kernel.read(X)
 
     def variation(self, X: Points) -> Vector:
         return kernel_sums(self.kernel, X, self.anchors, self.coef)

@@ -22,13 +22,14 @@ from .arrays import (
     as_weights,
     dense,
     frozen,
-    is_sparse,
 )
 from .constraints import Constraint
-from .definiteness import check_semidefinite
+from .definiteness import DEFAULT_MEMORY, TestedKernel, examine, symmetrise
 from .dual import Dual
+from .items import Items, numbers_in
 from .kernels import Kernel, Precomputed, as_kernel
 from .losses import EpsilonInsensitive, Loss
+from .scales import Scales
 from .threads import using_threads
 
 _DEFAULT_LOSS = EpsilonInsensitive()
@@ -39,8 +40,8 @@ class Problem:
     """min ½‖w‖² + ΣCᵢℓ(yᵢ − f(xᵢ)) over f(x) = w·φ(x) + b, where Cᵢ = C·sample_weightᵢ.
 
     With the default loss this is (5). ``X`` is dense or sparse, and ``kernel`` is a ``Kernel`` or any
-    function k(A, B). The input is copied, and a ``ValueError`` names whatever is wrong with it.
-    ``constraints`` restrict the shape of f, and only ``CvxpyPrimal`` honours them.
+    function k(A, B), whose X may be a list of anything. The input is copied, and a ``ValueError`` names
+    whatever is wrong with it. ``constraints`` restrict the shape of f, and only ``CvxpyPrimal`` honours them.
     """
 
     X: Points
@@ -70,10 +71,14 @@ class Problem:
         fit_intercept: bool = True,
         constraints: Iterable[Constraint] = (),
     ) -> None:
-        X, kernel = as_points(X), as_kernel(kernel)
+        kernel = as_kernel(kernel)
+        X = kernel.read(X)
+        if isinstance(kernel, Precomputed):
+            with using_threads():
+                symmetrise(X)
         weights = as_weights(sample_weight, X.shape[0])
         vars(self).update(
-            X=X if is_sparse(X) else frozen(X),
+            X=frozen(X) if isinstance(X, np.ndarray) else X,
             kernel=kernel,
             sample_weight=frozen(weights),
             fit_intercept=as_flag(fit_intercept, "fit_intercept"),
@@ -81,7 +86,10 @@ class Problem:
         self._set_constraints(constraints)
         self._set_objective(y, loss, C)
         diagonal = kernel.diagonal(X)
+        _check_call(kernel, X)
         if not np.isfinite(diagonal).all():
+            if isinstance(X, np.ndarray):
+                as_points(X)  # A function is given X unchecked, so this may be the cause.
             raise ValueError(
                 f"The kernel overflows: k(x, x) is not finite in row {np.argmin(np.isfinite(diagonal))}. "
                 "Standardise X, or lower gamma or the degree."
@@ -100,6 +108,8 @@ class Problem:
         """Checked points at which to constrain f. Raises ``ValueError`` if the kernel cannot reach them."""
         if isinstance(self.kernel, Precomputed):
             raise ValueError("A precomputed kernel is not known between new points. Pass the kernel itself.")
+        if isinstance(self.X, Items) and numbers_in(self.X) is None:
+            raise ValueError("f can be constrained at new points only if X is a table of numbers.")
         checked = dense(as_points(points, "points"))
         if checked.shape[1] != self.X.shape[1]:
             raise ValueError(f"points has {checked.shape[1]} columns, but X has {self.X.shape[1]}.")
@@ -119,6 +129,7 @@ class Problem:
             raise ValueError("C times sample_weight underflows to 0 in every row. Raise C or the weights.")
         box = loss.dual_box(cost, y)
         vars(self).update(y=y, loss=loss, C=C, cost=cost, dual=None if box is None else Dual.of(box, cost))
+        vars(self).pop("scales", None)
 
     def replace(self, *, y: Any = None, loss: Loss | None = None, C: float | None = None) -> Problem:
         """The problem with other targets, loss or C. It shares this one's points and their checks."""
@@ -139,35 +150,49 @@ class Problem:
     def n_rows(self) -> int:
         return len(self.y)
 
+    @cached_property
+    def scales(self) -> Scales:
+        return Scales.of(self)
+
     @property
     def y_scale(self) -> float:
-        """The size of what there is to fit: the range of y, or its largest size without an intercept.
+        """The size of what there is to fit: the range of y, less the far-out targets that f cannot reach."""
+        return self.scales.reach
 
-        A hard tube is met to a share of this. So there a row counts only as far as its own ε, where that is
-        wider than the others', makes f follow it.
+    def tested_kernel(self, memory: float = DEFAULT_MEMORY) -> TestedKernel:
+        """What is known of K. The first call tests it, in ``memory`` bytes.
+
+        Raises ``ValueError`` if the kernel is indefinite.
         """
-        y = self.y[self.cost > 0]
-        if self.dual is not None and self.dual.is_hard:
-            epsilon = self.dual.epsilon[self.cost > 0]
-            spare = epsilon - epsilon.min()
-            ends = (y - spare).max(), (y + spare).min()
-            size = ends[0] - ends[1] if self.fit_intercept else max(ends[0], -ends[1])
-            if size := size or epsilon.min():
-                return float(size)
-        return float((np.ptp(y) if self.fit_intercept else 0.0) or np.abs(y).max() or 1.0)
-
-    @cached_property
-    def kernel_assumptions(self) -> tuple[str, ...]:
-        """What is taken on trust about K. Raises ``ValueError`` if the kernel is indefinite."""
-        with using_threads():
-            return check_semidefinite(self.kernel, self.X, np.flatnonzero(self.cost))
+        if "_tested" not in vars(self):
+            rows = np.flatnonzero(self.cost)
+            with using_threads():
+                tested = examine(self.kernel, self.X, self.kernel_diagonal, rows, self.fit_intercept, memory)
+            vars(self).update(_tested=tested)
+        known: TestedKernel = vars(self)["_tested"]
+        return known
 
     def __repr__(self) -> str:
-        parts = [f"{self.n_rows} × {self.X.shape[1]}", self.kernel, self.loss, f"C={self.C:g}"]
+        parts = [
+            f"{self.n_rows} × {self.X.shape[1]}" if self.X.shape[1] else f"{self.n_rows} items",
+            self.kernel,
+            self.loss,
+            f"C={self.C:g}",
+        ]
         parts += ["weighted"] * bool((self.sample_weight != 1).any())
         parts += ["no intercept"] * (not self.fit_intercept)
         with np.printoptions(threshold=6):
             return f"Problem({', '.join(map(str, [*parts, *self.constraints]))})"
+
+
+def _check_call(kernel: Kernel, X: Points) -> None:
+    """The solvers use ``tile``, so a kernel whose own ``__call__`` says something else is refused."""
+    if type(kernel).__call__ is not Kernel.__call__ and not isinstance(kernel, Precomputed):
+        some = X[:8]
+        if not np.allclose(kernel(some, some), kernel.tile(some, some), rtol=1e-9, atol=0):
+            raise ValueError(
+                f"{type(kernel).__name__} overrides __call__, but the solvers use tile. Override that."
+            )
 
 
 def check_problem(problem: object) -> None:

@@ -5,20 +5,23 @@ from __future__ import annotations
 import html
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from .arrays import Index, Mask, Vector, frozen
+from .arrays import Index, Mask, Vector, as_count, frozen
 from .certificate import Certificate
+from .conditions import Variables
 from .diagnosis import obstacle
+from .indefinite import refuse_if_spoilt
 from .problem import Problem
-from .scoring import DEFAULT_TOL, Variables, score
+from .scales import answer_length
+from .scoring import DEFAULT_TOL, score
 from .support import support_vectors
 
 _silenced = ContextVar("misses_silenced", default=False)
@@ -104,15 +107,27 @@ class Solution(Variables):
         tol: float = DEFAULT_TOL,
         solver: str = "The solver",
         otherwise: Status = Status.INACCURATE,
+        iterations: int = 0,
+        trace: Iterable[Progress] = (),
         **own: Any,
     ) -> Solution:
-        """Certify an answer, with the arguments of ``certify``. ``otherwise`` is the status if that fails."""
-        return cls.from_score(problem, *score(problem, beta, intercept, tol=tol, **own), solver, otherwise)
+        """Certify an answer, with the arguments of ``certify``. ``otherwise`` is the status if that fails.
+
+        ``iterations`` and ``trace`` are the solver's own record, which ``compare`` and the plots show.
+        """
+        solution = cls.from_score(
+            problem, *score(problem, beta, intercept, tol=tol, **own), solver, otherwise
+        )
+        steps = as_count(iterations, "iterations", at_least=0)
+        return replace(solution, iterations=steps, trace=tuple(Progress(*moment) for moment in trace))
 
     @classmethod
     def from_score(
         cls, problem: Problem, variables: Variables, certificate: Certificate, solver: str, otherwise: Status
     ) -> Solution:
+        """Raises ``ValueError`` if the rounding in K spoils this answer."""
+        if problem.tested_kernel().curvature:
+            refuse_if_spoilt(problem, variables.beta, answer_length(problem, variables.fitted))
         status, message = otherwise, ""
         unbounded = math.isnan(certificate.dual_objective) and otherwise is Status.INACCURATE
         if certificate.certified:
@@ -126,7 +141,7 @@ class Solution(Variables):
             remedy = obstacle(problem, variables, certificate) or remedy
             message = f"{solver} {cause}. {certificate.verdict} {remedy}"
         return cls(
-            **vars(variables),
+            **{field.name: getattr(variables, field.name) for field in fields(Variables)},
             status=status,
             certificate=certificate,
             is_support_vector=frozen(support_vectors(problem, variables, certificate.epsilon)),

@@ -5,7 +5,18 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from .arrays import Index, Mask, Matrix, Points, Vector, dense, is_sparse, sparse_row_sums, squared_norms
+from .arrays import (
+    Index,
+    Mask,
+    Matrix,
+    Points,
+    Vector,
+    dense,
+    is_sparse,
+    sparse_row_sums,
+    squared_norms,
+    without_empty_columns,
+)
 from .distances import HARMLESS_SIZE, LOG2_E
 from .jit import compiled
 from .simd import WIDTH, absolute, exp2, load, padded, padded_columns, store
@@ -62,6 +73,7 @@ def _overlaps_to_decay(tile: Matrix, size_a: Vector, size_b: Vector, gamma: floa
 
 
 def _overlaps(A: Points, B: Points, squared: bool) -> Matrix:
+    A, B = without_empty_columns(A, B)
     by_feature = B.tocsc()
     tile = np.zeros((A.shape[0], padded(B.shape[0])))
     _add_overlaps(

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from .arrays import Mask
+from .conditions import Variables
 from .problem import Problem
-from .scoring import Variables
+from .scales import answer_length
 
 #: Relative to the size of β: below the first it is always noise, and above the second it never is.
 _NOISE, _SIGNAL = 1e-7, 1e-4
@@ -20,10 +21,13 @@ def support_vectors(problem: Problem, answer: Variables, found_epsilon: float | 
     """
     beta, dual = answer.beta, problem.dual
     epsilon = 0.0 if dual is None else dual.epsilon + (found_epsilon or 0.0)
-    depth = (epsilon - np.sign(beta) * answer.residuals) / problem.y_scale
+    length, diagonal = answer_length(problem, answer.fitted), problem.tested_kernel().semidefinite.diagonal
+    with np.errstate(over="ignore"):
+        depth = (epsilon - np.sign(beta) * answer.residuals) / length
     # Where every β is noise, its size comes from the problem: the β that moves f by the range of y.
-    moves_f = problem.y_scale / (float(problem.kernel_diagonal.max()) or 1.0)
-    size = max(float(np.abs(beta).max()), min(moves_f, float(problem.cost.max())))
+    moves_f = length / (float(diagonal.max()) or 1.0)
+    shares = 1.0 if problem.scales.shares is None else problem.scales.shares
+    size = max(float(np.abs(shares * beta).max()), min(moves_f, float(problem.cost.max())))
     # A row of very small weight can be at its bound with a β far below the others'.
     sizes = size if dual is None else np.minimum(size, dual.upper - dual.lower)
     return np.asarray((np.abs(beta) > sizes * np.clip(depth, _NOISE, _SIGNAL)) & (problem.cost > 0))

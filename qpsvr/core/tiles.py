@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .arrays import EPS, Index, Matrix, Points, Vector, is_sparse
+from .arrays import EPS, Index, Matrix, Points, Vector, is_sparse, without_empty_columns
 from .jit import compiled
 from .threads import for_each, pieces
 
@@ -40,7 +40,7 @@ def fill_kernel_rows(kernel: Kernel, A: Points, B: Points, out: Matrix, targets:
 def fill_kernel_square(kernel: Kernel, A: Points, B: Points, out: Matrix, *, mirror: bool) -> None:
     """For a B that stands for the points of A: the lower triangle of K and, with ``mirror``, all of it."""
     size = A.shape[0]
-    # The smaller the tiles, the less of the upper triangle they cover. Sparse ones are dear to set up.
+    # The smaller the tiles, the less of the upper triangle they cover. Sparse ones are slow to set up.
     edges = pieces(size, 768 if is_sparse(A) else min(max(176, size // 8), 320))
     sides = [(edge, A[edge], B[edge]) for edge in edges]
 
@@ -58,8 +58,8 @@ def fill_kernel_square(kernel: Kernel, A: Points, B: Points, out: Matrix, *, mir
 
 def kernel_sums(kernel: Kernel, A: Points, B: Points, coef: Vector) -> Vector:
     """K(A, B) @ coef, without ever holding K."""
-    features = kernel.features(A.shape[1])
-    if features is not None and features.is_identity:
+    if kernel.is_linear(A.shape[1]):
+        A, B = without_empty_columns(A, B)
         return np.asarray(A @ (B.T @ coef))
     sums = np.zeros(A.shape[0])
     row_pieces = [(rows, A[rows]) for rows in _row_pieces(kernel, A, B)]

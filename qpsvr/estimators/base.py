@@ -12,7 +12,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..core.arrays import Index, Matrix, Points, Vector, as_flag, as_weights, frozen
 from ..core.certificate import Certificate
-from ..core.kernels import Kernel, Linear, Precomputed
+from ..core.items import given
+from ..core.kernels import Kernel, Precomputed, is_function
 from ..core.losses import Loss
 from ..core.models import FeatureModel, KernelModel, Model
 from ..core.problem import Problem
@@ -75,7 +76,7 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
         return self._state_problem(X, y, sample_weight)[0]
 
     def _state_problem(self, X: Any, y: Any, sample_weight: Any) -> tuple[Problem, dict[str, Any]]:
-        X = read_X(X)
+        X = read_X(X, self.kernel)
         weights = as_weights(sample_weight, X.shape[0])
         y, costs, learnt = self._encode(read_y(y), weights)
         kernel = build_kernel(self.kernel, self.gamma, self.degree, self.coef0, X, weights)
@@ -146,17 +147,19 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
 
         ``expansion`` may be left out when ``model`` is the ``KernelModel`` of the support vectors.
         """
-        given = model if expansion is None else expansion
-        if not isinstance(given, KernelModel):
+        vectors = model if expansion is None else expansion
+        if not isinstance(vectors, KernelModel):
             raise ValueError("A model that has its own w needs expansion, which holds the support vectors.")
-        order = self._order(given.coef)
+        order = self._order(vectors.coef)
         if (np.diff(order) < 0).any():
-            given = replace(given, anchors=given.anchors[order], coef=given.coef[order])
-        self.model_, self.expansion_ = given if expansion is None else model, given
+            vectors = replace(vectors, anchors=vectors.anchors[order], coef=vectors.coef[order])
+        self.model_, self.expansion_ = vectors if expansion is None else model, vectors
         self.support_ = None if support is None else np.asarray(support)[order]
         self.certificate_, self.status_, self.n_iter_ = certificate, status, n_iter
-        self.n_features_in_ = model.inputs
-        self.__dict__.pop("feature_names_in_", None)
+        for stale in "n_features_in_", "feature_names_in_":
+            self.__dict__.pop(stale, None)
+        if model.inputs:
+            self.n_features_in_ = model.inputs
         if feature_names is not None:
             self.feature_names_in_ = np.asarray(feature_names, dtype=object)
         return self
@@ -167,7 +170,7 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _evaluate(self, X: Any) -> Vector:
         check_is_fitted(self)
-        points = read_X(X)
+        points = read_X(X, self.kernel_)
         validate_data(self, X, reset=False, skip_check_array=True)
         with using_threads(self.n_jobs):
             return self.model_.predict(points)
@@ -181,7 +184,9 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
     @property
     def support_vectors_(self) -> Points:
         """Their rows of X. As in scikit-learn, it is empty for a precomputed kernel."""
-        return np.empty((0, 0)) if isinstance(self.kernel_, Precomputed) else self.expansion_.anchors
+        if isinstance(self.kernel_, Precomputed):
+            return np.empty((0, 0))
+        return given(self.expansion_.anchors) if is_function(self.kernel_) else self.expansion_.anchors
 
     @property
     def dual_coef_(self) -> Matrix:
@@ -197,7 +202,7 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
     @property
     def coef_(self) -> Matrix:
         """w of a linear kernel, with shape (1, columns)."""
-        if not isinstance(self.kernel_, Linear):
+        if not self.kernel_.is_linear(self.model_.inputs):
             raise AttributeError("coef_ is only available when using a linear kernel.")
         model = self.model_ if isinstance(self.model_, FeatureModel | KernelModel) else self.expansion_
         w = model.w if isinstance(model, FeatureModel) else model.anchors.T @ model.coef
@@ -220,9 +225,10 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
         return int(self.status_ not in (None, Status.OPTIMAL, Status.FEASIBLE))
 
     @property
-    def shape_fit_(self) -> tuple[int, int] | None:
+    def shape_fit_(self) -> tuple[int, ...] | None:
         check_is_fitted(self)
-        return None if self.certificate_ is None else (len(self.certificate_.regions), self.n_features_in_)
+        columns = [self.model_.inputs] if self.model_.inputs else []
+        return None if self.certificate_ is None else (len(self.certificate_.regions), *columns)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "model_" in vars(self)

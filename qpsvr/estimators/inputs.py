@@ -13,7 +13,18 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from ..core.arrays import Points, Vector, as_points, is_sparse
-from ..core.kernels import RBF, Kernel, Laplacian, Linear, Polynomial, Precomputed, Sigmoid, as_kernel
+from ..core.items import as_items
+from ..core.kernels import (
+    RBF,
+    Kernel,
+    Laplacian,
+    Linear,
+    Polynomial,
+    Precomputed,
+    Sigmoid,
+    as_kernel,
+    is_function,
+)
 
 KERNELS: dict[str, type[Kernel]] = {
     "rbf": RBF,
@@ -25,11 +36,15 @@ KERNELS: dict[str, type[Kernel]] = {
 }
 
 
-def read_X(X: Any) -> Points:
-    """X as a 2-D numeric array or CSR matrix, copied only if it is neither."""
+def read_X(X: Any, kernel: object) -> Points:
+    """X as a 2-D numeric array or CSR matrix, copied only if it is neither. A function takes any rows."""
+    if is_function(kernel):
+        return as_items(X)
     if isinstance(X, np.ndarray) and X.dtype.kind in "fiub" and X.ndim == 2 and X.size:
         return X
-    return check_array(X, accept_sparse="csr", dtype=np.float64, ensure_all_finite=False, input_name="X")
+    return check_array(
+        X, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_all_finite=False, input_name="X"
+    )
 
 
 def read_y(y: Any) -> Any:
@@ -62,8 +77,22 @@ def kernel_arguments(kernel: object) -> tuple[str, ...]:
     return tuple(KERNELS[kernel].__match_args__)  # type: ignore[attr-defined]
 
 
+def refuse_unread(owner: str, value: object, arguments: dict[str, tuple[Any, Any]]) -> None:
+    """Raise ``ValueError`` if an argument, given with its default, was changed beside an object.
+
+    The object carries its own, so a search over that argument would do nothing.
+    """
+    for name, (given, default) in arguments.items():
+        if not (np.array_equal(given, default) or np.array_equal(given, getattr(value, name, default))):
+            raise ValueError(f"{name} would have no effect beside {owner}={value!r}. Give it to the {owner}.")
+
+
 def build_kernel(kernel: object, gamma: Any, degree: int, coef0: float, X: Points, weights: Vector) -> Kernel:
     """The kernel that scikit-learn's four arguments name, for this training set."""
+    if not isinstance(kernel, str):
+        refuse_unread(
+            "kernel", kernel, {"gamma": (gamma, "scale"), "degree": (degree, 3), "coef0": (coef0, 0)}
+        )
     if "gamma" in kernel_arguments(kernel) and isinstance(gamma, str):
         if gamma not in ("scale", "auto"):
             raise ValueError(f"gamma must be 'scale', 'auto' or a number ≥ 0, not {gamma!r}.")

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -21,6 +20,7 @@ from ..core.losses import (
 )
 from ..core.scoring import DEFAULT_TOL
 from .base import KernelMachine
+from .inputs import refuse_unread
 
 _DEFAULT_EPSILON = 0.1
 #: ``SVR``'s losses, each made from ε and δ.
@@ -92,10 +92,9 @@ class SVR(_Regressor):
 
     def build_loss(self) -> Loss:
         if isinstance(self.loss, Loss):
-            if not np.array_equal(self.epsilon, _DEFAULT_EPSILON):
-                raise ValueError(
-                    f"epsilon would have no effect beside loss={self.loss}. Give it to the loss."
-                )
+            refuse_unread(
+                "loss", self.loss, {"epsilon": (self.epsilon, _DEFAULT_EPSILON), "delta": (self.delta, 1.0)}
+            )
             return self.loss
         if not isinstance(self.loss, str) or self.loss not in LOSSES:
             raise ValueError(

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-FORMAT, VERSION = "qpsvr-model", 1
+from .migrations import upgraded
+
+FORMAT, VERSION = "qpsvr-model", 2
 _MANIFEST = "model.json"
 _TYPES = {"float64": "<f8", "int64": "<i8", "int8": "i1"}
 #: A file may unpack to this many times its size, plus the allowance. ``pack`` compresses nothing.
@@ -85,4 +87,4 @@ def unpack(content: bytes) -> dict[str, Any]:
             f"version {VERSION}. Upgrade to a newer qpsvr."
         )
     document: dict[str, Any] = json.loads(manifest, object_hook=resolve)
-    return document
+    return upgraded(document)

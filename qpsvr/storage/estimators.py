@@ -1,4 +1,4 @@
-"""The records of format version 1 for whole estimators: a machine, a table model and a search."""
+"""The records of a model file for whole estimators: a machine, a table model and a search."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.metrics import check_scoring
 from sklearn.utils.validation import check_is_fitted
 
 from qpsvr.core.arrays import as_count, as_nonnegative_vector
@@ -16,6 +15,7 @@ from qpsvr.core.solution import Status
 from qpsvr.estimators import SVC, SVR, KernelMachine, NuSVR, QuantileSVR
 from qpsvr.tables import Columns, TableEstimator
 from qpsvr.tuning import SVRCV
+from qpsvr.tuning.scoring import scorer_for
 
 from . import records
 from .records import Record, require
@@ -170,7 +170,7 @@ def _read_search(record: Record) -> SVRCV:
         best_score_=float(results["mean_test_score"][index]),
         best_estimator_=best,
         n_splits_=as_count(record["splits"], "splits", at_least=1),
-        scorer_=check_scoring(machine, search.scoring),
+        scorer_=scorer_for(search, search.scoring),
         certificate_=machine.certificate_,
         n_iter_=machine.n_iter_,
         n_features_in_=machine.n_features_in_,

@@ -1,4 +1,4 @@
-"""The records of format version 1 for functions, certificates, columns and scaling.
+"""The records of a model file for functions, certificates, columns and scaling.
 
 Every field is spelled out, so that renaming something in the code cannot change the format. Readers check
 all that compiled code or a later step would trust.
@@ -23,7 +23,16 @@ from .values import UnstorableError, read_value, write_value
 
 Record: TypeAlias = dict[str, Any]
 
-_FIGURES = "primal_objective", "dual_objective", "relative_gap", "rounding", "tol", "projection"
+_FIGURES = (
+    "primal_objective",
+    "dual_objective",
+    "gap",
+    "scale",
+    "relative_gap",
+    "rounding",
+    "tol",
+    "projection",
+)
 _RESIDUALS = (
     *("stationarity", "balance", "bounds", "feasibility"),
     *("lower_complementarity", "upper_complementarity", "slack_complementarity"),

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
-from ..core.arrays import as_number
-from ..core.kernels import RBF, Laplacian, Linear
+from ..core.arrays import as_number, without_empty_columns
+from ..core.kernels import RBF, Laplacian
 from ..core.problem import Problem
 from ..estimators import SVR
 from ..estimators.inputs import kernel_arguments, variance
@@ -81,10 +81,10 @@ def _default_costs(problem: Problem, spread: float) -> list[float]:
         return [1.0]  # C plays no part.
     _, factor = problem.loss.in_units_of(spread) or (None, 1.0)
     # Multiplying the kernel is the same as multiplying C, and an intercept absorbs a linear kernel's offset.
-    if isinstance(problem.kernel, Linear) and problem.fit_intercept:
+    if problem.kernel.is_linear(problem.X.shape[1]) and problem.fit_intercept:
         size = _column_variances(problem).sum()
     else:
-        size = np.average(problem.kernel_diagonal, weights=problem.sample_weight)
+        size = np.average(problem.tested_kernel().semidefinite.diagonal, weights=problem.sample_weight)
     costs: list[float] = (_C / factor / (size if size > 0 else 1.0)).tolist()
     return costs
 
@@ -97,5 +97,7 @@ def _default_gammas(problem: Problem) -> list[float | str]:
 
 
 def _column_variances(problem: Problem) -> Any:
-    scaler = StandardScaler(with_mean=False).fit(problem.X, sample_weight=problem.sample_weight)
+    scaler = StandardScaler(with_mean=False).fit(
+        *without_empty_columns(problem.X), sample_weight=problem.sample_weight
+    )
     return np.maximum(scaler.var_, 0)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import itertools
 import warnings
 from collections.abc import Iterable
@@ -14,12 +13,14 @@ from rich.console import Console
 from rich.progress import Progress
 from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..core.arrays import Index, Vector, as_flag, as_points, as_vector, as_weights
 from ..core.certificate import Certificate
+from ..core.definiteness import DEFAULT_MEMORY
+from ..core.items import Items
+from ..core.kernels import is_function
 from ..core.losses import Loss
 from ..core.scoring import DEFAULT_TOL
 from ..core.threads import check_n_jobs
@@ -28,6 +29,7 @@ from ..estimators.inputs import column_names, is_precomputed, read_X, read_y
 from ..path import warn_of_misses
 from ..tables import Columns, TableEstimator
 from .grid import Grid
+from .scoring import MeanLoss, scorer_for, takes_weights
 from .tasks import Outcome, Plan, configured, run_task
 
 #: The arguments that go to each ``SVR`` as they are.
@@ -43,7 +45,8 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     Parameters
     ----------
     C, epsilon, gamma : the values to try. ``None`` takes a range from the scale of the data.
-    cv, scoring : as in ``GridSearchCV``, with one score. The default is five unshuffled folds and R².
+    cv, scoring : as in ``GridSearchCV``, with one score. The default is five unshuffled folds. The
+        default score is R², or minus the mean loss for ``Pinball`` or a loss of your own.
     n_jobs : how many tasks run at once, as in joblib. A task is one fold and one γ.
     scale : whether to standardise X and y inside each fold. The grid is then in standardised units, while
         scores and predictions stay in those of y. A ``Columns`` leaves its indicator columns alone.
@@ -99,11 +102,19 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         One ``ConvergenceWarning`` counts the fits that missed ``tol``, and a ``UserWarning`` says if the
         best point is on the edge of the grid.
         """
-        given = X, y, groups  # A splitter may read a DataFrame's index or columns.
-        names, X = column_names(X), as_points(read_X(X))
+        to_split = X, y, groups  # A splitter may read a DataFrame's index or columns.
+        names, X = column_names(X), read_X(X, self.kernel)
+        if not (is_function(self.kernel) or isinstance(X, np.ndarray)):
+            X = as_points(X)
         y, weights = as_vector(read_y(y), "y", X.shape[0]), as_weights(sample_weight, X.shape[0])
-        folds = _folds(check_cv(self.cv).split(*given), weights)
-        plan = self._plan(X, y, weights, self._columns(X.shape[1], names), sample_weight is not None)
+        folds = _folds(check_cv(self.cv).split(*to_split), weights)
+        plan = self._plan(
+            X.given() if isinstance(X, Items) else X,
+            y,
+            weights,
+            self._columns(X.shape[1], names),
+            sample_weight is not None,
+        )
         outcomes = self._run(plan, X, y, weights, folds)
         results = _results(plan.grid, outcomes, len(folds))
         scores, message = results["mean_test_score"], next((o.message for o in outcomes if o.message), "")
@@ -126,13 +137,15 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             "best_score_": float(scores[best]),
             "n_splits_": len(folds),
             "scorer_": plan.scorer,
-            "n_features_in_": X.shape[1],
         }
+        if X.shape[1]:
+            fitted["n_features_in_"] = X.shape[1]
         if names is not None:
             fitted["feature_names_in_"] = names
         if self.refit:
+            X = X.given() if isinstance(X, Items) else X
             fitted |= _refit(plan, results["params"][best], X, y, weights, names)
-        for stale in "best_estimator_", "certificate_", "n_iter_", "feature_names_in_":
+        for stale in "best_estimator_", "certificate_", "n_iter_", "n_features_in_", "feature_names_in_":
             self.__dict__.pop(stale, None)
         self.__dict__.update(fitted)
         return self
@@ -153,9 +166,10 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(
                 "SVRCV cannot share one epsilon a row among its folds. Give the loss one number."
             )
+        problem.tested_kernel(getattr(template.build_solver(), "test_memory", DEFAULT_MEMORY))
         grid = Grid.of(self.C, self.epsilon, self.gamma, template, problem)
-        scorer = check_scoring(template, self.scoring)
-        weighs_scores = is_weighted and _takes_weights(scorer)
+        scorer = scorer_for(template, self.scoring)
+        weighs_scores = is_weighted and takes_weights(scorer)
         if is_weighted and not weighs_scores:
             warnings.warn(
                 f"scoring={self.scoring!r} takes no sample_weight: scores are unweighted.", stacklevel=3
@@ -171,6 +185,8 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             return self.scale
         if not as_flag(self.scale, "scale"):
             return None
+        if not width:
+            raise ValueError("X is not a table, and so has no features to standardise. Use scale=False.")
         if names is None:
             return Columns(indices=range(width))
         return Columns(tuple(names), layout=tuple(names), named=True)
@@ -179,7 +195,7 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """The outcome of every task, by γ and then by fold."""
         gammas = plan.grid.gamma or [0.0]
         sizes = [0.0 if isinstance(gamma, str) else gamma for gamma in gammas]
-        # The dearest go first, so that none runs alone at the end. A large γ leaves the most free vectors.
+        # The slowest go first, so that none runs alone at the end. A large γ leaves the most free vectors.
         tasks = sorted(
             itertools.product(range(len(folds)), range(len(gammas))),
             key=lambda task: (-sizes[task[1]], -len(folds[task[0]][0])),
@@ -212,7 +228,7 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         if not hasattr(self, "best_estimator_"):
             raise ValueError("There is no model to predict from, since the search ran with refit=False.")
-        points = read_X(X)
+        points = read_X(X, self.kernel)
         validate_data(self, X, reset=False, skip_check_array=True)
         f: Vector = self.best_estimator_.predict(
             X if hasattr(self.best_estimator_, "feature_names_in_") else points
@@ -221,9 +237,9 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """By ``scoring``, as in ``GridSearchCV``."""
-        if self.scoring is None:
-            return float(super().score(X, y, sample_weight))
         check_is_fitted(self)
+        if self.scoring is None and not isinstance(self.scorer_, MeanLoss):
+            return float(super().score(X, y, sample_weight))
         extras = {} if sample_weight is None else {"sample_weight": sample_weight}
         return float(self.scorer_(self, X, y, **extras))
 
@@ -248,12 +264,6 @@ def _folds(splits: Iterable[Any], weights: Vector) -> list[tuple[Index, Index]]:
             if not weights[part].any():
                 raise ValueError(f"Split {number} of cv has no {name} row with any weight.")
     return folds
-
-
-def _takes_weights(scorer: Any) -> bool:
-    if hasattr(scorer, "_accept_sample_weight"):  # scikit-learn's scorers take any keyword, and pass it on.
-        return bool(scorer._accept_sample_weight())
-    return "sample_weight" in inspect.signature(scorer).parameters
 
 
 def _refit(

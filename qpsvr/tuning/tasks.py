@@ -10,10 +10,11 @@ import numpy as np
 from sklearn.base import clone
 
 from ..core.arrays import Index, Points, Vector
+from ..core.items import Items
 from ..core.losses import Loss
 from ..core.solution import Status, misses_silenced
 from ..estimators import SVR
-from ..estimators.inputs import is_precomputed
+from ..estimators.inputs import column_names, is_precomputed
 from ..estimators.solving import threads_of
 from ..path import has_missed, walk, with_epsilon
 from ..tables import Columns, TableEstimator
@@ -68,6 +69,9 @@ def run_task(
         X[np.ix_(rows, train)] if is_precomputed(model.kernel) else X[rows] for rows in (train, test)
     )
     y_train, scored = y[train], model
+    if isinstance(X, Items):
+        X_train, X_test = X_train.given(), X_test.given()
+    names = column_names(X_train)
     if plan.columns is not None:
         scored = TableEstimator(model, plan.columns)
         scaling, X_train, y_train = scored.standardise(X_train, y_train, weights[train])
@@ -75,6 +79,7 @@ def run_task(
     extras = {"sample_weight": weights[test]} if plan.weighs_scores else {}
     records, message = np.zeros((len(grid.C), len(grid.epsilon or [0])), dtype=RECORD), ""
     solver, problem = model.build_solver(), model.build_problem(X_train, y_train, weights[train])
+    del X_train  # The problem has its own copy, and a kernel matrix is large.
     with threads_of(solver, plan.n_jobs), misses_silenced():
         for place, point, solution in walk(problem, grid.C, grid.epsilon, solver):
             solved, score = time.perf_counter(), np.nan
@@ -85,7 +90,7 @@ def run_task(
                     model.loss = point.loss
                 else:
                     model.epsilon = point.loss.epsilon  # type: ignore[attr-defined]
-                model.adopt(point, solution)
+                model.adopt(point, solution, feature_names=None if plan.columns else names)
                 score = plan.scorer(scored, X_test, y[test], **extras)
             finished, missed = time.perf_counter(), has_missed(solution)
             gap = solution.certificate.relative_gap

@@ -29,7 +29,7 @@ def has_answer(examiner: Examiner, problem: Problem, objective: float, fitted: V
     """The objective and the predictions are those worked out by hand."""
     solution = examiner.solve(problem)
     _same_objective(solution.objective, objective, examiner.tol, "by hand")
-    _same_fit(problem.y - solution.residuals, fitted, prediction_error(problem, solution), "by hand")
+    _same_fit(solution.fitted, fitted, prediction_error(problem, solution), "by hand")
 
 
 def costs_nothing(examiner: Examiner, problem: Problem) -> None:
@@ -71,7 +71,7 @@ def matches_references(examiner: Examiner, problem: Problem) -> None:
     _same_objective(solution.objective, nearest, examiner.tol, "by the references")
     if primal.status is Status.OPTIMAL:
         allowed = prediction_error(problem, solution) + prediction_error(problem, primal)
-        _same_fit(solution.residuals, primal.residuals, allowed, "by CvxpyPrimal")
+        _same_fit(solution.fitted, primal.fitted, allowed, "by CvxpyPrimal")
 
 
 def predicts_new_points(examiner: Examiner, problem: Problem, X_new: Matrix) -> None:
@@ -158,7 +158,7 @@ def _equivalent(
     first, second = examiner.solve(problem), examiner.solve(other)
     _same_objective(first.objective, second.objective / scale**2, examiner.tol, how)
     allowed = prediction_error(problem, first) + prediction_error(other, second) / scale
-    _same_fit(first.residuals[rows], second.residuals / scale, allowed, how)
+    _same_fit(first.fitted[rows], second.fitted / scale, allowed, how)
 
 
 def _same_objective(found: float, expected: float, tol: float, how: str) -> None:

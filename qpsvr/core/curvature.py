@@ -1,0 +1,75 @@
+"""How far below 0 the curvature δᵀKδ / δᵀδ of a matrix can go, if δ is free or must have Σδ = 0."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from .arrays import Matrix, Vector
+from .cholesky import cholesky_in_place
+from .threads import pieces
+
+#: Lanczos takes this many vectors at a time, since a pass over a large matrix costs as much as for one.
+_LANCZOS_WIDTH, _LANCZOS_PASSES = 8, 16
+
+
+class ShiftTest:
+    """Tests whether a symmetric K is definite once its diagonal is raised. K is the workspace.
+
+    A factorisation overwrites only the lower triangle, which the upper one then restores.
+    """
+
+    def __init__(self, K: Matrix) -> None:
+        self._K, self._diagonal = K, K.diagonal().copy()
+        self._is_spoilt = False
+
+    def balance(self) -> None:
+        """From now on, test only the directions with Σδ = 0."""
+        K = self._restored(0.0)
+        means = K.mean(axis=0)
+        K -= means
+        K -= (means - means.mean())[:, None]
+        K += max(float(K.trace()), 0.0) / len(K) ** 2  # The direction of equal δ now has no curvature at all.
+        self._diagonal, self._is_spoilt = K.diagonal().copy(), True
+
+    def passes(self, shift: float) -> bool:
+        K, self._is_spoilt = self._restored(shift), True
+        return cholesky_in_place(K)
+
+    def least_shift(self, fails: float, passes: float) -> float:
+        """A shift that passes and is at most twice the least, given one that fails and one that passes."""
+        while passes > 2 * fails:
+            shift = math.sqrt(fails) * math.sqrt(passes)
+            fails, passes = (fails, shift) if self.passes(shift) else (shift, passes)
+        return passes
+
+    def _restored(self, shift: float) -> Matrix:
+        K = self._K
+        for rows in pieces(len(K), 128) if self._is_spoilt else []:
+            K[rows, : rows.start] = K[: rows.start, rows].T
+            K[rows, rows] = np.triu(K[rows, rows]) + np.triu(K[rows, rows], 1).T
+        np.fill_diagonal(K, self._diagonal + shift)
+        return K
+
+
+def least_curvatures(times: Callable[[Matrix], Matrix], size: int) -> Vector:
+    """The least curvature that block Lanczos steps find: in any direction, and in one with Σδ = 0.
+
+    ``times`` multiplies K by some columns. The true least curvatures may be lower still.
+    """
+    # With the direction of equal δ as the first basis vector, all the others have Σδ = 0.
+    basis = np.empty((size, 1 + _LANCZOS_WIDTH * _LANCZOS_PASSES))
+    products, known = np.empty_like(basis), 1 + _LANCZOS_WIDTH
+    start = np.column_stack([np.ones(size), np.random.default_rng(0).normal(size=(size, _LANCZOS_WIDTH))])
+    basis[:, :known] = np.linalg.qr(start)[0]
+    products[:, :known] = times(basis[:, :known])
+    while known < basis.shape[1]:
+        block = products[:, known - _LANCZOS_WIDTH : known]
+        for _ in range(3):  # Where K has a low rank, only rounding is left after the first time.
+            block = np.linalg.qr(block - basis[:, :known] @ (basis[:, :known].T @ block))[0]
+        new = slice(known, known := known + _LANCZOS_WIDTH)
+        basis[:, new], products[:, new] = block, times(block)
+    projected = basis.T @ products
+    return np.array([np.linalg.eigvalsh(part)[0] for part in (projected, projected[1:, 1:])])

@@ -1,0 +1,20 @@
+"""Bring the document of an older model file to the present version, so that the readers know only that."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+def upgraded(document: dict[str, Any]) -> dict[str, Any]:
+    if document["version"] == 1:
+        _from_version_1(document["estimator"])
+    return document
+
+
+def _from_version_1(record: dict[str, Any]) -> None:
+    if record["kind"] in ("table", "search"):
+        _from_version_1(record["estimator"])
+    elif (certificate := record["certificate"]) is not None:
+        # Every gap was relative to the whole objective.
+        certificate["scale"] = abs(certificate["primal_objective"])
+        certificate["gap"] = certificate["relative_gap"] * certificate["scale"]
