@@ -51,7 +51,7 @@ def principal_axes(A: Matrix, checkpoint: Callable[[], object]) -> Matrix:
         grown = np.zeros((len(V) + _PANEL, V.shape[1] + _PANEL), order="F")
         grown[:_PANEL, :_PANEL], grown[_PANEL:, _PANEL:] = turn, V
         V = _reflected(reflectors, grown, side="L", trans="N")
-    return V
+    return np.asarray(V)
 
 
 def _singular_axes(A: Matrix) -> Matrix:

@@ -349,3 +349,21 @@ def test_a_miss_warns_once_when_a_users_solver_wraps_ours():
     with pytest.warns(ConvergenceWarning) as caught:
         SVR(solver=Wrapper()).fit(X, Y)
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        (SVR(kernel=RBF(1.0), gamma=5.0), "gamma"),
+        (SVC(kernel=RBF(1.0), degree=2), "degree"),
+        (NuSVR(kernel=rbf_kernel, gamma=5.0), "gamma"),
+        (SVR(loss=Huber(1.0), delta=5.0), "delta"),
+    ],
+)
+def test_an_argument_that_an_object_would_override_is_refused(model, name):
+    with pytest.raises(ValueError, match=f"{name} would have no effect"):
+        model.fit(X, np.sign(Y))
+
+
+def test_an_argument_that_repeats_the_objects_own_is_harmless():
+    assert SVR(kernel=RBF(0.3), gamma=0.3).fit(X, Y).objective_ == SVR(gamma=0.3).fit(X, Y).objective_

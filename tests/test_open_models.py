@@ -14,6 +14,7 @@ from qpsvr import (
     Linear,
     Loss,
     Monotone,
+    NuTube,
     Precomputed,
     Problem,
     SquaredEpsilonInsensitive,
@@ -281,3 +282,36 @@ def test_an_added_constraint_gets_its_multiplier():
 
 def test_convexity_on_a_fine_grid_is_met():
     assert fit(Convex(np.linspace(-4, 4, 100)[:, None])).status is Status.FEASIBLE
+
+
+def test_the_objective_counts_the_slacks_that_the_constraints_force():
+    model = CvxpyPrimal().formulate(Problem([[0], [1], [2]], [0, 0, 3], Linear()))
+    model.subject_to(model.xi_upper == model.xi_upper[0], model.xi_lower == model.xi_lower[0])
+    assert model.solve().objective == pytest.approx(5.025, rel=1e-7)
+
+
+def test_a_reward_on_the_slacks_is_set_against_their_cost():
+    model = CvxpyPrimal().formulate(Problem(X, y, RBF()))
+    solution = model.penalise(cp.sum_squares(model.xi_upper - 2)).solve()
+    slacks, penalty = model.xi_upper.value + model.xi_lower.value, np.square(model.xi_upper.value - 2)
+    assert solution.objective == pytest.approx(solution.squared_norm / 2 + slacks.sum() + penalty.sum())
+    assert model.xi_upper.value.min() > 1
+
+
+def test_a_nu_tube_of_fixed_width_is_an_epsilon_tube_plus_its_rent():
+    model = CvxpyPrimal().formulate(Problem(X, y, RBF(), NuTube(0.5)))
+    solution = model.subject_to(model.epsilon == 0.4).solve()
+    plain = Hybrid().solve(Problem(X, y, RBF(), EpsilonInsensitive(0.4)))
+    assert solution.epsilon == pytest.approx(0.4)
+    assert solution.objective == pytest.approx(plain.objective + 0.5 * 30 * 0.4, rel=1e-7)
+
+
+@pytest.mark.parametrize("name", ["fitted", "residuals", "xi_upper", "w", "b"])
+def test_another_open_models_variables_are_refused_and_your_own_are_not(name):
+    first, second = (CvxpyPrimal().formulate(Problem(X, y, RBF())) for _ in range(2))
+    with pytest.raises(ValueError, match="another open model"):
+        first.subject_to(getattr(first, name) <= getattr(second, name))
+    with pytest.raises(ValueError, match="another open model"):
+        first.penalise(cp.sum_squares(getattr(second, name)))
+    ceiling = cp.Variable()
+    assert first.subject_to(first.fitted <= ceiling).penalise(ceiling).solve().status is Status.FEASIBLE

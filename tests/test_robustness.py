@@ -31,7 +31,7 @@ DRAWS = int(os.environ.get("QPSVR_DRAWS", "200"))
 #: A small problem takes tens of rounds. One that takes Hybrid this many is hanging. SMO may crawl.
 MOST_ROUNDS = {Hybrid: 5000, SMO: 300}
 #: The draws are extreme on purpose, and float64 cannot certify them all.
-LEAST_SETTLED = {Hybrid: 0.8, SMO: 0.7}
+LEAST_SETTLED = {Hybrid: 0.85, SMO: 0.78}
 #: A draw in which a point is clear of its edge by little more than its rounding, at a C of 1e17 times β.
 JUST_INSIDE_THE_MARGIN = 9940
 

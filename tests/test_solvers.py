@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from qpsvr.solvers.monitor import Halt, Monitor
 from scipy import sparse
 from sklearn.datasets import make_friedman1
 from sklearn.preprocessing import scale
@@ -24,7 +25,7 @@ from qpsvr import (
     Status,
     certify,
 )
-from qpsvr.solvers import SMO, Hybrid
+from qpsvr.solvers import SMO, CvxpyDual, CvxpyPrimal, Hybrid, feature_route
 
 
 def friedman(rows, kernel=RBF(0.1), C=3.0, **options):  # noqa: B008
@@ -237,3 +238,36 @@ def test_shrinking_before_the_first_round_leaves_the_stored_kernel_intact():
     problem = Problem(np.tile(plain.X, 20), plain.y, RBF(0.005), EpsilonInsensitive(0.4), C=1000)
     narrower = problem.replace(loss=EpsilonInsensitive(0.36))
     assert_proved(narrower, Hybrid(max_iter=50_000).solve(narrower, start=Hybrid().solve(problem).beta))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("kind", [SMO, Hybrid, CvxpyPrimal, CvxpyDual])
+@pytest.mark.parametrize("kernel", [RBF(0.01), Polynomial(3, 0.1, 1.0)], ids=repr)
+@pytest.mark.parametrize("loss", [EpsilonInsensitive(), NuTube(), Huber()], ids=repr)
+def test_an_answer_cut_short_is_never_worse_than_the_best_constant(kind, kernel, loss):
+    points = np.random.default_rng(0).normal(3, 1, (80, 3))
+    problem = Problem(points, np.sin(2 * points[:, 0]), kernel, loss, C=100)
+    flat = certify(problem, np.zeros(80)).primal_objective
+    for steps in 1, 3, 30:
+        assert kind(max_iter=steps).solve(problem).objective <= flat * (1 + 1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_the_time_limit_is_heeded_while_the_features_are_prepared(monkeypatch):
+    checks = iter(range(3, -1, -1))
+
+    def check_time(_):
+        if next(checks, 0) == 0:
+            raise Halt(Status.MAX_TIME)
+
+    monkeypatch.setattr(Monitor, "check_time", check_time)
+    monkeypatch.setattr(feature_route, "InteriorPoint", None)  # The solve must end before it is needed.
+    points = np.random.default_rng(0).normal(100, 1, (3000, 3))
+    assert Hybrid().solve(Problem(points, points[:, 0], Polynomial(3))).status is Status.MAX_TIME
+
+
+def test_a_solver_of_your_own_can_report_its_steps():
+    problem = Problem([[0], [1], [2]], [0, 1, 0], RBF(1.0))
+    found = SMO(trace=True).solve(problem)
+    reported = Solution.from_dual(problem, found.beta, iterations=7, trace=found.trace)
+    assert (reported.iterations, reported.trace) == (7, found.trace)

@@ -1,3 +1,4 @@
+import cvxpy as cp
 import joblib
 import numpy as np
 import pandas as pd
@@ -6,14 +7,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import svm
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.metrics import mean_absolute_error
+from sklearn.datasets import make_friedman1
+from sklearn.metrics import mean_absolute_error, mean_pinball_loss
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from qpsvr import SVR, SVRCV, ConvergenceWarning, NuTube, Pinball, load, save
+from qpsvr import SVR, SVRCV, ConvergenceWarning, Loss, NuTube, Pinball, load, save
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best point is on the edge")
 
@@ -210,3 +212,37 @@ def test_a_scaled_winner_reads_columns_by_name_also_from_a_file(tmp_path):
     save(search, tmp_path / "search.model")
     for best in search.best_estimator_, load(tmp_path / "search.model").best_estimator_:
         assert_array_equal(best.predict(frame.iloc[:, ::-1]), search.predict(frame))
+
+
+class Expectile(Loss):
+    def __init__(self, tau):
+        self.tau = tau
+
+    def expression(self, residual, y):
+        return self.tau * cp.square(cp.pos(residual)) + (1 - self.tau) * cp.square(cp.neg(residual))
+
+
+def test_a_quantile_is_tuned_and_scored_by_its_own_loss(tmp_path):
+    points, targets = make_friedman1(1200, 5, noise=2, random_state=0)
+    new, truth = points[200:], targets[200:]
+    low, high = (
+        SVRCV(gamma=[0.04, 0.2], loss=Pinball(tau), scale=True, cv=3).fit(points[:200], targets[:200])
+        for tau in (0.05, 0.95)
+    )
+    assert np.mean((low.predict(new) <= truth) & (truth <= high.predict(new))) > 0.75
+    save(high, tmp_path / "model")
+    for search in high, load(tmp_path / "model"):
+        assert search.score(new, truth) == pytest.approx(
+            -mean_pinball_loss(truth, high.predict(new), alpha=0.95)
+        )
+
+
+def test_a_loss_of_your_own_is_its_own_score():
+    search = SVRCV(C=1, gamma=0.5, loss=Expectile(0.9), solver="cvxpy-primal", cv=2).fit(X, Y)
+    assert search.score(X, Y) == pytest.approx(-Expectile(0.9).value(Y - search.predict(X), Y).mean())
+
+
+def test_a_search_runs_on_joblibs_multiprocessing_backend():
+    with joblib.parallel_config("multiprocessing"):
+        found = SVRCV(**GRID, cv=FOLDS, n_jobs=2).fit(X, Y)
+    assert_array_equal(scores(found), scores(SVRCV(**GRID, cv=FOLDS).fit(X, Y)))

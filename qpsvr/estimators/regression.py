@@ -51,7 +51,7 @@ class SVR(_Regressor):
     degree, gamma, coef0 : as in scikit-learn, except that ``gamma="scale"`` counts rows by their weight.
     fit_intercept : whether f has a b.
     solver : "hybrid", "smo", "cvxpy-primal", "cvxpy-dual", or any object with ``solve(problem)``.
-    tol : the relative duality gap to reach, (primal − dual) / primal.
+    tol : the relative duality gap to reach, which without far-out targets is (primal − dual) / primal.
     max_iter, max_time : limits in steps and seconds, at which the best model so far is kept, with a warning.
     warm_start : whether to start from the last fit's β.
     shrinking : whether to set aside variables that seem settled.
