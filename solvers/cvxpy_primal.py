@@ -145,9 +145,13 @@ class OpenPrimal(Formulation):
         loss, factor = rescaled or (problem.loss, 1.0)
         movable = problem.fit_intercept and problem.loss.shift_invariant
         self._shift = shift = problem.scales.centre if movable else 0.0
-        self._targets, self._cost, self.y_range = targets, factor * problem.cost, targets.unit / scale
+        self._targets, self._cost, self.y_range = (
+            targets,
+            np.where(targets.idle, 0, factor * problem.cost),
+            targets.unit / scale,
+        )
         # A weightless row's y may be anything, so it is kept from setting the size of the numbers.
-        y = np.where((problem.cost > 0) | (not movable), (targets.y - shift) / scale, 0)
+        y = np.where((self._cost > 0) | (not movable), (targets.y - shift) / scale, 0)
 
         # Scaled so that no column is large, whatever the units of X.
         sizes = np.maximum(np.abs(basis.coordinates).max(axis=0), 1)

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qpsvr.core.arrays import Vector
+from qpsvr.core.arrays import Mask, Vector
+from qpsvr.core.certificate import Region
 from qpsvr.core.problem import Problem
 from qpsvr.core.scales import answer_length
 from qpsvr.core.solution import Solution
@@ -28,13 +29,19 @@ class Targets:
     unit: float
     #: The residual beyond which each row's loss is known to be linear.
     linear_from: Vector | float = 0.0
+    #: The rows of a hard tube that is so wide there that f will not meet it. A solver may leave them out.
+    idle: Mask | bool = False
 
     @classmethod
     def of(cls, problem: Problem, margin: float, earlier: Solution | None = None) -> Targets:
         """No target lies more than ``margin`` times as far out as f is expected to, or did ``earlier``."""
         scales, dual = problem.scales, problem.dual
+        idle: Mask | bool = False
+        if dual is not None and dual.is_hard:
+            f = scales.centre if earlier is None else earlier.fitted
+            idle = dual.epsilon - np.abs(problem.y - f) > margin * scales.span
         if not scales.has_far_targets:
-            return cls(problem, problem.y, scales.span)
+            return cls(problem, problem.y, scales.span, idle=idle)
         outwards, unit, reach = problem.y - scales.centre, scales.reach, np.full(problem.n_rows, scales.reach)
         if earlier is not None:
             unit = min(answer_length(problem, earlier.fitted), scales.span)
@@ -46,10 +53,12 @@ class Targets:
                 start = dual.epsilon + dual.linear_from(outwards)
             limit = 2 * start + margin * reach
         nearer = scales.centre + np.clip(outwards, -limit, limit)
-        return cls(problem, np.where(np.abs(outwards) > limit, nearer, problem.y), unit, start)
+        return cls(problem, np.where(np.abs(outwards) > limit, nearer, problem.y), unit, start, idle)
 
     def are_reached_by(self, answer: Solution) -> bool:
-        """Whether f has gone much of the way to a target that was moved."""
+        """Whether f has gone much of the way to a target that was moved, or has left an idle row's tube."""
+        if np.any(self.idle & (answer.certificate.regions == Region.OUTSIDE)):
+            return True
         moved = (self.y != self.problem.y) & (self.problem.cost > 0)
         if not moved.any():
             return False

@@ -83,7 +83,7 @@ def refuse_unread(owner: str, value: object, arguments: dict[str, tuple[Any, Any
     The object carries its own, so a search over that argument would do nothing.
     """
     for name, (given, default) in arguments.items():
-        if not (np.array_equal(given, default) or np.array_equal(given, getattr(value, name, default))):
+        if np.asarray(given).tolist() not in (default, np.asarray(getattr(value, name, default)).tolist()):
             raise ValueError(f"{name} would have no effect beside {owner}={value!r}. Give it to the {owner}.")
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.dummy import DummyRegressor
 from sklearn.metrics import check_scoring
 
 from ..core.arrays import as_vector
@@ -39,9 +40,12 @@ def scorer_for(estimator: Any, scoring: Any) -> Any:
 
 
 def takes_weights(scorer: Any) -> bool:
-    # scikit-learn's scorers take any keyword and pass it on, so only their routing tells what they can use.
-    if hasattr(scorer, "get_metadata_routing"):
-        requests = getattr(getattr(scorer.get_metadata_routing(), "score", None), "requests", None)
-        if requests is not None:
-            return "sample_weight" in requests
-    return "sample_weight" in inspect.signature(scorer).parameters
+    if not hasattr(scorer, "get_metadata_routing"):
+        return "sample_weight" in inspect.signature(scorer).parameters
+    # scikit-learn's scorers take any keyword and pass it on to their metric, so only a trial can tell.
+    X, y = np.zeros((2, 1)), np.array([1.0, 2.0])
+    try:
+        scorer(DummyRegressor().fit(X, y), X, y, sample_weight=np.ones(2))
+    except Exception as error:  # The trial's data may not suit the metric, which says nothing of weights.
+        return not (isinstance(error, TypeError) and "sample_weight" in str(error))
+    return True
