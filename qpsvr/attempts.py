@@ -134,5 +134,5 @@ def _has_own_w(problem: Problem, model: Model, answer: Solution) -> bool:
         numbers_in(each.anchors) if each.anchors.ndim > 1 else each.anchors for each in (model, plain)
     )
     if theirs is None or ours is None:  # Items cannot be compared, so the model is scored as it stands.
-        return not problem.tested_kernel().curvature
+        return not problem.tested_kernel().typical_shift
     return bool(theirs.shape != ours.shape or (theirs != ours).sum())

@@ -120,7 +120,7 @@ def basis_for(problem: Problem, extra: list[Matrix] | None = None) -> Basis:
     if extra:  # The problem has tested the kernel on its own rows only.
         points = problem.kernel.read(points)
         tested = examine(problem.kernel, points, problem.kernel.diagonal(points), rows, problem.fit_intercept)
-    F, pivots = pivoted_factor(tested.semidefinite.block(rows, rows), tested.curvature)
+    F, pivots = pivoted_factor(tested.semidefinite.block(rows, rows), tested.typical_shift)
     # CVXPY has no empty variables, so a kernel that is 0 everywhere gets one column of zeros.
     return FactorBasis(
         F if len(pivots) else np.zeros((len(rows), 1)), problem.kernel, points, tested.semidefinite, pivots

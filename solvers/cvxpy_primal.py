@@ -132,11 +132,6 @@ class OpenPrimal(Formulation):
     def has_dual(self) -> bool:
         return self.problem.dual is not None and not (self.is_constrained or self._penalties)
 
-    def targets(self, earlier: Solution | None) -> Targets:
-        if self._restricts_the_loss:  # A nearer target would change the meaning of its slack.
-            return Targets(self.problem, self.problem.y, super().targets(earlier).unit)
-        return super().targets(earlier)
-
     def program(self, targets: Targets, earlier: Solution | None) -> cp.Problem:
         problem, (basis, _) = self.problem, self._in_basis()
         # The variables state the problem for (y − shift) / scale.
@@ -175,16 +170,19 @@ class OpenPrimal(Formulation):
             (self.fitted, shift + scale * (y - r)),
             *((values, shift + scale * there) for values, there in zip(self._values, elsewhere, strict=True)),
         ]
-        for stand_in, name in zip(self._of_the_loss, _OF_THE_LOSS, strict=True):
+        # A slack also has to span the distance by which its target was pulled nearer.
+        pulled = np.maximum(problem.y - targets.y, 0), np.maximum(targets.y - problem.y, 0), 0.0
+        for stand_in, name, more in zip(self._of_the_loss, _OF_THE_LOSS, pulled, strict=True):
             if stand_in is not None:
-                self._meanings.append((stand_in, scale * getattr(terms, name)))
+                self._meanings.append((stand_in, scale * getattr(terms, name) + more))
         actual = {id(stand_in): meaning for stand_in, meaning in self._meanings}
         penalties = sum(penalty.tree_copy(actual) for penalty in self._penalties) / scale**2
         shapes = [values / scale <= limits / scale for values, limits in self._shapes]
         self._stated = [constraint.tree_copy(actual) for constraint in self._added + shapes]
 
         self._size = self._expected_size(earlier)
-        objective = cp.Minimize((self._own_objective + penalties) / self._size)
+        self._objective = self._own_objective + penalties
+        objective = cp.Minimize(self._objective / self._size)
         program = cp.Problem(objective, [self._definition, *terms.constraints, *self._stated])
         if any(isinstance(variable, _StandIn) for variable in program.variables()):
             raise ValueError("w was used before a call of f(points) changed its coordinates. Call f first.")
@@ -240,22 +238,19 @@ class OpenPrimal(Formulation):
         if terms.upper_edge is not None and terms.lower_edge is not None and self.has_dual:
             own["alpha_upper"] = unit * terms.upper_edge.dual_value
             own["alpha_lower"] = unit * terms.lower_edge.dual_value
-        if self.xi_upper is not None and self.xi_lower is not None:
-            pulled = problem.y - self._targets.y
-            self.xi_upper.save_value(self.xi_upper.value + np.maximum(pulled, 0))
-            self.xi_lower.save_value(self.xi_lower.value + np.maximum(-pulled, 0))
-            # Where a range of ε is optimal, ν-SVR's own ξ belong to another ε than the certificate's.
-            if self.epsilon is None or self._restricts_the_loss:
-                own |= {"xi_upper": self.xi_upper.value * counted, "xi_lower": self.xi_lower.value * counted}
+        # Where a range of ε is optimal, ν-SVR's own ξ belong to another ε than the certificate's.
+        has_same_epsilon = self.epsilon is None or self._restricts_the_loss
+        if self.xi_upper is not None and self.xi_lower is not None and has_same_epsilon:
+            own |= {"xi_upper": self.xi_upper.value * counted, "xi_lower": self.xi_lower.value * counted}
         if self.epsilon is not None and self._restricts_the_loss:
             own["epsilon"] = max(float(self.epsilon.value), 0.0)
-        if self.has_dual and problem.tested_kernel().curvature:
+        if self.has_dual and problem.tested_kernel().typical_shift:
             # The factor leaves out what rounding made indefinite, and only Σβφ(x) can be charged for that.
             own = {name: own[name] for name in own if name.startswith("alpha")}
         variables, certificate = score(problem, unit * self._definition.dual_value, tol=tol, **own)
-        self.changeable = (
-            min(1.0, certificate.scale / (abs(self._own_objective.value) * scale**2 or 1.0)) or 1.0
-        )
+        if problem.scales.is_lopsided:
+            whole = abs(float(self._objective.value)) * scale**2
+            self.changeable = min(1.0, certificate.scale / whole) if certificate.scale and whole else 1.0
         # What was added is judged on the model that is returned, not on the back end's variables.
         self.fitted.save_value(variables.fitted)
         for points, values in zip(self._points, self._values, strict=True):
@@ -265,13 +260,15 @@ class OpenPrimal(Formulation):
         return Solution.from_score(problem, variables, certificate, solver, Status.INACCURATE)
 
     def _with_additions(self, certificate: Certificate, length: float) -> Certificate:
-        # The certificate charges the least slacks for f, which the additions may not allow.
-        own = (
-            self._own_objective.value * self._scale**2
-            if self._restricts_the_loss
-            else certificate.primal_objective
-        )
-        total = float(own + sum(np.sum(penalty.value) for penalty in self._penalties))
+        problem, total = self.problem, certificate.primal_objective
+        if (
+            self._restricts_the_loss
+        ):  # The certificate charges the least slacks for f, which may not be allowed.
+            true, pulled = (
+                problem.loss.value(y - self.fitted.value, problem.y) for y in (problem.y, self._targets.y)
+            )
+            total = self._own_objective.value * self._scale**2 + problem.cost @ (true - pulled)
+        total = float(total + sum(np.sum(penalty.value) for penalty in self._penalties))
         certificate = certificate.without_bound("the dual (14) leaves out what was added to the model")
         for constraint, stated in zip(self._added, self._stated, strict=False):
             violations = np.asarray(constraint.violation())

@@ -128,7 +128,7 @@ class Descent:
         self.monitor.spend(ROUND_OVERHEAD + steps * (_STEP_OVERHEAD + _STEP_COST * size))
         if not (
             np.abs(block.beta)
-            < _DIVERGED * sub.aim.problem.scales.span / (float(block.curvature.max()) or 1e-300)
+            < _DIVERGED * sub.aim.problem.scales.span / (float(sub.gram.K.diagonal.max()) or 1e-300)
         ).all():
             raise Halt(Status.INACCURATE)
         sub.move(chosen, block.beta[:size], block.g[:size])

@@ -191,7 +191,7 @@ def _low_rank_factor(problem: Problem, rows: Index) -> Matrix | None:
 
     from .basis import pivoted_factor
 
-    K, noise = problem.tested_kernel().semidefinite, problem.tested_kernel().curvature
+    K, noise = problem.tested_kernel().semidefinite, problem.tested_kernel().typical_shift
     diagonal = K.diagonal[rows]
     if diagonal.max() <= 0:
         return np.zeros((len(rows), 1))

@@ -33,6 +33,8 @@ class Gram:
     def __init__(self, K: KernelOperator, rows: Index, entries: int, parent: Gram | None = None) -> None:
         self.K, self.rows, self.size = K, rows, len(rows)
         self._entries, self._parent = entries, parent
+        #: Kᵢᵢ of all the training rows. Numba would compile once more for a read-only or strided array.
+        self.diagonal: Vector = K.diagonal.copy() if parent is None else parent.diagonal
         self.entry_cost, self._is_linear = K.entry_cost, K.is_linear
         #: Is told of the operations spent.
         self.spend: Callable[[float], None] = (lambda _: None) if parent is None else parent.spend

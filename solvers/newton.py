@@ -130,7 +130,8 @@ class NewtonFinish:
         reach = np.minimum(face.high - face.low, 10 * np.abs(face.beta).max() or np.inf)
         ridge = np.maximum(typical / reach - sub.dual.diagonal[wanted], 0)
         ridge += (
-            _LEAST_RIDGE * self._caution * sub.curvature[wanted] + sub.aim.problem.tested_kernel().curvature
+            _LEAST_RIDGE * self._caution * sub.curvature[wanted]
+            + sub.aim.problem.tested_kernel().typical_shift
         )
 
         old = sub.gram.positions_of(factor.rows)

@@ -39,9 +39,6 @@ class Formulation(ABC):
     #: The share of that program's objective that a model can change, by the answer that was last read.
     changeable: float = 1.0
 
-    def targets(self, earlier: Solution | None) -> Targets:
-        return Targets.of(self.problem, _TARGET_MARGIN, earlier)
-
     @abstractmethod
     def program(self, targets: Targets, earlier: Solution | None) -> Any:
         """The ``cp.Problem``, scaled so that its numbers are near 1. An earlier answer shows their sizes."""
@@ -96,7 +93,7 @@ class Reference:
         backend, problem = BACKENDS[self.backend], formulation.problem
         best: Solution | None = None
         iterations, seconds, claims = 0, 0.0, []
-        targets, accuracies, moves = formulation.targets(None), list(backend.accuracies), 0
+        targets, accuracies, moves = Targets.of(problem, _TARGET_MARGIN), list(backend.accuracies), 0
         while accuracies:
             accuracy = accuracies.pop(0)
             allowed = backend.default_max_iter if self.max_iter is None else self.max_iter - iterations
@@ -106,7 +103,7 @@ class Reference:
             claims.append(outcome.claim)
             if outcome.has_values:
                 answer = formulation.read(self.tol, self.name)
-                following = formulation.targets(answer)
+                following = Targets.of(problem, _TARGET_MARGIN, answer)
                 misjudged = targets.are_reached_by(answer) or following.unit < targets.unit / _TARGET_MARGIN
                 # Without a dual bound, the back end's word that it converged is all there is.
                 converged = outcome.claim is Status.OPTIMAL and accuracy <= self._coarsest(
@@ -117,9 +114,13 @@ class Reference:
                 best = answer if best is None else min(answer, best, key=_shortfall)
                 if misjudged and moves < MOST_MOVES:  # The tolerance has not had a fair try.
                     accuracies, moves = [accuracy, *accuracies], moves + 1
-                targets = following if misjudged or best is answer else targets
+                targets = following if moves < MOST_MOVES and (misjudged or best is answer) else targets
                 if best.status in (Status.OPTIMAL, Status.FEASIBLE) or not best.certificate.valid_dual:
                     break
+            elif problem.scales.has_far_targets and targets.unit < problem.scales.span:
+                # An addition may hold the far-out targets too, or make f follow them.
+                targets = Targets(problem, problem.y, problem.scales.span)
+                accuracies, moves = [accuracy, *accuracies], MOST_MOVES
             elif outcome.claim is Status.INFEASIBLE and formulation.is_constrained:
                 break
             if iterations >= (self.max_iter or math.inf) or outcome.claim is Status.MAX_ITER:

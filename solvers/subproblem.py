@@ -45,7 +45,7 @@ class Subproblem:
     def whole(cls, aim: Aim, gram: Gram, beta: Vector, K_beta: Vector) -> Subproblem:
         problem, dual, y = aim.problem, aim.dual, aim.y
         objective = float(beta @ (y - K_beta / 2) - dual.conjugate(beta).sum())
-        curvature = gram.K.diagonal + dual.diagonal
+        curvature = gram.diagonal + dual.diagonal
         g = K_beta + dual.diagonal * beta - y
         whole = cls(aim, gram, dual, problem.fit_intercept, curvature, beta.copy(), g, objective, 0.0)
         whole.set_slack(dual.budget - float(np.abs(beta).sum()))
@@ -71,9 +71,9 @@ class Subproblem:
 
     def move(self, positions: Index, beta: Vector, g: Vector | None = None) -> None:
         """Set these variables, and bring the gradient up to date. Pass their own new ``g`` if it is known."""
-        if (problem := self.aim.problem).tested_kernel().curvature:
+        if (problem := self.aim.problem).tested_kernel().typical_shift:
             # The answer would be refused, and on such a matrix SMO may crawl or diverge.
-            refuse_if_spoilt(problem, beta / _EARLY_LEEWAY, problem.scales.reach)
+            refuse_if_spoilt(problem, beta / _EARLY_LEEWAY, problem.scales.reach, self.gram.rows[positions])
         change = beta - self.beta[positions]
         moved = np.flatnonzero(change)
         columns, before = positions[moved], self.g[positions]
@@ -111,14 +111,20 @@ class Subproblem:
     def noise(self, survey: Survey) -> float:
         """The violation that rounding the free variables could leave."""
         size = max(self.aim.problem.scales.length, abs(survey.b), survey.tube)
-        return EPS * (size + _free_size(self.beta, self.curvature, survey.free))
+        gram = self.gram
+        return EPS * (size + _free_size(self.beta, gram.rows, gram.diagonal, self.dual.diagonal, survey.free))
 
 
 @compiled
-def _free_size(beta: Vector, curvature: Vector, free: Mask) -> float:
+def _free_size(beta: Vector, rows: Index, K_diagonal: Vector, d: Vector, free: Mask) -> float:
     """A bound on the root of Σⱼ(Hᵢⱼβⱼ)² over the free variables, for any free i."""
-    largest, total = 0.0, 0.0
+    largest, total, own = 0.0, 0.0, 0.0
     for j in range(len(beta)):
         if free[j]:
-            largest, total = max(largest, curvature[j]), total + abs(curvature[j]) * beta[j] * beta[j]
-    return math.sqrt(largest * total)
+            entry = abs(K_diagonal[rows[j]])
+            largest, total, own = (
+                max(largest, entry),
+                total + entry * beta[j] ** 2,
+                max(own, d[j] * abs(beta[j])),
+            )
+    return math.sqrt(largest * total) + own

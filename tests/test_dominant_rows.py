@@ -176,13 +176,14 @@ def test_weights_that_decay_over_many_orders_are_certified(kernel):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_a_spike_in_f_does_not_hide_the_rows_that_it_leaves_alone():
+@pytest.mark.parametrize("epsilon", [0.0, 0.1])
+def test_a_spike_in_f_does_not_hide_the_rows_that_it_leaves_alone(epsilon):
     x = np.linspace(0, 30, 91)[:, None]
     x[0], y = -1000, np.sin(x[:, 0])
-    problem = Problem(x, coded(y, 1e9, 1), RBF(1.0), SquaredEpsilonInsensitive(), fit_intercept=False)
+    problem = Problem(x, coded(y, 1e9, 1), RBF(1.0), SquaredEpsilonInsensitive(epsilon), fit_intercept=False)
     expected = Hybrid().solve(problem.replace(y=y))
     assert np.abs(Hybrid().solve(problem).fitted - expected.fitted)[1:].max() < SAME_FIT
-    assert not certify(problem, coded(np.zeros(91), (1e9 - 0.1) / 2, 1)).certified
+    assert not certify(problem, coded(np.zeros(91), (1e9 - epsilon) / 2, 1)).certified
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -225,3 +226,37 @@ def test_the_comparison_agrees_beside_an_outlier():
     table = compare(Problem(X, coded(y, 1e15, 2), RBF(0.1)), [CvxpyPrimal(), CvxpyDual(), SMO(), Hybrid()])
     assert verdict(table).text.startswith("4 of 4 solvers agree")
     assert table["prediction_difference"].max() < SAME_FIT
+
+
+@pytest.mark.parametrize(("loss", "signs"), [(Pinball(0.1), [1]), (EpsilonInsensitive(), [1, -1])], ids=repr)
+def test_even_a_majority_of_coded_targets_changes_nothing_if_f_stays_with_the_rest(loss, signs):
+    X, y = friedman(300)
+    near, far = (SVR(loss=loss).fit(X, np.r_[code * np.resize(signs, 166), y[166:]]) for code in (1e4, 1e12))
+    assert np.abs(far.predict(X) - near.predict(X)).max() < SAME_FIT
+
+
+@pytest.mark.parametrize("loss", ["huber", "squared_epsilon_insensitive"])
+def test_a_row_of_almost_no_weight_is_as_good_as_absent(loss):
+    X, y = friedman(200)
+    tiny, none = (SVR(loss=loss).fit(X, y, coded(np.ones(200), weight, 1)) for weight in (1e-40, 0))
+    assert np.abs(tiny.predict(X) - none.predict(X)).max() < SAME_FIT
+
+
+@pytest.mark.parametrize("code", [1e6, 1e12])
+def test_an_open_model_may_restrict_its_slacks_beside_an_outlier(code):
+    X, y = friedman(60)
+
+    def solved(value):
+        model = CvxpyPrimal().formulate(Problem(X, coded(y, value, 1), RBF(0.1)))
+        return model.subject_to(model.xi_lower <= 0.05).solve()
+
+    near, far = solved(10), solved(code)
+    assert np.abs(far.fitted - near.fitted).max() < SAME_FIT
+    assert far.objective == pytest.approx(near.objective + code - 10, abs=1e-5 + 1e-15 * code)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_constraint_that_makes_f_follow_an_outlier_is_not_called_infeasible():
+    X, y = friedman(30)
+    model = CvxpyPrimal().formulate(Problem(X, coded(y, 1e5, 1), RBF(1.0)))
+    assert model.subject_to(model.xi_upper <= 1).solve().fitted[0] == pytest.approx(1e5 - 1.1, abs=1e-2)

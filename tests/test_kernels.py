@@ -103,7 +103,7 @@ def test_a_kernel_that_is_semidefinite_up_to_rounding_is_accepted(precision):
 
 
 def test_a_large_unknown_kernel_is_tested_on_samples_and_the_certificate_says_so(monkeypatch):
-    monkeypatch.setattr(definiteness, "FULL_TEST_ROWS", 30)
+    monkeypatch.setattr(definiteness, "_rows_that_fit", lambda _: 30)
     monkeypatch.setattr(definiteness, "_SAMPLE_ROWS", 20)
     assert "samples" in solve(LAYOUTS["few features"], Matern()).certificate.notes[0]
     with pytest.raises(ValueError, match="indefinite"):

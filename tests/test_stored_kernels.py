@@ -123,7 +123,10 @@ def test_a_function_may_write_to_its_arguments():
 )
 def test_minus_the_distance_gives_the_fit_of_its_semidefinite_twin(loss):
     points, new = X[:40], X[40:]
-    twin = lambda A, B: np.linalg.norm(A, axis=1)[:, None] + np.linalg.norm(B, axis=1) - cdist(A, B)  # noqa: E731
+
+    def twin(A, B):
+        return np.linalg.norm(A, axis=1)[:, None] + np.linalg.norm(B, axis=1) - cdist(A, B)
+
     expected = Hybrid().solve(Problem(points, y[:40], twin, loss))
     for solver in SMO(), Hybrid(), CvxpyPrimal(), CvxpyDual():
         found = solver.solve(Problem(points, y[:40], minus_distance, loss))
@@ -171,7 +174,7 @@ def test_no_local_optimum_beats_the_bound_of_another(decimals):
 
 @pytest.mark.parametrize("value", [50, -50, -0.9])
 def test_one_impossible_entry_in_a_large_gram_matrix_is_found(value, monkeypatch):
-    monkeypatch.setattr(definiteness, "FULL_TEST_ROWS", 50)
+    monkeypatch.setattr(definiteness, "_rows_that_fit", lambda _: 50)
     points, targets = map(scale, make_friedman1(1500, noise=1, random_state=0))
     gram = rbf_kernel(points, gamma=0.1)
     assert SVR(kernel="precomputed").fit(gram, targets).certificate_.certified
@@ -183,6 +186,48 @@ def test_one_impossible_entry_in_a_large_gram_matrix_is_found(value, monkeypatch
         spoilt[j, i] = value
         with pytest.raises(ValueError, match="indefinite"):
             SVR(kernel="precomputed").fit(spoilt, targets)
+
+
+def test_a_faint_fault_among_near_rows_of_a_large_matrix_is_found(monkeypatch):
+    monkeypatch.setattr(definiteness, "_rows_that_fit", lambda _: 50)
+    points = np.random.default_rng(0).normal(size=(1500, 6))
+    points[:3] = points[0]
+    gram = rbf_kernel(points, gamma=1.0)
+    gram[0, 1] = gram[1, 0] = 0.91
+    with pytest.raises(ValueError, match="indefinite"):
+        SVR(kernel="precomputed").fit(gram, points[:, 0])
+
+
+def test_one_huge_row_does_not_excuse_the_others():
+    raw = np.c_[X + 300, np.zeros(120)].astype(np.float32)
+    raw[0, -1] = 9999999
+    for gram, cause in (
+        (raw @ raw.T, "float64"),
+        (np.tanh(3 * K - 3), "indefinite"),
+        (np.triu(K), "symmetric"),
+    ):
+        gram[0, 0] += 1e16
+        with pytest.raises(ValueError, match=cause):
+            SVR(kernel="precomputed", C=10).fit(gram, y)
+
+
+@pytest.mark.parametrize("loss", [EpsilonInsensitive(), Huber(), NuTube(), Pinball(0.8)], ids=repr)
+def test_harmless_rounding_costs_no_certificate(loss):
+    assert SVR(kernel="precomputed", loss=loss).fit(K.astype(np.float32), y).certificate_.certified
+
+
+def test_lists_of_tokens_need_not_be_as_long_as_in_training():
+    model = SVR(kernel=pairwise(lambda a, b: len(set(a) & set(b)))).fit([[1, 2], [2, 3], [5, 1]], [1, 2, 3])
+    assert model.predict([[1, 2], [1, 2, 9], [9]]) == pytest.approx([1.1, 1.1, model.intercept_[0]], abs=0.5)
+
+
+def test_a_subclass_that_reads_its_points_differently_predicts_as_it_was_fitted():
+    class OfSquares(Linear):
+        def read(self, X, name="X"):
+            return super().read(X, name) ** 2
+
+    expected = SVR(kernel="linear").fit(X**2, y).predict(X**2)
+    assert np.allclose(SVR(kernel=OfSquares()).fit(X, y).predict(X), expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("parent", [Linear, RBF, Polynomial, Laplacian])
@@ -211,13 +256,14 @@ def test_a_subclass_is_not_taken_as_semidefinite_on_its_parents_word():
         SVR(kernel=Negated()).fit(X, y)
 
 
-def test_a_subclass_that_changes_only_its_call_is_refused():
-    class Doubled(RBF):
+@pytest.mark.parametrize("parent", [RBF, Precomputed])
+def test_a_subclass_that_changes_only_its_call_is_refused(parent):
+    class Doubled(parent):
         def __call__(self, A, B=None):
             return 2 * super().__call__(A, B)
 
     with pytest.raises(ValueError, match="overrides __call__"):
-        Problem(X, y, Doubled())
+        Problem(K, y, Doubled())
 
 
 def peak_megabytes(work):

@@ -1,18 +1,19 @@
-"""How far below 0 the curvature δᵀKδ / δᵀδ of a matrix can go, if δ is free or must have Σδ = 0."""
+"""How far below 0 the curvature δᵀKδ / δᵀδ of a matrix can go, if δ is free or must have normal·δ = 0."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from .arrays import Matrix, Vector
+from .arrays import Index, Matrix, Vector
 from .cholesky import cholesky_in_place
 from .threads import pieces
 
 #: Lanczos takes this many vectors at a time, since a pass over a large matrix costs as much as for one.
 _LANCZOS_WIDTH, _LANCZOS_PASSES = 8, 16
+_NEIGHBOURS = 8
 
 
 class ShiftTest:
@@ -25,13 +26,14 @@ class ShiftTest:
         self._K, self._diagonal = K, K.diagonal().copy()
         self._is_spoilt = False
 
-    def balance(self) -> None:
-        """From now on, test only the directions with Σδ = 0."""
-        K = self._restored(0.0)
-        means = K.mean(axis=0)
-        K -= means
-        K -= (means - means.mean())[:, None]
-        K += max(float(K.trace()), 0.0) / len(K) ** 2  # The direction of equal δ now has no curvature at all.
+    def balance(self, normal: Vector) -> None:
+        """From now on, test only the directions at right angles to this one."""
+        K, u = self._restored(0.0), normal / np.linalg.norm(normal)
+        # (I − uuᵀ)K(I − uuᵀ) + uuᵀ is K − uwᵀ − wuᵀ. The last term keeps u itself from failing.
+        Ku = K @ u
+        w = Ku - (u @ Ku + 1) / 2 * u
+        for rows in pieces(len(K), 128):
+            K[rows] -= np.outer(u[rows], w) + np.outer(w[rows], u)
         self._diagonal, self._is_spoilt = K.diagonal().copy(), True
 
     def passes(self, shift: float) -> bool:
@@ -54,15 +56,15 @@ class ShiftTest:
         return K
 
 
-def least_curvatures(times: Callable[[Matrix], Matrix], size: int) -> Vector:
-    """The least curvature that block Lanczos steps find: in any direction, and in one with Σδ = 0.
+def least_curvatures(times: Callable[[Matrix], Matrix], normal: Vector) -> Vector:
+    """The least curvature that block Lanczos steps find: in any direction, and in one with normal·δ = 0.
 
     ``times`` multiplies K by some columns. The true least curvatures may be lower still.
     """
-    # With the direction of equal δ as the first basis vector, all the others have Σδ = 0.
+    size = len(normal)  # With it as the first basis vector, all the others are at right angles to it.
     basis = np.empty((size, 1 + _LANCZOS_WIDTH * _LANCZOS_PASSES))
     products, known = np.empty_like(basis), 1 + _LANCZOS_WIDTH
-    start = np.column_stack([np.ones(size), np.random.default_rng(0).normal(size=(size, _LANCZOS_WIDTH))])
+    start = np.column_stack([normal, np.random.default_rng(0).normal(size=(size, _LANCZOS_WIDTH))])
     basis[:, :known] = np.linalg.qr(start)[0]
     products[:, :known] = times(basis[:, :known])
     while known < basis.shape[1]:
@@ -73,3 +75,23 @@ def least_curvatures(times: Callable[[Matrix], Matrix], size: int) -> Vector:
         basis[:, new], products[:, new] = block, times(block)
     projected = basis.T @ products
     return np.array([np.linalg.eigvalsh(part)[0] for part in (projected, projected[1:, 1:])])
+
+
+def least_local_curvatures(
+    bands: Iterable[Matrix], picked: Callable[[Index, Index], Vector], diagonal: Vector, normal: Vector
+) -> Vector:
+    """``least_curvatures`` on each row and its nearest others, where a wrong entry is too faint for those.
+
+    ``bands`` gives all the rows of K, and ``picked`` the entries at pairs of indices.
+    """
+    least = np.full(2, np.inf)
+    for band in bands:
+        near = np.argpartition(diagonal - 2 * band, _NEIGHBOURS, axis=1)[:, :_NEIGHBOURS]
+        i, j = np.broadcast_arrays(near[:, :, None], near[:, None, :])
+        blocks = picked(i.ravel(), j.ravel()).reshape(i.shape)
+        u = normal[near] / np.linalg.norm(normal[near], axis=1, keepdims=True)
+        across = np.eye(_NEIGHBOURS) - u[:, :, None] * u[:, None, :]
+        least = np.minimum(
+            least, [np.linalg.eigvalsh(each).min() for each in (blocks, across @ blocks @ across)]
+        )
+    return least

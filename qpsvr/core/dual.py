@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import EPS, Index, Vector, frozen
+from .arrays import EPS, Index, Mask, Vector, frozen
 from .jit import compiled
 
 
@@ -100,14 +100,22 @@ class Dual:
                 bound = np.fmin(bound, beyond / self.diagonal)
         return beyond, np.where((beyond > 0) & (bound < np.inf), bound, 0.0)
 
-    def project(self, beta: Vector, balanced: bool) -> Vector:
-        """A feasible β near the given one. Zeros stay exact, and so do bounds if the free rows have room."""
+    def project(self, beta: Vector, balanced: bool, kept: Mask | bool = False) -> Vector:
+        """A feasible β near the given one. Zeros stay exact, and so do bounds if the free rows have room.
+
+        The ``kept`` rows move last of all.
+        """
         beta = np.clip(beta, self.lower, self.upper)
         above, below = beta[beta > 0].sum(), -beta[beta < 0].sum()
         rounding = 8 * EPS * (above + below)
         if balanced and abs(above - below) > rounding and not self._share_out(beta, below - above):
             heavier = beta > 0 if above > below else beta < 0
-            beta[heavier] *= min(above, below) / max(above, below)
+            held = np.abs(beta[heavier & kept]).sum()
+            if held <= min(above, below):
+                heavier = heavier & ~np.asarray(kept)
+            else:
+                held = 0.0
+            beta[heavier] *= (min(above, below) - held) / (max(above, below) - held)
         if (size := np.abs(beta).sum()) > self.budget + rounding:
             sides = [beta > 0, beta < 0] if balanced else [beta != 0]
             excess, rooms = (size - self.budget) / len(sides), [self._room(beta) * side for side in sides]

@@ -56,7 +56,7 @@ def evaluate_expansion(problem: Problem, beta: Vector, K_beta: Vector | None = N
     def of(variation: Vector, error: Vector) -> Evaluation:
         norm, norm_error = float(beta @ variation), float(np.linalg.norm(beta * error))
         # An indefinite K can make this negative. No norm is, so the difference belongs to the gap.
-        deficit = max(-norm, 0.0) if problem.tested_kernel().curvature else 0.0
+        deficit = max(-norm, 0.0) if problem.tested_kernel().typical_shift else 0.0
         return Evaluation(variation, error, max(norm, 0.0), norm_error, deficit, coef=beta)
 
     variation = K.times(support, coef) if K_beta is None or not agrees(K_beta) else K_beta
@@ -82,7 +82,9 @@ def evaluate(problem: Problem, model: Model, beta: Vector) -> Evaluation:
     if len(model.coef) == 0:
         return evaluate_pair(problem, np.zeros(problem.n_rows), beta)
     K, (own_coef, slip) = problem.tested_kernel().operator, _balanced(problem, model.coef)
-    own_sizes = np.sqrt(np.maximum(np.abs(model.kernel.diagonal(model.anchors)), K.largest))
+    own_sizes = np.sqrt(np.abs(model.kernel.diagonal(model.anchors)))
+    if K.entry_bounds is not None:
+        own_sizes = np.maximum(own_sizes, np.median(K.sizes))
     terms = model.anchors, own_coef
     variation, error = careful_sums(problem.kernel, problem.X, *terms, K.sizes, own_sizes)
     at_anchors, anchor_error = careful_sums(problem.kernel, model.anchors, *terms, own_sizes, own_sizes)
@@ -113,7 +115,9 @@ def _balanced(problem: Problem, coef: Vector) -> tuple[Vector, float]:
     tested, total = problem.tested_kernel(), float(coef.sum())
     if not (tested.needs_balance and total):
         return coef, 0.0
-    return coef - total * np.abs(coef) / np.abs(coef).sum(), abs(total) * tested.operator.largest
+    return coef - total * np.abs(coef) / np.abs(coef).sum(), abs(total) * float(
+        tested.operator.sizes.max()
+    ) ** 2
 
 
 def _carefully(problem: Problem, beta: Vector) -> Evaluation:

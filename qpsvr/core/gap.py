@@ -107,11 +107,13 @@ class Gap:
     @property
     def total(self) -> float:
         """primal − dual."""
-        return float((self.terms + self._unspent).sum()) + self.evaluation.mismatch / 2 + self.curvature
+        return (
+            float((self.terms + self._unspent).sum()) + self.evaluation.mismatch / 2 + self.curvature_charge
+        )
 
     @property
     def relative_total(self) -> float:
-        return self.relative(self.terms + self._unspent, self.evaluation.mismatch / 2 + self.curvature)
+        return self.relative(self.terms + self._unspent, self.evaluation.mismatch / 2 + self.curvature_charge)
 
     @cached_property
     def _sum_of_sizes(self) -> float:
@@ -121,7 +123,7 @@ class Gap:
     @property
     def worst_case(self) -> float:
         """The relative gap if all that could be hidden is."""
-        return self._sum_of_sizes + self.rounding + self.relative(self.overstated, self.curvature)
+        return self._sum_of_sizes + self.rounding + self.relative(self.overstated, self.curvature_charge)
 
     @cached_property
     def _hidden(self) -> Vector:
@@ -152,15 +154,15 @@ class Gap:
         return np.asarray(np.any([each > 1e-3 * each.mean() for each in hidden], axis=0))
 
     @cached_property
-    def curvature(self) -> float:
+    def curvature_charge(self) -> float:
         """What the bound must give up for the negative curvature that rounding has left in K."""
-        if self.dual is None or not self.problem.tested_kernel().curvature:
+        if self.dual is None or self.problem.tested_kernel().shift is None:
             return 0.0
         spare = (self.tol - self._sum_of_sizes - self.rounding) * min(size for _, size in self.measures)
         charge = curvature_charge(
             self.problem.tested_kernel(), self.dual, self.evaluation.coef, self.r, spare
         )
-        return min(charge, abs(self.primal))
+        return min(charge, abs(self.primal))  # A bound of 0 says nothing, which is then all that is known.
 
     @cached_property
     def overstated(self) -> Vector:

@@ -38,8 +38,8 @@ class Kernel(ABC):
 
     #: Whether several threads may call ``tile`` at once.
     thread_safe: ClassVar[bool] = False
-    #: The most by which an entry may have been rounded, as a share of the largest. This allows for three
-    #: decimals. Negative curvature beyond what that explains is refused.
+    #: The most by which an entry may have been rounded, as a share of ‖φ(x)‖‖φ(z)‖. This allows for
+    #: three decimals. Negative curvature beyond what that explains is refused.
     coarsest_rounding: ClassVar[float] = 5e-4
 
     def __init_subclass__(cls) -> None:
@@ -48,7 +48,7 @@ class Kernel(ABC):
             *("features", "entry_cost", "roundings", "error_scale"),
         )
         if cls.__module__ != __name__:
-            drop_outdated_shortcuts(cls, Kernel, ["tile", "of"], shortcuts)
+            drop_outdated_shortcuts(cls, Kernel, ["tile", "of", "read"], shortcuts)
 
     @abstractmethod
     def tile(self, A: Points, B: Points) -> Matrix:

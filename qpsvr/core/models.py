@@ -10,7 +10,7 @@ import numpy as np
 
 from .arrays import Points, Vector, as_points, is_sparse
 from .features import Monomials
-from .kernels import Kernel
+from .kernels import Kernel, is_function
 from .threads import using_threads
 from .tiles import kernel_sums
 
@@ -37,14 +37,18 @@ class Model(ABC):
         """New points, checked."""
         return as_points(X)
 
+    def needs_columns(self, X: Any) -> bool:
+        """Whether these new points must have the columns of the training points."""
+        return True
+
     @abstractmethod
     def variation(self, X: Points) -> Vector:
         """f − offset, on checked input."""
 
     def predict(self, X: Any) -> Vector:
         """f at each row of X. Raises ``ValueError`` on bad input, or if the kernel overflows there."""
-        X = self.read(X)
-        if self.inputs and X.shape[1] != self.inputs:
+        has_columns, X = self.needs_columns(X), self.read(X)
+        if has_columns and X.shape[1] != self.inputs:
             raise ValueError(f"X has {X.shape[1]} columns, but the model was fitted on {self.inputs}.")
         with using_threads(), np.errstate(over="ignore", invalid="ignore"):
             f = self.variation(X) + self.offset
@@ -80,6 +84,10 @@ class KernelModel(Model):
 
     def read(self, X: Any) -> Points:
         return self.kernel.read(X)
+
+    def needs_columns(self, X: Any) -> bool:
+        # Lists of tokens are no table, even if those of the training set were all equally long.
+        return not is_function(self.kernel) or (self.inputs > 0 and hasattr(X, "shape"))
 
     def variation(self, X: Points) -> Vector:
         return kernel_sums(self.kernel, X, self.anchors, self.coef)

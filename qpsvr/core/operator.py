@@ -19,8 +19,8 @@ class KernelOperator:
     points: Points
     #: Kᵢᵢ.
     diagonal: Vector
-    #: The largest |Kᵢⱼ|, where the diagonal does not bound the other entries.
-    largest: float = 0.0
+    #: ``sizes``, where the diagonal does not bound the other entries.
+    entry_bounds: Vector | None = None
 
     @classmethod
     def of(cls, kernel: Kernel, X: Points, diagonal: Vector) -> KernelOperator:
@@ -29,7 +29,7 @@ class KernelOperator:
     @cached_property
     def sizes(self) -> Vector:
         """‖φᵢ‖, or what stands for it in |Kᵢⱼ| ≤ ‖φᵢ‖‖φⱼ‖."""
-        return np.sqrt(np.maximum(np.abs(self.diagonal), self.largest))
+        return np.sqrt(np.abs(self.diagonal)) if self.entry_bounds is None else self.entry_bounds
 
     @property
     def entry_cost(self) -> float:

@@ -187,9 +187,10 @@ class Problem:
 
 def _check_call(kernel: Kernel, X: Points) -> None:
     """The solvers use ``tile``, so a kernel whose own ``__call__`` says something else is refused."""
-    if type(kernel).__call__ is not Kernel.__call__ and not isinstance(kernel, Precomputed):
-        some = X[:8]
-        if not np.allclose(kernel(some, some), kernel.tile(some, some), rtol=1e-9, atol=0):
+    if type(kernel).__call__ is not Kernel.__call__:
+        some = X[:8, :8] if isinstance(kernel, Precomputed) else X[:8]
+        tile = kernel.tile(some, kernel.anchors(some, np.arange(some.shape[0])))
+        if not np.allclose(kernel(some, some), tile, rtol=1e-9, atol=0):
             raise ValueError(
                 f"{type(kernel).__name__} overrides __call__, but the solvers use tile. Override that."
             )

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from .arrays import Index, Vector
+from .arrays import EPS, Index, Vector
 
 if TYPE_CHECKING:
     from .problem import Problem
@@ -37,49 +37,40 @@ class Measure(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scales:
-    #: The median of y, or 0 without an intercept.
+    #: The median of y, or the quantile that a lopsided loss aims at. It is 0 without an intercept.
     centre: float
-    #: The range of y, or its largest size without an intercept.
+    #: The range of all of y, or its largest size without an intercept.
     span: float
-    #: The same without the far-out targets. It is what a distance from f is judged against.
+    #: The same without the far-out targets. Errors are judged by this, the manual's "range of y".
     length: float
-    #: How far f is likely to range: ``length``, or further if one β can take f towards a far-out target.
+    #: The range that solvers should expect of f: ``length``, or as far towards the far-out targets as one β
+    #: can move f. This is ``Problem.y_scale``.
     reach: float
     #: What brings each heavy row's weight down to an ordinary one, or ``None`` if no row is heavy.
     shares: Vector | None
 
     @classmethod
     def of(cls, problem: Problem) -> Scales:
-        counted, dual, centred = problem.cost > 0, problem.dual, problem.fit_intercept
-        y, cost = problem.y[counted], problem.cost[counted]
-        centre, span = median(y) if centred else 0.0, _span(problem)
+        counted, dual = problem.cost > 0, problem.dual
+        y, cost, is_hard = problem.y[counted], problem.cost[counted], dual is not None and dual.is_hard
+        centre, span = _centre(problem), _span(problem)
         deviations = np.abs(y - centre)
-        length = _extent(y, deviations, centred)
+        length = reach = min(_extent(y, deviations, problem.fit_intercept), span)
         if length < span:
             epsilon = 0.0 if dual is None else median(dual.epsilon[counted])
-            bounds = cost if dual is None else np.maximum(dual.upper, -dual.lower)[counted]
-            reach = (
-                median(bounds) * float(np.abs(problem.kernel_diagonal[counted]).max())
-                if bounds.any()
-                else 0.0
-            )
-            if dual is not None and dual.is_hard:
+            bound = median(cost if dual is None else np.maximum(dual.upper, -dual.lower)[counted])
+            one_beta = bound * float(np.abs(problem.kernel_diagonal[counted]).max() or 1.0)
+            if is_hard:
                 # f must follow every target. If no tube shows what is small, all but a few set the scale.
                 length = max(length, 100 * epsilon or upper_decile(deviations)) or span
             elif length == 0:
-                # Most targets are equal. The others count as far as all the β together could move f.
-                untied = deviations[deviations > 0]
-                length = 2 * _extent(untied, untied, centred=False) if len(untied) else span
-                length = min(length, max(len(y) * reach, 2 * abs(centre)) or span)
+                length = _length_among_ties(deviations, centre, len(y) * one_beta) or span
             length = min(max(length, epsilon), span)
-            reach = min(max(reach, length), span)
-        else:
-            length = reach = span
-        ordinary = _HEAVY * median(cost)
-        heavy = cost.max() > ordinary and not (dual is not None and dual.is_hard)
-        return cls(
-            centre, span, length, reach, ordinary / np.maximum(problem.cost, ordinary) if heavy else None
-        )
+            reach = min(max(one_beta, length), span)
+        ordinary = _HEAVY * _typical(cost)
+        has_heavy_rows = cost.max() > ordinary and not is_hard
+        shares = ordinary / np.maximum(problem.cost, ordinary) if has_heavy_rows else None
+        return cls(centre, span, length, reach, shares)
 
     @property
     def has_far_targets(self) -> bool:
@@ -120,9 +111,11 @@ def measures(problem: Problem, fitted: Vector, norm: float, found_epsilon: float
     counted = charges(np.clip(r, -limit, limit) if scales.has_far_targets else r)
     if found_epsilon and dual is not None:
         counted = counted + cost * (dual.budget / cost.sum() * found_epsilon)
-    # Where f follows a few rows at a huge cost in ‖w‖², that would hide the rest too. A tube shows that the
-    # rest matter: without one they could be the flat tails of a peak.
-    has_ceiling = scales.has_far_targets and epsilon.any() and dual is not None and not dual.is_hard
+    # Where f follows a few rows at a huge cost in ‖w‖², that would hide the rest too. The rest matter if
+    # they are nine rows in ten, or if a tube says what is small. Otherwise they may be the tails of a peak.
+    has_ceiling = scales.has_far_targets and dual is not None and not dual.is_hard
+    if has_ceiling and not epsilon.any():
+        has_ceiling = upper_decile(np.abs(problem.y - scales.centre)[cost > 0]) <= scales.length
     found = []
     weightings: list[Vector | float] = [1.0] if scales.shares is None else [1.0, scales.shares]
     for shares in weightings:
@@ -147,10 +140,39 @@ def _ranked(values: Vector, rank: int) -> float:
     return float(np.partition(values, rank)[rank])
 
 
+def _typical(sizes: Vector, negligible: float = 0.0) -> float:
+    """The median, unless a tenth of the sizes are far smaller: then most of them are the extreme ones."""
+    counted = sizes[sizes > negligible]
+    return min(median(sizes), FAR * _ranked(counted, len(counted) // 10)) if len(counted) else median(sizes)
+
+
 def _extent(values: Vector, deviations: Vector, centred: bool) -> float:
     """The range of the values that are not far out, or their largest size."""
-    near = values[deviations <= FAR * median(deviations)]
+    rounding = 1e3 * EPS * abs(float(values[deviations.argmin()]))
+    near = values[deviations <= FAR * _typical(deviations, rounding)]
     return float(np.ptp(near) if centred else np.abs(near).max())
+
+
+def _length_among_ties(deviations: Vector, centre: float, all_beta: float) -> float:
+    """Where most targets are equal, the others count as far as all the β together could move f.
+
+    They always count up to twice the size of that common value, which takes in labels of ±1.
+    """
+    untied = deviations[deviations > 0]
+    return (
+        min(2 * _extent(untied, untied, centred=False), max(all_beta, 2 * abs(centre)))
+        if len(untied)
+        else 0.0
+    )
+
+
+def _centre(problem: Problem) -> float:
+    if not problem.fit_intercept:
+        return 0.0
+    y, dual, level = problem.y[problem.cost > 0], problem.dual, 0.5
+    if dual is not None and 0 < (width := float(np.sum(dual.upper - dual.lower))) < math.inf:
+        level = float(dual.upper.sum()) / width
+    return _ranked(y, int(round(level, 9) * (len(y) - 1)))
 
 
 def _span(problem: Problem) -> float:

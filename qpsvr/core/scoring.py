@@ -101,13 +101,13 @@ def score(
 
 def feasible_beta(problem: Problem, dual: Dual, beta: Vector) -> Vector:
     """The feasible β that gives the lower bound. Any will do, and the nearer to optimal the better."""
-    if problem.scales.has_far_targets:
-        # An interior-point method leaves β just short of its bound, which a far-out target would magnify.
-        outwards = problem.y - problem.scales.centre
-        bound = np.where(outwards > 0, dual.upper, dual.lower)
-        is_near = np.isfinite(bound) & (np.abs(beta - bound) <= _AT_BOUND * problem.cost)
-        beta = np.where(is_near & (np.abs(outwards) > problem.scales.length), bound, beta)
-    return dual.project(beta, problem.fit_intercept)
+    if not problem.scales.has_far_targets:
+        return dual.project(beta, problem.fit_intercept)
+    # An interior-point method leaves β just short of its bound, which a far-out target would magnify.
+    outwards = problem.y - problem.scales.centre
+    bound = np.where(outwards > 0, dual.upper, dual.lower)
+    at_bound = (np.abs(beta - bound) <= _AT_BOUND * problem.cost) & (np.abs(outwards) > problem.scales.length)
+    return dual.project(np.where(at_bound, bound, beta), problem.fit_intercept, kept=at_bound)
 
 
 def _natural_objective(problem: Problem) -> float:

@@ -126,7 +126,7 @@ class Solution(Variables):
         cls, problem: Problem, variables: Variables, certificate: Certificate, solver: str, otherwise: Status
     ) -> Solution:
         """Raises ``ValueError`` if the rounding in K spoils this answer."""
-        if problem.tested_kernel().curvature:
+        if problem.tested_kernel().typical_shift:
             refuse_if_spoilt(problem, variables.beta, answer_length(problem, variables.fitted))
         status, message = otherwise, ""
         unbounded = math.isnan(certificate.dual_objective) and otherwise is Status.INACCURATE

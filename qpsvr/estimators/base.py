@@ -170,8 +170,10 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
 
     def _evaluate(self, X: Any) -> Vector:
         check_is_fitted(self)
-        points = read_X(X, self.kernel_)
-        validate_data(self, X, reset=False, skip_check_array=True)
+        points = X
+        if self.model_.needs_columns(X):
+            points = read_X(X, self.kernel_)
+            validate_data(self, X, reset=False, skip_check_array=True)
         with using_threads(self.n_jobs):
             return self.model_.predict(points)
 

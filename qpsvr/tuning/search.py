@@ -228,8 +228,10 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         if not hasattr(self, "best_estimator_"):
             raise ValueError("There is no model to predict from, since the search ran with refit=False.")
-        points = read_X(X, self.kernel)
-        validate_data(self, X, reset=False, skip_check_array=True)
+        points = X
+        if not is_function(self.kernel):
+            points = read_X(X, self.kernel)
+            validate_data(self, X, reset=False, skip_check_array=True)
         f: Vector = self.best_estimator_.predict(
             X if hasattr(self.best_estimator_, "feature_names_in_") else points
         )
