@@ -20,6 +20,8 @@ from .subproblem import Subproblem
 
 #: Passes over K that an easy problem takes by SMO.
 _FEW_PASSES = 3
+#: Operations that are over in a moment.
+_BRIEF_TRY = 1e9
 #: The share of ``cache_size`` for a factor, or for explicit features.
 _FACTOR_SHARE = 0.5
 
@@ -48,7 +50,12 @@ class Hybrid(SMO):
         if route is None or _constant_fits(aim, gram):
             return by_kernel()
         if route.price < _FEW_PASSES * problem.n_rows**2 * gram.entry_cost:
-            return route.solve(aim, monitor, self.tol, self.name)
+            first = route.solve(aim, monitor, self.tol, self.name)
+            if first.status is not Status.INACCURATE:
+                return first
+            # Weights of very different sizes can defeat interior-point steps, and SMO does not mind them.
+            second = by_kernel(work_limit=monitor.work + max(route.price, _BRIEF_TRY))
+            return second if second.status is Status.OPTIMAL else first
         first = by_kernel(work_limit=route.price)
         if first.status not in (Status.INACCURATE, Status.STALLED):
             return first

@@ -21,6 +21,7 @@ from qpsvr import (
     NuSVR,
     NuTube,
     Pinball,
+    Polynomial,
     Problem,
     QuantileSVR,
     Region,
@@ -260,3 +261,16 @@ def test_a_constraint_that_makes_f_follow_an_outlier_is_not_called_infeasible():
     X, y = friedman(30)
     model = CvxpyPrimal().formulate(Problem(X, coded(y, 1e5, 1), RBF(1.0)))
     assert model.subject_to(model.xi_upper <= 1).solve().fitted[0] == pytest.approx(1e5 - 1.1, abs=1e-2)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_locally_weighted_polynomial_is_certified(seed):
+    X = np.random.default_rng(seed).normal(size=(250, 4))
+    problem = Problem(
+        X,
+        np.sin(X[:, 0]),
+        Polynomial(3, 0.25, 1),
+        SquaredEpsilonInsensitive(0.01),
+        sample_weight=np.exp(-5 * (X**2).sum(axis=1)),
+    )
+    assert Hybrid().solve(problem).status is Status.OPTIMAL
