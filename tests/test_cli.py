@@ -13,11 +13,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import svm
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.datasets import dump_svmlight_file
-from sklearn.model_selection import KFold, cross_val_score
+from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from qpsvr import SVR, SVRCV, export_libsvm, load, save
+from qpsvr import SVR, SVRCV, TableEstimator, export_libsvm, load, save
 from qpsvr.cli import main
 from qpsvr.cli.options import LossName
 
@@ -289,3 +289,69 @@ def test_a_solver_file_that_exits_does_not_pass_verification(run):
 def test_tune_advises_no_c_for_a_hard_tube(run):
     result = run("tune data.csv --loss hard-tube --epsilon 1 --gamma 5 --folds 2 --json")
     assert result.json["best_params"] == {"epsilon": 1, "gamma": 5}
+
+
+@pytest.mark.parametrize("row", [0, 1, 3])
+@pytest.mark.parametrize("options", ["", "--drop-blank"])
+@pytest.mark.parametrize("columns", [["a", "b"], ["a"]])
+def test_a_row_of_blank_cells_keeps_its_place_among_the_predictions(run, row, options, columns):
+    FRAME[[*columns, "y"]].to_csv("data.csv", index=False)
+    FRAME[columns].head(4).mask(pd.Series(np.arange(4) == row), axis=0).to_csv("new.csv", index=False)
+    run("fit data.csv -o model")
+    assert run(f"predict model new.csv -o out.csv {options}").code == 0
+    expected = load("model").predict(FRAME.head(4))
+    assert_allclose(predictions(), np.where(np.arange(4) == row, np.nan, expected))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [("007", "08"), ("不\u3000良", "良好"), ("+1", "-1"), ("1.0", "2.0"), ("1.10", "1.1")],
+    ids=ascii,
+)
+def test_class_labels_come_back_as_they_were_typed(run, labels):
+    typed = np.where(X[:, 0] > 0, *labels)
+    FRAME.assign(y=typed).to_csv("data.csv", index=False)
+    run("fit data.csv --loss hinge --kernel linear -C 1000 -o model")
+    result = run("predict model data.csv")
+    assert result.out.split("\n")[1:-1] == typed.tolist()
+    assert "accuracy 1 " in result.err
+
+
+@pytest.mark.parametrize("options", ["", "--kernel laplacian", "--kernel poly", "--no-scale", "--loss hinge"])
+def test_an_index_first_seen_at_prediction_was_0_in_every_training_row(run, options):
+    targets, new = np.sign(X[:, 0]), "1 1:0.5 2:5000 4:0.4 7:-0.8\n1 1:-0.5 2:5000\n"
+    dump_svmlight_file(X, targets, "narrow", zero_based=False)
+    Path("wide").write_text(Path("narrow").read_text().rstrip() + " 7:0\n")
+    Path("new").write_text(new)
+    for name in "narrow", "wide":
+        run(f"fit {name} --gamma 0.5 {options} -o {name}.model")
+    narrow, wide = (
+        run(f"predict {name}.model new --json").json["predictions"] for name in ("narrow", "wide")
+    )
+    assert_allclose(narrow, wide, atol=1e-4)  # The root of the gap bounds f.
+
+
+def test_wild_values_are_named_and_an_unseen_category_has_an_option(run):
+    FRAME.assign(a=np.r_[9999, X[1:, 0]], k=["p", "q"] * 15, y=np.r_[Y[:-1], -1e9]).to_csv(
+        "data.csv", index=False
+    )
+    account = run("fit data.csv --target y -o model").err
+    assert "wild values: 'a' to" in account
+    assert "do not set the scale: -1000000000.0" in account
+    FRAME.assign(k="r").to_csv("new.csv", index=False)
+    assert "--unseen ignore" in run("predict model new.csv").err
+    assert run("predict model new.csv --unseen ignore").code == 0
+
+
+@pytest.mark.parametrize("options", ["--time-order", "--groups site"])
+def test_tune_splits_by_time_or_by_group(run, options):
+    sites = np.repeat(list("pqrstu"), 5)
+    FRAME.assign(site=sites).to_csv("data.csv", index=False)
+    is_time = options == "--time-order"
+    line = f"tune data.csv --target y -C 1 --epsilon 0.1 --gamma 0.5 --folds 3 --json {options}"
+    result = run(line + " --ignore site" * is_time).json
+    splitter = TimeSeriesSplit(3) if is_time else GroupKFold(3, shuffle=True, random_state=0)
+    folds = list(splitter.split(X, Y, None if is_time else sites))
+    expected = cross_val_score(TableEstimator(SVR(gamma=0.5)), X, Y, cv=folds).mean()
+    assert result["best_score"] == pytest.approx(expected, abs=1e-4)
+    assert result["data"]["features"] == ["a", "b"]

@@ -79,11 +79,15 @@ def test_a_model_with_its_own_w_keeps_it(tmp_path):
     assert_array_equal(loaded.dual_coef_, model.dual_coef_)
 
 
-STORED = json.loads((FIXTURES / "version-1.json").read_text(encoding="utf-8"))
+STORED = {
+    name: record
+    for path in sorted(FIXTURES.glob("version-?.json"))
+    for name, record in json.loads(path.read_text(encoding="utf-8")).items()
+}
 
 
 @pytest.mark.parametrize("name", STORED)
-def test_version_1_files_still_predict_what_they_did(name):
+def test_stored_files_still_predict_what_they_did(name):
     model, stored = load(FIXTURES / name), STORED[name]
     X = pd.DataFrame(stored["X"]) if isinstance(stored["X"], dict) else np.array(stored["X"])
     if isinstance(stored["predictions"][0], str):
@@ -91,6 +95,7 @@ def test_version_1_files_still_predict_what_they_did(name):
     else:
         assert_allclose(model.predict(X), stored["predictions"], rtol=1e-12)  # Processors sum in any order.
     assert model.certificate_.primal_objective == stored["objective"]
+    assert model.certificate_.gap == pytest.approx(model.certificate_.relative_gap * model.certificate_.scale)
 
 
 def test_every_argument_that_version_1_stores_is_still_read():

@@ -22,11 +22,12 @@ from qpsvr.tables import (
     Scaling,
     Selection,
     TableEstimator,
-    cells,
+    contents,
     matching_set,
     read_file,
     training_set,
 )
+from qpsvr.tables.frames import encode_frame
 from qpsvr.tables.numerals import parse_numbers
 
 HEADER = ["Größe", "town", "slope", "sale price"]
@@ -179,16 +180,16 @@ FAULTS = {
         "50 different values.*--ignore 'id'",
     ),
     "text target": ("x,y\n1,a\n2,b\n3,a\n", "target 'y' holds text"),
-    "totals": ("k,x,y\na,1,2\na,2,3\nb,3,5\nTotal,6,10\n", "Line 5 is headed 'Total'"),
+    "totals": ("k,x,y\na,1,2\na,2,3\nb,3,5\nTotal,6,10\n", "Line 5 holds sums.*--footer 1"),
     "open quote": (text().replace("45.0", '"45.0'), "Line 4"),
     "NUL": (text() * 30 + "\0", "NUL|neither text"),
     "empty": ("", "no rows"),
     "header alone": ("a,b\n", "no rows"),
     "binary": (bytes(range(256)) * 4, "neither text"),
     "cut workbook": (workbook([HEADER, *ROWS])[:900], "not a readable xlsx"),
-    "huge index": ("1 1:2 2000000000:1\n", "Line 1.*2000000000 is past the limit"),
-    "repeated index": ("1 1:2\n2 3:1 3:2\n", "Line 2.*twice"),
-    "broken pair": ("1 1:2\n2 3:x\n", "Line 2.*'x' is not a finite number"),
+    "huge index": ("1 1:2 2000000000:1\n", "Line 1.*index is past the limit"),
+    "repeated index": ("1 1:2\n2 3:1 3:2\n", "Line 2.*unique"),
+    "broken pair": ("1 1:2\n2 3:x\n", "Line 2.*'x'"),
 }
 
 
@@ -228,7 +229,7 @@ def test_na_in_text_is_a_value_only_when_the_fit_says_so(source, read):
 def test_truths_and_codes_match_as_spreadsheets_and_pandas_spell_them(source, read):
     data = read("flag,code,y\nTRUE,1,5\nFALSE,2,6\nTRUE,2,8\n", categorical=["code"])
     frame = pd.DataFrame({"flag": [True, False, True], "code": [1.0, 2.0, 2.0]})
-    assert_array_equal(data.columns.encode_frame(frame), data.X)
+    assert_array_equal(encode_frame(data.columns, frame), data.X)
     assert_array_equal(matching_set(source(frame.to_csv()), data.columns, Selection()).X, data.X)
 
 
@@ -247,7 +248,7 @@ def test_quoted_text_keeps_its_spaces(source):
 
 
 def test_empty_rows_among_the_data_are_named(source):
-    assert source('k,y\n"a\nb",1\nc,2\n,\nd,3\n\n').form.endswith("passed over line 5 with no data")
+    assert source('k,y\n"a\nb",1\nc,2\n,\nd,3\n\n').form.endswith("passed over line 5 with no data, in ASCII")
 
 
 def test_columns_are_chosen_by_any_spelling_or_by_number(read):
@@ -298,7 +299,7 @@ def test_wide_libsvm_rows_stay_sparse(read):
 
 
 def test_a_workbook_that_unpacks_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(cells, "MAX_FILE_BYTES", 2**20)
+    monkeypatch.setattr(contents, "MAX_FILE_BYTES", 2**20)
     with zipfile.ZipFile(buffer := io.BytesIO(workbook([HEADER, *ROWS])), "a", zipfile.ZIP_DEFLATED) as book:
         book.writestr("padding", bytes(2**21))
     with pytest.raises(ValueError, match="unpacks to more than"):

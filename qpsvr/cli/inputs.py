@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
+from scipy import sparse
+from scipy.sparse.linalg import norm
+from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_diabetes
 
+from qpsvr.core.arrays import as_weights
+from qpsvr.core.kernels import RBF, Laplacian
 from qpsvr.storage.files import read_model_file
 from qpsvr.storage.libsvm_models import LibsvmModel
 from qpsvr.tables import (
@@ -21,10 +26,12 @@ from qpsvr.tables import (
     TableEstimator,
     matching_set,
     read_file,
+    table_of,
     training_set,
 )
+from qpsvr.tables.scaling import is_wild, ordinary_limits
 from qpsvr.tables.sparse_rows import SparseRows
-from qpsvr.tables.table import Table
+from qpsvr.tables.table import Table, listed
 
 from .options import FileFormat, Formulation, LossName, Reading, Roles
 from .output import say
@@ -33,22 +40,38 @@ _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon"
 
 
 def read_training_data(
-    path: Path | None, reading: Reading, roles: Roles, formulation: Formulation
+    path: Path | None, reading: Reading, roles: Roles, formulation: Formulation, groups: str | None = None
 ) -> Dataset:
     """Without a path, the diabetes data."""
     labels = formulation.loss is LossName.HINGE
     selection = Selection(
-        roles.target, roles.weights, roles.ignore or (), roles.categorical or (), roles.drop_blank
+        roles.target,
+        roles.weights,
+        roles.ignore or (),
+        roles.categorical or (),
+        roles.drop_blank,
+        groups,
+        roles.case,
     )
     with _naming(path or "diabetes"):
         source = _diabetes(labels) if path is None else read_file(path, _dialect(reading))
         data = training_set(source, selection, labels=labels)
-    say(*data.notes, _scaling_note(formulation, data))
+    say(
+        *data.notes,
+        _scaling_note(formulation, data),
+        *(_wild_notes(data, labels) if formulation.scale else []),
+    )
     return data
 
 
 def read_model_and_data(
-    model_path: Path, path: Path, reading: Reading, selection: Selection, *, as_trained: bool = False
+    model_path: Path,
+    path: Path,
+    reading: Reading,
+    selection: Selection,
+    *,
+    as_trained: bool = False,
+    unseen: str | None = None,
 ) -> tuple[TableEstimator, Dataset]:
     """Any stored model as one that reads columns, and those columns of the file."""
     stored = read_model_file(model_path)
@@ -56,9 +79,35 @@ def read_model_and_data(
         source = read_file(path, _dialect(reading))
         model = _as_table_estimator(stored, source, selection)
         words = [each for each in model.classes_ if isinstance(each, str)] if is_classifier(model) else []
-        data = matching_set(source, model.columns, selection, classes=words, as_trained=as_trained)
+        selection = replace(selection, unseen=unseen or model.unseen)
+        data = matching_set(source, model.columns_, selection, classes=words, as_trained=as_trained)
     say(*data.notes)
-    return model, data
+    return (model, data) if data.unseen is None or as_trained else _with_unseen_indices(model, data)
+
+
+def _with_unseen_indices(model: TableEstimator, data: Dataset) -> tuple[TableEstimator, Dataset]:
+    """A feature that was 0 in every training row changes no dot product, but adds to every distance.
+
+    One more column, which holds the length of all such features, adds as much.
+    """
+    machine = getattr(model.estimator_, "best_estimator_", model.estimator_)
+    if (order := {RBF: 2, Laplacian: 1}.get(type(machine.kernel_))) is None:
+        return model, data
+
+    def widened(X: Any, column: Any) -> Any:
+        column = np.broadcast_to(column, X.shape[0])[:, None]
+        return sparse.csr_array(sparse.hstack([X, column])) if sparse.issparse(X) else np.hstack([X, column])
+
+    function, X = machine.expansion_, widened(model.inner_features(data.X), norm(data.unseen, order, axis=1))
+    function = replace(function, anchors=widened(function.anchors, 0.0), columns=X.shape[1])
+    machine = clone(machine).restore(
+        function, **({"classes": machine.classes_} if is_classifier(machine) else {})
+    )
+    # The features are scaled already.
+    scaling = model.scaling_ and replace(
+        model.scaling_, x_centre=np.zeros(X.shape[1]), x_scale=np.ones(X.shape[1]), x_limits=None
+    )
+    return TableEstimator(machine).restore(machine, scaling, model.columns_), replace(data, X=X)
 
 
 def describe(data: Dataset) -> dict[str, Any]:
@@ -98,6 +147,8 @@ def _dialect(reading: Reading) -> Dialect:
         reading.header,
         reading.skip_lines,
         reading.sheet,
+        reading.units_row,
+        reading.footer,
     )
 
 
@@ -107,8 +158,20 @@ def _diabetes(labels: bool) -> Table:
     if labels:
         frame["target"] = (frame["target"] > frame["target"].median()).astype(int)
         form += ", classed by whether the target is above its median"
-    cells: list[Any] = [list(map(repr, frame[name].tolist())) for name in frame]
-    return Table(list(frame), cells, list(range(1, len(frame) + 1)), True, ".", form)
+    return table_of(frame, form)
+
+
+def _wild_notes(data: Dataset, labels: bool) -> Iterator[str]:
+    """Such values are often codes for "missing", which the user may want to remove."""
+    columns, weights = data.columns, as_weights(data.weights, len(data.y))
+    names: Any = columns.indices or [name for name in columns.features for _ in columns.levels.get(name, [0])]
+    limits = ordinary_limits(data.X, weights)
+    if len(wild := np.flatnonzero(np.isfinite(limits).any(axis=0))):
+        ranges = (f"{listed([names[j]])} to [{limits[0, j]:g}, {limits[1, j]:g}]" for j in wild[:5])
+        more = f", and {len(wild) - 5:,} more" * (len(wild) > 5)
+        yield f"Clipped features that have a few wild values: {', '.join(ranges)}{more}."
+    if not labels and (targets := np.unique(data.y[is_wild(data.y, weights)]).tolist()):
+        yield f"Wild targets, which are fitted but do not set the scale: {listed(targets, 5)}."
 
 
 def _scaling_note(formulation: Formulation, data: Dataset) -> str:
@@ -136,13 +199,13 @@ def _as_table_estimator(stored: Any, source: Table | SparseRows, selection: Sele
     model = machine
     if not isinstance(machine, TableEstimator):
         model = TableEstimator(machine, Columns(), scale=False).restore(machine, None)
-    if not model.columns.features and hasattr(stored, "feature_names_in_"):
+    if not model.columns_.features and hasattr(stored, "feature_names_in_"):
         names = tuple(stored.feature_names_in_)
-        model.columns = Columns(names, layout=names, named=True)
+        model.columns_ = Columns(names, layout=names, named=True)
         vars(machine).pop("feature_names_in_", None)  # The columns now match them.
-    elif model is not machine or (model is not stored and model.columns.indices is not None):
+    elif model is not machine or (model is not stored and model.columns_.indices is not None):
         # Fitted on an array, whose column j is LIBSVM's index j + 1.
-        model.columns = Columns(indices=range(1, stored.n_features_in_ + 1))
+        model.columns_ = Columns(indices=range(1, stored.n_features_in_ + 1))
     return model  # type: ignore[no-any-return]
 
 

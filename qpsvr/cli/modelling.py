@@ -18,7 +18,9 @@ from .options import (
     Reading,
     Roles,
     Solving,
+    Splitting,
     Target,
+    Unseen,
 )
 from .output import (
     CHECK_FAILED,
@@ -29,6 +31,7 @@ from .output import (
     records,
     say,
     show,
+    show_data,
     show_table,
     working,
     write,
@@ -109,11 +112,19 @@ def predict(
     ] = None,
     target: Target = None,
     drop_blank: DropBlank = False,
+    unseen: Annotated[
+        Unseen | None,
+        typer.Option(
+            help="A category that the model never saw is an error, or with ignore none of the known ones.",
+            metavar="RULE",
+            show_default="error",
+        ),
+    ] = None,
     json: AsJson = False,
 ) -> int:
     """Predict each row of a file, with error scores if it has the target.
 
-    Columns are matched by name. A row left out by --drop-blank keeps its place, with a blank prediction.
+    Columns are matched by name. A blank row, or one left out by --drop-blank, keeps its place.
     """
     import numpy as np
 
@@ -123,13 +134,17 @@ def predict(
     from .scores import in_words, scores
 
     check_outputs([output], [model, file])
-    estimator, data = read_model_and_data(model, file, reading, Selection(target, drop_blank=drop_blank))
+    estimator, data = read_model_and_data(
+        model, file, reading, Selection(target, drop_blank=drop_blank), unseen=unseen
+    )
     with working("Predicting"):
         predicted = estimator.predict(data.X)
     errors = None if data.y is None else scores(estimator, data.y, predicted)
     column = np.full(len(data.kept), None, dtype=object)
     column[data.kept] = predicted.tolist()
-    table = as_csv(["prediction"], ([value] for value in column))
+    labels = estimator.columns_.labels
+    typed = dict(zip(estimator.classes_.tolist(), labels, strict=True)) if labels else {}
+    table = as_csv(["prediction"], ([typed.get(value, value)] for value in column))
     summary = f"Predicted {len(predicted):,} rows" + (f": {in_words(errors)}" if errors else ".")
     if output is not None:
         write(output, table)
@@ -140,7 +155,7 @@ def predict(
         show(summary)
     else:
         say(summary)
-        show(table.removesuffix("\n"))
+        show_data(table)
     return SUCCESS
 
 
@@ -148,12 +163,11 @@ def tune(
     file: DataFile,
     formulation: Formulation,
     grid: Grid,
+    splitting: Splitting,
     roles: Roles,
     solving: Solving,
     reading: Reading,
     output: ModelOutput = None,
-    folds: Annotated[int, typer.Option("--folds", "--cv", min=2, help="The number of folds.")] = 5,
-    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Shuffles the rows into folds.")] = 0,
     scoring: Annotated[
         str | None,
         typer.Option(
@@ -178,8 +192,10 @@ def tune(
         gamma=None if grid.gamma is None else "scale",
     )
     estimator = build_estimator(formulation, listed, solving)
-    data = read_training_data(file, reading, roles, formulation)
-    found = search(estimator, data, grid, scale=formulation.scale, folds=folds, seed=seed, scoring=scoring)
+    if splitting.time_order and splitting.groups is not None:
+        raise ValueError("--time-order and --groups are two ways to make the folds. Choose one.")
+    data, folds = read_training_data(file, reading, roles, formulation, splitting.groups), splitting.folds
+    found = search(estimator, data, grid, splitting, scale=formulation.scale, scoring=scoring)
     if csv is not None:
         write_csv(csv, found.table)
     document = None

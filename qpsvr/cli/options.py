@@ -33,6 +33,16 @@ class FileFormat(StrEnum):
     LIBSVM = "libsvm"
 
 
+class Case(StrEnum):
+    MERGE = "merge"
+    KEEP = "keep"
+
+
+class Unseen(StrEnum):
+    ERROR = "error"
+    IGNORE = "ignore"
+
+
 def _panel(title: str) -> Any:
     def option(help: str, *names: str, **more: Any) -> Any:
         return typer.Option(*names, help=help, rich_help_panel=title, **more)
@@ -41,6 +51,7 @@ def _panel(title: str) -> Any:
 
 
 _problem, _solving, _columns, _reading = map(_panel, ("Problem", "Solving", "Columns", "Reading the file"))
+_folds = _panel("Folds")
 
 SOLVER_HELP = (
     "hybrid, smo, primal, dual, primal-osqp, dual-osqp, libsvm, or your own as MODULE:NAME or FILE.py:NAME"
@@ -100,6 +111,18 @@ class Grid:
 
 
 @dataclass(frozen=True)
+class Splitting:
+    folds: Annotated[int, _folds("The number of folds.", "--folds", "--cv", min=2)] = 5
+    seed: Annotated[int, _folds("Shuffles the rows, or the groups, into folds.", min=0, max=2**32 - 1)] = 0
+    time_order: Annotated[
+        bool, _folds("Test each fold on rows that follow its training rows in the file.", "--time-order")
+    ] = False
+    groups: Annotated[
+        str | None, _folds("Keep the rows of one group in one fold. It is no feature.", metavar="COLUMN")
+    ] = None
+
+
+@dataclass(frozen=True)
 class Solving:
     solver: Annotated[str, _solving(f"One of {SOLVER_HELP}.", metavar="NAME")] = "hybrid"
     tol: Tol = 1e-8
@@ -119,6 +142,9 @@ class Roles:
     categorical: Annotated[
         list[str] | None, _columns("A column of codes to one-hot encode. Repeatable.", metavar="COLUMN")
     ] = None
+    case: Annotated[
+        Case | None, _columns("merge or keep categories that differ only in case or spacing.", metavar="RULE")
+    ] = None
     drop_blank: DropBlank = False
 
 
@@ -129,7 +155,11 @@ class Reading:
     format: Annotated[FileFormat | None, _reading("table or libsvm.", metavar="NAME")] = None
     header: Annotated[bool | None, _reading("Whether the first row names the columns.")] = None
     skip_lines: Annotated[int, _reading("Lines to pass over at the top.", min=0, max=10**9, metavar="N")] = 0
+    units_row: Annotated[bool, _reading("Pass over a row of units under the header.", "--units-row")] = False
+    footer: Annotated[
+        int | None, _reading("Rows at the end that are not data, such as totals.", min=0, metavar="N")
+    ] = None
     separator: Annotated[str | None, _reading("One character, tab or space.")] = None
     decimal: Annotated[str | None, _reading("The decimal mark: . or ,")] = None
-    encoding: Annotated[str | None, _reading("Such as utf-8, cp1250 or shift_jis.")] = None
+    encoding: Annotated[str | None, _reading("Such as utf-8, cp1250 or big5.")] = None
     sheet: Annotated[str | None, _reading("The sheet of a workbook.")] = None

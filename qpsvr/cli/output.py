@@ -6,7 +6,9 @@ import csv
 import io
 import json
 import math
+import re
 import sys
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -17,7 +19,10 @@ SUCCESS, CHECK_FAILED, BAD_INPUT = 0, 1, 2
 
 def printable(text: str) -> str:
     """With control characters, which a terminal would obey, spelled out."""
-    return "".join(each if each.isprintable() or each == "\n" else repr(each)[1:-1] for each in text)
+    return "".join(
+        each if each.isprintable() or each == "\n" or unicodedata.category(each) == "Zs" else repr(each)[1:-1]
+        for each in text
+    )
 
 
 def say(*lines: str) -> None:
@@ -28,6 +33,15 @@ def say(*lines: str) -> None:
 def show(*results: object) -> None:
     for result in results:
         print(printable(str(result)))
+
+
+def show_data(text: str) -> None:
+    """What may be redirected to a file. There it is exactly what ``write`` would have written."""
+    if sys.stdout.isatty() or not hasattr(sys.stdout, "buffer"):
+        show(text.removesuffix("\n"))
+    else:
+        sys.stdout.flush()
+        sys.stdout.buffer.write(text.encode())
 
 
 def show_table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int = 0) -> None:
@@ -81,6 +95,7 @@ def as_csv(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
 
     def cell(value: Any) -> Any:
         is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        is_formula = is_formula and not re.fullmatch(r"[-+][\d.,]+", value)
         return f"'{value}" if is_formula else value
 
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")

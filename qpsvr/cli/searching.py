@@ -7,8 +7,15 @@ from typing import Any
 
 import pandas as pd
 from sklearn.base import is_classifier
-from sklearn.metrics import get_scorer_names, make_scorer, mean_pinball_loss
-from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
+from sklearn.metrics import get_scorer_names
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+    TimeSeriesSplit,
+)
 
 from qpsvr.core.losses import HardTube, Hinge
 from qpsvr.estimators import SVR, QuantileSVR
@@ -17,7 +24,7 @@ from qpsvr.tuning import SVRCV
 from qpsvr.tuning.grid import Grid as Axes
 
 from .building import read_gamma, read_number, split_list
-from .options import Grid
+from .options import Grid, Splitting
 from .output import working
 
 
@@ -31,21 +38,17 @@ class Found:
 
 
 def search(
-    estimator: Any, data: Dataset, grid: Grid, *, scale: bool, folds: int, seed: int, scoring: str | None
+    estimator: Any, data: Dataset, grid: Grid, splitting: Splitting, *, scale: bool, scoring: str | None
 ) -> Found:
-    if folds > len(data.y):
-        raise ValueError(f"{len(data.y)} rows are too few for {folds} folds. Lower --folds.")
+    splits = _splits(data, splitting, is_classifier(estimator))
     name, scorer = _scorer(estimator, scoring)
     lists = {
         "C": _numbers(grid.C, "-C"),
         "epsilon": _numbers(grid.epsilon, "--epsilon"),
         "gamma": None if grid.gamma is None else [read_gamma(each) for each in split_list(grid.gamma)],
     }
-    splitter = (StratifiedKFold if is_classifier(estimator) else KFold)(
-        folds, shuffle=True, random_state=seed
-    )
     run = _classifier_search if is_classifier(estimator) else _regression_search
-    results = run(estimator, data, lists, scale, {"cv": splitter, "scoring": scorer, "refit": False})
+    results = run(estimator, data, lists, scale, {"cv": splits, "scoring": scorer, "refit": False})
     points = pd.DataFrame(results["params"]).rename(columns=lambda name: name.removeprefix("estimator__"))
     if isinstance(estimator.build_loss(), HardTube):  # It has no C, and fit would refuse one.
         points = points.drop(columns="C")
@@ -55,15 +58,28 @@ def search(
     return Found(best, float(table["mean_test_score"].iloc[0]), name, table)
 
 
+def _splits(data: Dataset, splitting: Splitting, by_class: bool) -> list[Any]:
+    things, count = ("rows", len(data.y)) if data.groups is None else ("groups", len(set(data.groups)))
+    if splitting.folds + splitting.time_order > count:
+        raise ValueError(f"{count} {things} are too few for {splitting.folds} folds. Lower --folds.")
+    if splitting.time_order:
+        return list(TimeSeriesSplit(splitting.folds).split(data.y))
+    kinds = (KFold, StratifiedKFold) if data.groups is None else (GroupKFold, StratifiedGroupKFold)
+    splitter = kinds[by_class](splitting.folds, shuffle=True, random_state=splitting.seed)
+    return list(splitter.split(data.y, data.y, data.groups))
+
+
 def _numbers(text: str | None, option: str) -> list[float] | None:
     return None if text is None else [read_number(each, option) for each in split_list(text)]
 
 
 def _scorer(estimator: Any, scoring: str | None) -> tuple[str, Any]:
-    if scoring is None and isinstance(estimator, QuantileSVR):
-        scorer = make_scorer(mean_pinball_loss, greater_is_better=False, alpha=estimator.quantile)
-        return "neg_mean_pinball_loss", scorer
-    scoring = scoring or ("accuracy" if is_classifier(estimator) else "r2")
+    """Its name, and the search's argument."""
+    if scoring is None:
+        is_quantile = isinstance(estimator, QuantileSVR)
+        return "accuracy" if is_classifier(
+            estimator
+        ) else "neg_mean_pinball_loss" if is_quantile else "r2", None
     if scoring not in get_scorer_names():
         raise ValueError(
             f"scikit-learn has no score {scoring!r}. Try r2, neg_root_mean_squared_error, "

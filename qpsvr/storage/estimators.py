@@ -39,11 +39,17 @@ def write_estimator(estimator: Any) -> Record:
 
 
 def read_estimator(record: Record) -> Any:
-    return _read_search(record) if record["kind"] == "search" else _read_predictor(record)
+    return {"search": _read_search, "table": _read_table}.get(record["kind"], _read_machine)(record)
 
 
-def _read_predictor(record: Record) -> Any:
-    return _read_table(record) if record["kind"] == "table" else _read_machine(record)
+def machine_in(estimator: Any) -> Any:
+    """The estimator itself, or the one at the heart of its searches and tables."""
+    inner = (
+        estimator.estimator_
+        if isinstance(estimator, TableEstimator)
+        else getattr(estimator, "best_estimator_", None)
+    )
+    return estimator if inner is None else machine_in(inner)
 
 
 def _write_parameters(parameters: dict[str, Any]) -> Record:
@@ -123,20 +129,29 @@ def _read_feature_names(record: Record, inputs: int) -> Any:
 
 
 def _write_table(model: TableEstimator) -> Record:
+    own = model.get_params(deep=False)
+    parameters = {
+        name: own[name] for name in ("case", "unseen", *["categorical"] * bool(len(model.categorical)))
+    }
     return {
         "kind": "table",
-        "columns": records.write_columns(model.columns),
+        "parameters": _write_parameters(parameters),
+        "columns": records.write_columns(model.columns_),
+        "columns_given": model.columns is not None,
         "scaling": None if model.scaling_ is None else records.write_scaling(model.scaling_),
         "estimator": write_estimator(model.estimator_),
     }
 
 
 def _read_table(record: Record) -> TableEstimator:
-    machine = _read_machine(record["estimator"])
-    inputs = machine.model_.inputs
+    inner = read_estimator(record["estimator"])
+    inputs = machine_in(inner).model_.inputs
     scaling = None if record["scaling"] is None else records.read_scaling(record["scaling"], inputs)
-    model = TableEstimator(clone(machine), records.read_columns(record["columns"], inputs), bool(scaling))
-    return model.restore(machine, scaling)
+    columns, parameters = records.read_columns(record["columns"], inputs), _read_parameters(record)
+    model = TableEstimator(
+        clone(inner), columns if record["columns_given"] else None, bool(scaling), **parameters
+    )
+    return model.restore(inner, scaling, columns)
 
 
 def _write_search(search: SVRCV) -> Record:
@@ -157,10 +172,10 @@ def _write_search(search: SVRCV) -> Record:
 
 
 def _read_search(record: Record) -> SVRCV:
-    search, best = SVRCV(**_read_parameters(record)), _read_predictor(record["estimator"])
-    machine = best.estimator_ if isinstance(best, TableEstimator) else best
+    search, best = SVRCV(**_read_parameters(record)), read_estimator(record["estimator"])
+    machine = machine_in(best)
     if search.scale == "columns":  # type: ignore[comparison-overlap]
-        search.scale = best.columns
+        search.scale = best.columns_
     results = {name: read_value(column) for name, column in record["results"].items()}
     index = as_count(record["best_index"], "best_index", at_least=0)
     search.__dict__.update(

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from qpsvr.core.arrays import as_count
 from qpsvr.estimators import KernelMachine
 from qpsvr.tables import TableEstimator
-from qpsvr.tables.reading import ZIP_SIGNATURE
+from qpsvr.tables.contents import ZIP_SIGNATURE
 from qpsvr.tables.sparse_rows import MAX_FEATURE_INDEX
 
 from .archive import NewerFormatError, pack, unpack
@@ -81,11 +81,11 @@ def export_libsvm(estimator: Any, path: str | os.PathLike[str]) -> None:
     check_is_fitted(estimator)
     machine, first_index = getattr(estimator, "best_estimator_", estimator), 1
     try:
-        if isinstance(machine, TableEstimator):
+        while isinstance(machine, TableEstimator):
             require(machine.scaling_ is None, "it stores no scaling. Fit with --no-scale, or scale=False")
-            require(not machine.columns.levels, "it has no text columns")
-            first_index = 1 if machine.columns.indices is None else machine.columns.indices.start
-            machine = machine.estimator_
+            require(not machine.columns_.levels, "it has no text columns")
+            first_index = 1 if machine.columns_.indices is None else machine.columns_.indices.start
+            machine = getattr(machine.estimator_, "best_estimator_", machine.estimator_)
         require(isinstance(machine, KernelMachine), "only qpsvr's own estimators are written to it")
         text = format_libsvm_model(machine, first_index)
     except ValueError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from scipy import sparse
 from qpsvr.core.kernels import RBF, Kernel, Linear, Polynomial, Sigmoid
 from qpsvr.core.models import FeatureModel, KernelModel
 from qpsvr.estimators import SVC, SVR, KernelMachine, NuSVR
-from qpsvr.tables.sparse_rows import SparseRows, finite_number, parse_sparse_rows
+from qpsvr.tables.sparse_rows import SparseRows, parse_sparse_rows
 from qpsvr.tables.table import listed, quoted
 
 from .records import require
@@ -74,7 +75,7 @@ def parse_libsvm_model(content: bytes) -> LibsvmModel:
         return header[key]
 
     def whole(key: str, count: int = 1) -> list[int]:
-        numbers = [finite_number(word) for word in values(key, count)]
+        numbers = [_finite_number(word) for word in values(key, count)]
         require(all(x.is_integer() and abs(x) <= _LARGEST_LABEL for x in numbers), f"{key} is not whole")
         return [int(number) for number in numbers]
 
@@ -88,13 +89,15 @@ def parse_libsvm_model(content: bytes) -> LibsvmModel:
     require(classes == 2, f"it has {classes} classes, and qpsvr reads only binary classifiers")
     kind = _KERNELS[kernel_type][0]
     arguments = {
-        name: whole(name)[0] if name == "degree" else finite_number(values(name)[0])
+        name: whole(name)[0] if name == "degree" else _finite_number(values(name)[0])
         for name in argument_names(kind)
     }
     require(arguments.get("degree", 0) <= MAX_DEGREE, f"the degree is past the limit of {MAX_DEGREE}")
     vectors = parse_sparse_rows(lines[start:], (start or 0) + 1)
     (total,) = whole("total_sv")
-    require(total == len(vectors.lines), f"it claims {total} support vectors but holds {len(vectors.lines)}")
+    require(
+        total == len(vectors.labels), f"it claims {total} support vectors but holds {len(vectors.labels)}"
+    )
     # LIBSVM ends every line, so this is the only sign of a cut in the last one.
     require(not lines[-1].strip(), "its last line is cut short")
     labels: tuple[int, ...] = ()
@@ -102,7 +105,7 @@ def parse_libsvm_model(content: bytes) -> LibsvmModel:
         labels = tuple(whole("label", 2))
         require(labels[0] != labels[1], "its two labels are the same")
         require(sum(whole("nr_sv", 2)) == total, "nr_sv does not add up to total_sv")
-    rho = finite_number(values("rho")[0])
+    rho = _finite_number(values("rho")[0])
     return LibsvmModel(svm_type, kernel_type, kind(**arguments), rho, labels, vectors)
 
 
@@ -164,3 +167,12 @@ def _whole_labels(classes: Any) -> list[int]:
     fits = all(isinstance(x, int | float) and x % 1 == 0 and abs(x) <= _LARGEST_LABEL for x in labels)
     require(fits, f"its labels are 32-bit whole numbers, and these are {listed(labels)}")
     return [int(label) for label in labels]
+
+
+def _finite_number(word: str) -> float:
+    try:
+        value = float(word)
+    except ValueError:
+        value = math.nan
+    require(math.isfinite(value), f"{quoted(word)} is not a finite number")
+    return value

@@ -12,6 +12,11 @@ def upgraded(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_version_1(record: dict[str, Any]) -> None:
+    if record["kind"] == "table":
+        record |= {"parameters": {}, "columns_given": True}
+        record["columns"] |= {"merges_case": False, "labels": []}
+        if record["scaling"] is not None:
+            record["scaling"]["x_limits"] = None
     if record["kind"] in ("table", "search"):
         _from_version_1(record["estimator"])
     elif (certificate := record["certificate"]) is not None:

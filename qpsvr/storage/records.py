@@ -171,6 +171,8 @@ def write_columns(columns: Columns) -> Record:
         "weights": columns.weights,
         "layout": columns.layout,
         "named": columns.named,
+        "merges_case": columns.merges_case,
+        "labels": columns.labels,
     }
 
 
@@ -181,11 +183,23 @@ def read_columns(record: Record, inputs: int) -> Columns:
     require(not layout or set(features) <= set(layout), "a feature is not among the columns")
     target, weights = record["target"], record["weights"]
     read_names([name for name in (target, weights) if name is not None])
+    labels = read_names(record["labels"])
+    require(len(labels) in (0, 2), "there are not two labels")
     indices = None
     if record["indices"] is not None:
         indices = range(record["indices"]["first"], record["indices"]["last"] + 1)
         require(indices.start >= 0 and indices.stop <= MAX_FEATURE_INDEX + 1, "an index is out of range")
-    columns = Columns(features, levels, indices, target, weights, layout, bool(record["named"]))
+    columns = Columns(
+        features,
+        levels,
+        indices,
+        target,
+        weights,
+        layout,
+        bool(record["named"]),
+        bool(record["merges_case"]),
+        labels,
+    )
     require(columns.width == inputs, "the columns do not match the function")
     return columns
 
@@ -201,6 +215,7 @@ def write_scaling(scaling: Scaling) -> Record:
         "x_scale": scaling.x_scale,
         "y_centre": scaling.y_centre,
         "y_scale": scaling.y_scale,
+        "x_limits": scaling.x_limits,
     }
 
 
@@ -208,4 +223,8 @@ def read_scaling(record: Record, inputs: int) -> Scaling:
     centre, scale = (as_vector(record[name], name, inputs) for name in ("x_centre", "x_scale"))
     require((scale > 0).all(), "a scale is not above 0")
     y_scale = as_number(record["y_scale"], "y_scale", above=0)
-    return Scaling(centre, scale, as_number(record["y_centre"], "y_centre"), y_scale)
+    limits = record["x_limits"]
+    require(
+        limits is None or (limits.shape == (2, inputs) and (limits[0] <= limits[1]).all()), "a limit is wrong"
+    )
+    return Scaling(centre, scale, as_number(record["y_centre"], "y_centre"), y_scale, limits)

@@ -3,6 +3,7 @@
 from .columns import Columns
 from .datasets import Dataset, Selection, matching_set, training_set
 from .estimator import TableEstimator
+from .formats import table_of
 from .reading import Dialect, read_file
 from .scaling import Scaling
 
@@ -15,5 +16,6 @@ __all__ = [
     "TableEstimator",
     "matching_set",
     "read_file",
+    "table_of",
     "training_set",
 ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from qpsvr.core.arrays import Matrix, as_vector
 
+from .levels import ARGUMENTS, OPTIONS, same_text, similar_text
 from .table import find_names, listed, quoted
 
 #: The most entries of a dense X: 2 GB.
@@ -31,6 +31,10 @@ class Columns:
     layout: tuple[str, ...] = ()
     #: Whether the names came from a header, and are not just numbers.
     named: bool = False
+    #: Whether a cell matches a level whatever its case and spacing.
+    merges_case: bool = False
+    #: How the file spelled a classifier's two labels, where they are numbers.
+    labels: tuple[str, ...] = ()
 
     @property
     def width(self) -> int:
@@ -58,42 +62,38 @@ class Columns:
             raise ValueError(f"The column {quoted(twice)} could be more than one of the model's columns.")
         return positions
 
-    def encode(self, values: Sequence[Any], lines: Sequence[int] | None = None) -> Matrix:
-        """X, from the values of each feature. ``lines`` lets an error name a line and not a row."""
-        rows = len(values[0])
+    def encode(
+        self, values: Sequence[Any], lines: Sequence[int] | None = None, unseen: str = "error"
+    ) -> Matrix:
+        """X, from the values of each feature. Given a file's ``lines``, errors name lines and options."""
+        rows, remedy = len(values[0]), ARGUMENTS if lines is None else OPTIONS
         if rows * self.width > MAX_ENTRIES:
             raise ValueError(
                 f"{rows:,} rows of {self.width:,} encoded columns are past the limit of {MAX_ENTRIES:,} "
-                "entries. Leave out a text column with --ignore."
+                f"entries. Leave out a text column with {remedy.ignore.format('NAME')}."
             )
         X, start = np.zeros((rows, self.width)), 0
+        key = similar_text if self.merges_case else same_text
         for name, column in zip(self.features, values, strict=True):
             if name not in self.levels:
                 X[:, start] = as_vector(column, f"Column {quoted(name)}")
                 start += 1
                 continue
-            codes = {level: code for code, level in enumerate(self.levels[name])}
-            respelled = {_respelled(level): code for level, code in codes.items()}
-            for row, cell in enumerate(str(each).strip() for each in column):
-                if (code := codes[cell] if cell in codes else respelled.get(_respelled(cell))) is None:
+            # A level as it is spelled comes first, since an older model may have two with one key.
+            levels = self.levels[name]
+            exact, alike = ({spell(level): code for code, level in enumerate(levels)} for spell in (str, key))
+            codes = {cell: exact.get(cell, alike.get(key(cell))) for cell in set(column)}
+            for row, cell in enumerate(column):
+                if (code := codes[cell]) is not None:
+                    X[row, start + code] = 1
+                elif unseen == "error":
                     place = f"Row {row}" if lines is None else f"Line {lines[row]}"
                     raise ValueError(
-                        f"{place}, column {quoted(name)}: the model never saw {quoted(cell)}. "
-                        f"It knows {listed(codes)}."
+                        f"{place}, column {quoted(name)}: the model never saw {quoted(cell)}. It knows "
+                        f"{listed(levels)}. With {remedy.unseen} it counts as none of those."
                     )
-                X[row, start + code] = 1
-            start += len(codes)
+            start += len(levels)
         return X
-
-    def encode_frame(self, frame: Any) -> Matrix:
-        """X, from a DataFrame: by name, or in order where the model's columns have no names."""
-        names = [str(name) for name in frame.columns]
-        if self.named:
-            positions = self.positions_in(names)
-        else:
-            order = self.names_by_position(len(names))
-            positions = [order.index(name) for name in self.features]
-        return self.encode([frame.iloc[:, position].to_numpy() for position in positions])
 
     def names_by_position(self, count: int) -> list[str]:
         """The names of that many columns, laid out as in training with or without the target."""
@@ -105,8 +105,3 @@ class Columns:
             f"Without names to go by, the data need the {len(self.layout)} columns of the training file "
             f"or the model's {len(self.features)} features, but they have {count} columns."
         )
-
-
-def _respelled(level: str) -> str:
-    """Spreadsheets write TRUE and 3 where pandas writes True and 3.0."""
-    return level.upper() if level.upper() in ("TRUE", "FALSE") else re.sub(r"^(-?\d+)\.0$", r"\1", level)

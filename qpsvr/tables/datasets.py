@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,16 +12,17 @@ import numpy as np
 from qpsvr.core.arrays import Mask, Points, Vector
 
 from .columns import MAX_ENTRIES, Columns
-from .numerals import is_blank, resembles_number
+from .levels import OPTIONS, commonest_spellings, is_text, levels_of, similar_text
+from .numerals import is_blank
 from .sparse_rows import SparseRows
-from .table import Table, find_names, listed, name_key, quoted
+from .summaries import refuse_summaries
+from .table import Table, find_names, listed, quoted
 
-MAX_LEVELS = 1000
 #: Sparse rows are made dense up to this many columns, so that they can be centred.
 MAX_DENSE_COLUMNS = 1000
-_FEW_LEVELS = 20
 _STRAY_SEPARATOR = re.compile(r"[;\t]-?\d|\d[;\t]|^[,;|]$")
-_TOTALS = frozenset({"total", "totals", "grandtotal", "sum", "mean", "average", "合計", "平均"})
+#: A class label that a whole number would not give back: 007, 1.10, or one of very many digits.
+_NO_WHOLE_NUMBER = re.compile(r"[-+]?(0\d+|\d{16,}|\d*[.,]\d*[1-9]\d*)")
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,11 @@ class Selection:
     #: Columns to one-hot encode even though they look like numbers.
     categorical: Sequence[str] = ()
     drop_blank: bool = False
+    #: The column whose rows a search keeps together.
+    groups: str | None = None
+    #: As in ``TableEstimator``.
+    case: str | None = None
+    unseen: str = "error"
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +53,9 @@ class Dataset:
     kept: Mask
     #: What was read and used, a line each.
     notes: list[str]
+    groups: Any = None
+    #: The values of a LIBSVM file at the indices that the model lacks, if it has any.
+    unseen: Points | None = None
 
 
 def training_set(source: Table | SparseRows, selection: Selection, *, labels: bool = False) -> Dataset:
@@ -85,7 +93,10 @@ def matching_set(
             notes.append("The model or the file has no column names, so they are matched by position.")
             selection = _by_number(source, selection)
         source = replace(source, names=names)
-    features = [source.names[at] for at in columns.positions_in(source.names)]
+    try:
+        features = [source.names[at] for at in columns.positions_in(source.names)]
+    except ValueError as error:  # A wrong encoding or separator is a likely cause.
+        raise ValueError(f"{error} The file was read as {source.form}.") from None
     levels = {new: columns.levels[old] for old, new in zip(columns.features, features, strict=True)
               if old in columns.levels}  # fmt: skip
     target = _given_or_known(source, selection.target, columns.target, needed=as_trained)
@@ -96,7 +107,11 @@ def matching_set(
     _check_roles(columns)
     values = _values(source, columns, levels | ({target: classes} if target and classes else {}))
     kept = _complete_rows(source, values, None if as_trained else target, selection.drop_blank)
-    return _assemble(source, columns, values, kept, notes)
+    dataset = _assemble(source, columns, values, kept, notes, selection.unseen)
+    if as_trained:
+        return dataset
+    # A row of blank cells keeps its place among the predictions.
+    return replace(dataset, kept=np.insert(kept, np.searchsorted(source.lines, source.blank_lines), False))
 
 
 def _by_number(table: Table, selection: Selection) -> Selection:
@@ -131,7 +146,8 @@ def _training_table(table: Table, selection: Selection, labels: bool) -> Dataset
         return {table.names[table.position(column)] for column in columns}
 
     weights = _given_or_known(table, selection.weights, None, needed=True)
-    set_aside = {weights, *named(selection.ignore)}
+    groups = _given_or_known(table, selection.groups, None, needed=True)
+    set_aside = {weights, groups, *named(selection.ignore)}
     rest = [name for name in table.names if name not in set_aside]
     target = _given_or_known(table, selection.target, rest[-1] if rest else None, needed=True)
     features = tuple(name for name in rest if name != target)
@@ -140,30 +156,49 @@ def _training_table(table: Table, selection: Selection, labels: bool) -> Dataset
             f"A fit needs a target and a feature, but the only column to use is {listed(rest) or 'none'}. "
             "If the file has more, name their separator with --separator."
         )
-    columns = Columns(features, {}, None, target, weights, tuple(table.names), table.has_header)
+    columns = Columns(
+        features, {}, None, target, weights, tuple(table.names), table.has_header, selection.case == "merge"
+    )
     _check_roles(columns)
-    cells = dict(zip(table.names, table.columns, strict=True))
-    forced = named(selection.categorical)
+    cells, given = dict(zip(table.names, table.columns, strict=True)), named(selection.categorical) - {target}
+    forced = given | (table.categorical - {target})
     text = {
-        name: set(cells[name]) if name in forced else set()
+        name: set(cells[name]) if name in given else set()
         for name in (*features, target)
-        if _is_text(cells[name]) or (name in forced and name != target)
+        if name in forced or is_text(cells[name])
     }
+    if labels and any(map(_NO_WHOLE_NUMBER.fullmatch, set(cells[target]))):
+        text[target] = set()
     values = _values(table, columns, text)
+    if groups is not None and groups not in values:
+        values[groups] = np.array([similar_text(cell) for cell in cells[groups]], dtype=object)
     kept = _complete_rows(table, values, None, selection.drop_blank)
     if not labels and target in text:
         raise ValueError(
             f"The target {quoted(target)} holds text, such as {quoted(max(cells[target][:20]))}. "
             "Choose a column of numbers with --target, or classify with --loss hinge."
         )
-    levels = {name: _levels(name, values[name][kept], name in forced) for name in features if name in text}
-    for name in levels.keys() - forced:
-        if name_key(last := values[name][-1]) in _TOTALS and np.count_nonzero(values[name] == last) == 1:
+    refuse_summaries(
+        table, {name: each for name, each in values.items() if each.dtype != object}, target, kept
+    )
+    for name in text.keys() - forced - {target}:
+        if all(map(_STRAY_SEPARATOR.search, set(values[name][kept]))):
             raise ValueError(
-                f"Line {table.lines[-1]} is headed {quoted(last)}, so it seems to be no row of data. "
-                f"Delete it or, if it is one, pass --categorical {quoted(name)}."
+                f"Every cell of the column {quoted(name)} seems to hold a separator, as in "
+                f"{quoted(cells[name][0])}. Name the separator with --separator or, if they are text, pass "
+                f"--categorical {quoted(name)}."
             )
-    return _assemble(table, replace(columns, levels=levels), values, kept, [])
+    levels = {
+        name: levels_of(name, values[name][kept], name in forced, selection.case, OPTIONS)
+        for name in features
+        if name in text
+    }
+    columns = replace(columns, levels=levels)
+    if labels and target not in text:
+        typed = dict(zip(values[target][kept], np.array(cells[target], dtype=object)[kept], strict=True))
+        columns = replace(columns, labels=tuple(typed[label] for label in sorted(typed)))
+    dataset = _assemble(table, columns, values, kept, [f"Groups: {quoted(groups)}."] if groups else [])
+    return dataset if groups is None else replace(dataset, groups=values[groups][kept])
 
 
 def _check_roles(columns: Columns) -> None:
@@ -172,30 +207,6 @@ def _check_roles(columns: Columns) -> None:
             raise ValueError(f"The column {name!r} cannot be the {role}: the model reads it as a feature.")
     if columns.target is not None and columns.target == columns.weights:
         raise ValueError(f"The column {columns.target!r} cannot be both the target and the weights.")
-
-
-def _is_text(cells: Sequence[str]) -> bool:
-    """Whether words are most of the cells and most of the distinct values. Otherwise each is an error."""
-    counts = {cell: count for cell, count in Counter(cells).items() if not is_blank(cell)}
-    words = [count for cell, count in counts.items() if not resembles_number(cell)]
-    return 2 * len(words) > len(counts) and 2 * sum(words) > sum(counts.values())
-
-
-def _levels(name: str, cells: Sequence[str], forced: bool) -> tuple[str, ...]:
-    levels = set(cells)
-    if not forced and all(map(_STRAY_SEPARATOR.search, levels)):
-        raise ValueError(
-            f"Every cell of the column {quoted(name)} seems to hold a separator, as in {quoted(cells[0])}. "
-            f"Name the separator with --separator or, if they are text, pass --categorical {quoted(name)}."
-        )
-    is_identifier = len(levels) == len(cells) > 2 or len(levels) > max(_FEW_LEVELS, len(cells) / 2)
-    if len(levels) > MAX_LEVELS or (is_identifier and not forced):
-        raise ValueError(
-            f"The text column {quoted(name)} has {len(levels):,} different values in {len(cells):,} rows, "
-            f"such as {quoted(cells[0])}: too many to one-hot encode. "
-            f"Leave it out with --ignore {quoted(name)}."
-        )
-    return tuple(sorted(levels))
 
 
 def _values(table: Table, columns: Columns, text: Mapping[str, Collection[str]]) -> dict[str, Any]:
@@ -239,9 +250,11 @@ def _complete_rows(table: Table, values: dict[str, Any], optional: str | None, d
     raise ValueError(" ".join([*faults[:5], remedy]))
 
 
-def _assemble(table: Table, columns: Columns, values: dict[str, Any], kept: Mask, more: list[str]) -> Dataset:
+def _assemble(
+    table: Table, columns: Columns, values: dict[str, Any], kept: Mask, more: list[str], unseen: str = "error"
+) -> Dataset:
     lines = np.asarray(table.lines)
-    X = columns.encode([values[name][kept] for name in columns.features], lines[kept].tolist())
+    X = columns.encode([values[name][kept] for name in columns.features], lines[kept].tolist(), unseen)
     y, weights = (None if name is None else values[name][kept] for name in (columns.target, columns.weights))
     notes = [f"Read {len(kept):,} rows: {table.form}.", *more]
     if not kept.all():
@@ -261,11 +274,11 @@ def _assemble(table: Table, columns: Columns, values: dict[str, Any], kept: Mask
 
 
 def _from_sparse(rows: SparseRows, columns: Columns, selection: Selection) -> Dataset:
-    if selection.target or selection.weights or selection.ignore or selection.categorical:
+    if selection.target or selection.weights or selection.ignore or selection.categorical or selection.groups:
         raise ValueError(
             "LIBSVM's format has no columns to choose from: its target is the first number of each line."
         )
-    if not rows.lines:
+    if not len(rows.labels):
         raise ValueError("The file has no rows of data.")
     indices = columns.indices or range(1, columns.width + 1)
     if rows.indices.start < indices.start:
@@ -276,17 +289,19 @@ def _from_sparse(rows: SparseRows, columns: Columns, selection: Selection) -> Da
         f"Features ({len(indices):,}): indices {indices.start} to {indices.stop - 1}.",
         "Target: the first number of each line.",
     ]
-    if X.nnz < rows.values.nnz:
-        unseen = [int(index) for index in np.unique(rows.values.indices) if int(index) not in indices]
-        notes.append(f"Not used, since the model never saw them: indices {listed(unseen, 8)}.")
+    if (unseen := rows.values[:, indices.stop :] if X.nnz < rows.values.nnz else None) is not None:
+        new = (indices.stop + np.unique(unseen.indices)).tolist()
+        notes.append(f"Taken as 0 in every training row, as in LIBSVM: indices {listed(new, 8)}.")
     if X.shape[1] <= MAX_DENSE_COLUMNS and X.shape[0] * X.shape[1] <= MAX_ENTRIES:
         X = X.toarray()
-    return Dataset(X, rows.labels, None, columns, np.ones(X.shape[0], dtype=bool), notes)
+    return Dataset(X, rows.labels, None, columns, np.ones(X.shape[0], dtype=bool), notes, unseen=unseen)
 
 
 def _two_classes(y: Any) -> Any:
-    classes = np.unique(y)
-    if len(classes) != 2:
+    if y.dtype == object:
+        spelling = commonest_spellings(y)
+        y = np.array([spelling[label] for label in y], dtype=object)
+    if len(classes := np.unique(y)) != 2:
         raise ValueError(f"A classifier needs two classes, but the target has {listed(classes.tolist(), 8)}.")
     if y.dtype == object:
         return y

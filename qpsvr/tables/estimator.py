@@ -2,38 +2,61 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any, Self
 
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import get_tags
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from qpsvr.core.arrays import Points, Vector, as_points, as_vector
+from qpsvr.core.arrays import Points, Vector, as_flag, as_points, as_vector, as_weights
 from qpsvr.core.certificate import Certificate
 from qpsvr.core.problem import Problem
 
-from ..core.arrays import as_weights
 from .columns import Columns
+from .frames import columns_of, encode_frame, is_frame
 from .scaling import Scaling
 
 
 class TableEstimator(BaseEstimator):  # type: ignore[misc]
-    """What ``qpsvr fit`` makes: it takes a table's own columns, and predicts in the target's own units.
+    """An estimator for a table as it is. It encodes text, scales, and predicts in the target's own units.
 
-    X is a DataFrame, whose columns are matched by name, or an array of the encoded but unscaled columns.
-    With ``scale``, the inner ``estimator_`` and its certificate are in standardised units, as are ε and δ.
+    Parameters
+    ----------
+    estimator : such as ``SVR()`` or ``SVRCV()``.
+    columns : which columns to read, and how. By default ``fit`` takes all the columns of its X.
+    scale : whether to standardise. ``estimator_``, its certificate, ε and δ are then in those units.
+    categorical : the names of further columns to one-hot encode, such as numeric codes.
+    case : "merge" or "keep" categories that differ only in case or spacing. By default they are an error.
+    unseen : a category that the fit never saw is an "error", or with "ignore" none of the known ones.
+
+    X is a pandas or Polars DataFrame, whose columns are matched by name, or an array of encoded columns.
     """
 
     estimator_: Any
+    columns_: Columns
     scaling_: Scaling | None
 
-    def __init__(self, estimator: Any, columns: Columns, scale: bool = True) -> None:
+    def __init__(
+        self,
+        estimator: Any,
+        columns: Columns | None = None,
+        scale: bool = True,
+        *,
+        categorical: Collection[Any] = (),
+        case: str | None = None,
+        unseen: str = "error",
+    ) -> None:
         self.estimator, self.columns, self.scale = estimator, columns, scale
+        self.categorical, self.case, self.unseen = categorical, case, unseen
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        scaling, X, y = self.standardise(X, y, sample_weight)
-        return self.restore(clone(self.estimator).fit(X, y, sample_weight=sample_weight), scaling)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **more: Any) -> Self:
+        """``more``, such as a search's ``groups``, goes to the estimator's ``fit``."""
+        columns = self._columns_for(X, y)
+        scaling, X, y = self.standardise(X, y, sample_weight, columns)
+        more |= {} if sample_weight is None else {"sample_weight": sample_weight}
+        return self.restore(clone(self.estimator).fit(X, y, **more), scaling, columns)
 
     def build_problem(self, X: Any, y: Any, sample_weight: Any = None) -> Problem:
         """The problem that ``fit`` would solve."""
@@ -41,31 +64,52 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         problem: Problem = self.estimator.build_problem(X, y, sample_weight)
         return problem
 
-    def standardise(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Scaling | None, Points, Any]:
+    def standardise(
+        self, X: Any, y: Any, sample_weight: Any = None, columns: Columns | None = None
+    ) -> tuple[Scaling | None, Points, Any]:
         """The scaling that these rows give, and X and y under it."""
-        X = self._encoded(X)
-        if not self.scale:
+        columns = columns or self._columns_for(X, y)
+        X = self._encoded(columns, X)
+        if not as_flag(self.scale, "scale"):
             return None, X, y
-        target = None if is_classifier(self) else as_vector(y, "y", X.shape[0])
+        target = None if is_classifier(self) else as_vector(column_or_1d(y, warn=True), "y", X.shape[0])
         # Centring would bring back the intercept that was asked to go.
-        centre = bool(self.estimator.fit_intercept)
+        centre = bool(getattr(self.estimator, "fit_intercept", True))
         weights = as_weights(sample_weight, X.shape[0])
-        scaling = Scaling.of(X, target, weights, centre=centre, exempt=self.columns.is_indicator)
+        scaling = Scaling.of(X, target, weights, centre=centre, exempt=columns.is_indicator)
         return scaling, scaling.features(X), y if target is None else scaling.target(target)
 
-    def restore(self, estimator: Any, scaling: Scaling | None) -> Self:
-        """Become fitted from stored parts."""
-        self.estimator_, self.scaling_ = estimator, scaling
+    def restore(self, estimator: Any, scaling: Scaling | None, columns: Columns | None = None) -> Self:
+        """Become fitted from stored parts. The columns are by default the constructor's."""
+        self.estimator_, self.scaling_, self.columns_ = (
+            estimator,
+            scaling,
+            columns or self.columns or Columns(),
+        )
         return self
 
-    def _encoded(self, X: Any) -> Points:
-        is_frame = hasattr(X, "iloc") and self.columns.indices is None
-        return as_points(self.columns.encode_frame(X) if is_frame else X)
+    def _columns_for(self, X: Any, y: Any) -> Columns:
+        if self.case not in (None, "merge", "keep"):
+            raise ValueError(f"case must be 'merge', 'keep' or None, not {self.case!r}.")
+        categorical = [self.categorical] if isinstance(self.categorical, str) else list(self.categorical)
+        if self.columns is None and is_frame(X):
+            return columns_of(X, getattr(y, "name", None), categorical, self.case)
+        if categorical or self.case:
+            raise ValueError(
+                "categorical and case have no effect unless X is a DataFrame and columns is None."
+            )
+        return self.columns or Columns(indices=range(1, as_points(X).shape[1] + 1))
+
+    def _encoded(self, columns: Columns, X: Any) -> Points:
+        if self.unseen not in ("error", "ignore"):
+            raise ValueError(f"unseen must be 'error' or 'ignore', not {self.unseen!r}.")
+        return as_points(encode_frame(columns, X, self.unseen) if is_frame(X) and columns.features else X)
 
     def inner_features(self, X: Any) -> Points:
         """X as ``estimator_`` takes it."""
         check_is_fitted(self)
-        return self._encoded(X) if self.scaling_ is None else self.scaling_.features(self._encoded(X))
+        X = self._encoded(self.columns_, X)
+        return X if self.scaling_ is None else self.scaling_.features(X)
 
     def inner_target(self, y: Any) -> Any:
         """y as ``estimator_`` takes it."""

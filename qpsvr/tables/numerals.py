@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from decimal import Decimal
 
 import numpy as np
 
@@ -23,8 +25,10 @@ def _grammar(decimal: str, thousands: str) -> re.Pattern[str]:
 
 _GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
 _TO_PYTHON = {".": str.maketrans("−", "-", "," + _SPACERS), ",": str.maketrans("−,", "-.", "." + _SPACERS)}
-#: Digits among signs, or before a short unit: 12%, $5, 2024-01-31, 3.5 kg.
-_QUANTITY = re.compile(r"\W*\d(?:[\d\W]|T(?=\d))*(?:(?<=\s)\w{1,4})?")
+#: Digits among signs, or before a space and a short unit: 12%, $5, 2024-01-31, 3.5 kg.
+_QUANTITY = re.compile(r"\W*+\d(?:[\d\W]|T(?=\d))*+(?:(?<=\s)\w{1,4})?")
+#: A number before a unit, which may have a power: 5mg, 6层, 3.5 kg/m2.
+_WITH_UNIT = re.compile(r"[-+−<>~≈]?\d++(?:[.,]\d++)*+\s?([^\d\s.]{1,12}+(?:(?<=[ms])[23]|\.)?)")
 
 
 def is_blank(cell: str) -> bool:
@@ -36,8 +40,20 @@ def is_number(cell: str) -> bool:
     return bool(_GRAMMARS["."].fullmatch(cell) or _GRAMMARS[","].fullmatch(cell))
 
 
-def resembles_number(cell: str) -> bool:
-    return is_number(cell) or bool(_QUANTITY.fullmatch(cell))
+def words_among(cells: Collection[str]) -> set[str]:
+    """Those of these distinct cells that are neither numbers nor quantities, such as 12% or 5mg.
+
+    Anything else that follows a number is a unit if another number has it too, unlike 1st.
+    """
+    words = {cell for cell in cells if not (is_number(cell) or _QUANTITY.fullmatch(cell))}
+    units = {cell: match[1] for cell in words if (match := _WITH_UNIT.fullmatch(cell))}
+    uses = Counter(units.values())
+    return words - {cell for cell, unit in units.items() if uses[unit] > 1}
+
+
+def last_digit(cell: str, decimal: str) -> float:
+    """What the last digit of a number is worth: 0.01 for 2.50."""
+    return 10.0 ** max(min(int(Decimal(cell.translate(_TO_PYTHON[decimal])).as_tuple().exponent), 300), -300)
 
 
 def parse_numbers(cells: Sequence[str], decimal: str) -> Vector:

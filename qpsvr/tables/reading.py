@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .cells import decode, read_bytes, read_sheet, split_text
+from .cells import decode, split_text
+from .contents import read_contents
+from .formats import is_arff, read_arff, read_parquet, read_sheet
 from .sparse_rows import SparseRows, looks_sparse, parse_sparse_rows
 from .table import Table, as_table
-
-ZIP_SIGNATURE = b"PK\x03\x04"
 
 
 @dataclass(frozen=True)
@@ -24,19 +24,43 @@ class Dialect:
     header: bool | None = None
     skip_lines: int = 0
     sheet: str | None = None
+    #: Whether the row under the header holds units.
+    units: bool = False
+    #: How many rows at the end are not data. ``None`` is none, unless they look like summaries.
+    footer: int | None = None
 
 
 def read_file(path: Path, dialect: Dialect | None = None) -> Table | SparseRows:
     """Raises ``ValueError``, with the cause and a remedy, if the file is faulty or ambiguous."""
-    dialect, content = dialect or Dialect(), read_bytes(path)
-    if content.startswith(ZIP_SIGNATURE):
-        grid = read_sheet(content, dialect.sheet, dialect.decimal, dialect.skip_lines)
-        return as_table(grid, dialect.header, dialect.decimal)
+    dialect = dialect or Dialect()
+    source = _parse(*read_contents(path), dialect)
+    if dialect.footer is None:
+        return source
+    if isinstance(source, SparseRows):
+        raise ValueError("--footer has no effect, since the file is in LIBSVM's format.")
+    return source.without_footer(dialect.footer)
+
+
+def _parse(content: bytes, kind: str, dialect: Dialect) -> Table | SparseRows:
+    if kind in ("xlsx", "xls"):
+        grid = read_sheet(content, kind, dialect.sheet, dialect.decimal, dialect.skip_lines)
+        return as_table(grid, dialect.header, dialect.decimal, dialect.units)
     if dialect.sheet is not None:
-        raise ValueError("--sheet has no effect, since the file is not an xlsx workbook.")
-    text = "".join(decode(content, dialect.encoding).split("\n", dialect.skip_lines)[dialect.skip_lines :])
+        raise ValueError("--sheet has no effect, since the file is not a workbook.")
+    if kind == "Parquet":
+        return read_parquet(content)
+    text, encoding = decode(content, dialect.encoding)
+    if is_arff(text):
+        return read_arff(text, encoding)
+    text = "".join(text.split("\n", dialect.skip_lines)[dialect.skip_lines :])
     if not text.strip():
         raise ValueError("The file has no rows of data.")
     if looks_sparse(text) if dialect.libsvm is None else dialect.libsvm:
         return parse_sparse_rows(text.split("\n"), dialect.skip_lines + 1)
-    return as_table(split_text(text, dialect.separator, dialect.skip_lines), dialect.header, dialect.decimal)
+    table = as_table(
+        split_text(text, dialect.separator, dialect.skip_lines),
+        dialect.header,
+        dialect.decimal,
+        dialect.units,
+    )
+    return replace(table, form=f"{table.form}, in {encoding}")

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise
 
 import numpy as np
@@ -63,6 +63,24 @@ class Table:
     decimal: str
     #: How the file was read, in a few words.
     form: str
+    #: The lines among the data whose cells are all empty. They are not in ``lines``.
+    blank_lines: Sequence[int] = ()
+    #: The columns that the file itself declares to be categories.
+    categorical: frozenset[str] = frozenset()
+    #: Whether the user has said where the data end.
+    has_known_end: bool = False
+
+    def without_footer(self, rows: int) -> Table:
+        if (end := len(self.lines) - rows) <= 0:
+            raise ValueError(f"--footer {rows} leaves none of the {len(self.lines):,} rows.")
+        return replace(
+            self,
+            columns=[column[:end] for column in self.columns],
+            lines=self.lines[:end],
+            form=self.form + f", without the rows from line {self.lines[-rows]} on" * bool(rows),
+            blank_lines=[line for line in self.blank_lines if not rows or line < self.lines[end - 1]],
+            has_known_end=True,
+        )
 
     def position(self, column: str) -> int:
         """Of the column with this name, or with this number counted from 1."""
@@ -70,7 +88,9 @@ class Table:
         if position is None and column.isdecimal() and 1 <= int(column) <= len(self.names):
             return int(column) - 1
         if position is None:
-            raise ValueError(f"There is no column {column!r}. The columns are {listed(self.names)}.")
+            raise ValueError(
+                f"There is no column {column!r}. The columns are {listed(self.names)}, read as {self.form}."
+            )
         return position
 
     def numbers(self, position: int, remedy: str = "") -> Vector:
@@ -89,19 +109,25 @@ class Table:
             elif re.search(r"\d[\s,;|]+-?\d", cell):
                 remedy = f"The file was read as {self.form}. If that is wrong, use --separator."
             elif row == 0 and not np.isnan(values).all():
-                remedy = f"{remedy} {_LAYOUT_HINT}".strip()
+                remedy = f"{remedy} If the line holds units, use --units-row. {_LAYOUT_HINT}".strip()
             place = f"Line {self.lines[row]}, column {quoted(self.names[position])}"
             raise ValueError(f"{place}: {quoted(cell)} {fault}. {remedy}".strip())
         return values
 
 
-def as_table(grid: Grid, header: bool | None, decimal: str | None) -> Table:
+def as_table(grid: Grid, header: bool | None, decimal: str | None, units: bool = False) -> Table:
     """``header`` says whether the first row names the columns. ``None`` leaves it to ``_header_rule``."""
     rows, width = grid.rows, usual_width(grid.rows)
     start, header = _header_rule(rows, width) if header is None else (0, header)
+    if units and header and start and _mostly_numbers(rows[min(start + 1, len(rows) - 1)].cells):
+        start -= 1  # The units filled the width better than the names.
     titles, rows = rows[:start], rows[start:]
-    if len(rows) <= header:
+    if units and (not header or len(rows) < 2 or _mostly_numbers(rows[1].cells)):
+        raise ValueError("--units-row needs a header with a row of units under it, and the file has none.")
+    if len(rows) <= header + units:
         raise ValueError("The file has no rows of data.")
+    top = rows[header + units - 1].line if header else titles[-1].line if titles else 0
+    units_line = rows.pop(1).line if units else None
     # Spreadsheets pad a table with empty columns.
     used = [i for i in range(width) if any(i < len(row.cells) and row.cells[i] for row in rows)]
     for row in rows:
@@ -112,6 +138,7 @@ def as_table(grid: Grid, header: bool | None, decimal: str | None) -> Table:
                 f"read as {grid.form}. {hint}"
             )
     body, notes = rows[header:], [grid.form, f"header on line {rows[0].line}" if header else "no header"]
+    notes += [f"units on line {units_line}"] * units
     if titles:
         notes.append(f"skipped line{'s' * (len(titles) > 1)} {listed((row.line for row in titles), 5)}")
     if titles and not header and grid.separator == "," and all(is_number(",".join(r.cells)) for r in body):
@@ -130,12 +157,13 @@ def as_table(grid: Grid, header: bool | None, decimal: str | None) -> Table:
         raise ValueError(f"Line {rows[0].line} gives more than one column the name {listed(repeated)}.")
     decimal = decimal or grid.decimal or _decimal_rule(body, grid.separator)
     notes += ["decimal commas"] * (decimal == ",")
+    blank_lines = [line for line in grid.blank_lines if line > top]
     columns: list[Sequence[str]] = [[row.cells[i] for row in body] for i in used]
-    return Table(names, columns, [row.line for row in body], header, decimal, ", ".join(notes))
+    return Table(names, columns, [row.line for row in body], header, decimal, ", ".join(notes), blank_lines)
 
 
 def _gaps(rows: list[Row]) -> list[int]:
-    """The lines between these rows. They get no prediction, so the user must hear of them."""
+    """The lines between these rows. They are not fitted, so the user must hear of them."""
     return [
         line
         for row, after in pairwise(rows)
@@ -192,16 +220,29 @@ def _header_rule(rows: list[Row], width: int) -> tuple[int, bool]:
 
 
 def _numbers_the_columns(row: Row, later: list[Row]) -> bool:
-    """Whether its numbers count from 0, as pandas names columns, or rise evenly like years or wavelengths."""
-    cells = list(filter(is_number, row.cells))
-    if len(cells) < 2 or not all(cell.isdecimal() and len(cell) < 6 for cell in cells):
+    """Whether its numbers count from 0, as pandas names columns, or run one way like years or wavelengths."""
+    places = [at for at, cell in enumerate(row.cells) if is_number(cell)]
+    rows = [row.cells, *(cells for _, cells in later if len(cells) == len(row.cells))]
+    if len(places) < 2:
         return False
-    start, steps = int(cells[0]), {int(after) - int(cell) for cell, after in pairwise(cells)}
-    if len(cells) == 2:  # Two numbers say little, unless they are also unlike the numbers below them.
-        below = (each.cells[row.cells.index(cells[0]) :][:1] for each in later)
-        if steps != {1} or all(cell.isdecimal() for cell in chain.from_iterable(below)):
-            return False
-    return steps == {1} if start == 0 else start >= 100 and len(steps) == 1 and min(steps) > 0
+    decimal = evident_decimal_mark(chain.from_iterable(rows)) or "."
+    own, *below = numbers = np.array([parse_numbers([cells[at] for at in places], decimal) for cells in rows])
+    steps = np.diff(numbers, axis=1)
+    runs_one_way = np.abs(np.sign(steps).sum(axis=1)) == len(places) - 1
+    is_whole = all(row.cells[at].isdecimal() for at in places)
+    if len(places) == 2:  # Two numbers say little, unless they are also unlike the numbers below them.
+        is_whole &= any(not cells[places[0]].isdecimal() for cells in rows[1:]) and steps[0, 0] == 1
+    if (
+        is_whole
+        and np.ptp(steps[0]) == 0
+        and ((100 <= own.min() < 1e5 and steps[0, 0]) or own[0] == steps[0, 0] - 1 == 0)
+    ):
+        return True
+    if not runs_one_way[0] or len(below) < 4:
+        return False
+    low, high = np.fmin.reduce(below), np.fmax.reduce(below)
+    is_far_from_the_rest = np.abs(own - (low + high) / 2) > 2 * (high - low)
+    return bool(is_far_from_the_rest.mean() > 0.6 or (len(places) >= 8 and not runs_one_way[1:].any()))
 
 
 def _is_missing_data(row: Row, numeric: list[int]) -> bool:

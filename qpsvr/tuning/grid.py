@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
-from ..core.arrays import as_number, without_empty_columns
+from ..core.arrays import as_number, is_sparse, without_empty_columns
 from ..core.kernels import RBF, Laplacian
 from ..core.problem import Problem
 from ..estimators import SVR
-from ..estimators.inputs import kernel_arguments, variance
+from ..estimators.inputs import kernel_arguments
 from ..path import as_list, grid_values, with_epsilon
+from ..tables.scaling import clipped, ordinary_limits, ordinary_moments
 
 #: The default grid for standardised data, with γ in units of 1 / columns.
 _C = 4.0 ** np.arange(-2, 5)
@@ -37,7 +37,7 @@ class Grid:
     @classmethod
     def of(cls, C: Any, epsilon: Any, gamma: Any, template: SVR, problem: Problem) -> Grid:
         """The values given, and for the rest a range that follows the scale of the template's problem."""
-        spread = math.sqrt(variance(problem.y, problem.sample_weight)) or problem.y_scale
+        spread = float(ordinary_moments(problem.y[:, None], problem.sample_weight)[1][0]) or problem.y_scale
         costs = _default_costs(problem, spread) if C is None else grid_values(C, "C", above=0)
         widths = None
         if epsilon is not None:
@@ -84,7 +84,9 @@ def _default_costs(problem: Problem, spread: float) -> list[float]:
     if problem.kernel.is_linear(problem.X.shape[1]) and problem.fit_intercept:
         size = _column_variances(problem).sum()
     else:
-        size = np.average(problem.tested_kernel().semidefinite.diagonal, weights=problem.sample_weight)
+        [size], _ = ordinary_moments(
+            problem.tested_kernel().semidefinite.diagonal[:, None], problem.sample_weight
+        )
     costs: list[float] = (_C / factor / (size if size > 0 else 1.0)).tolist()
     return costs
 
@@ -97,7 +99,11 @@ def _default_gammas(problem: Problem) -> list[float | str]:
 
 
 def _column_variances(problem: Problem) -> Any:
+    """Without the wild values."""
+    [X], weights = without_empty_columns(problem.X), problem.sample_weight
+    if not is_sparse(X):
+        return ordinary_moments(X, weights)[1] ** 2
     scaler = StandardScaler(with_mean=False).fit(
-        *without_empty_columns(problem.X), sample_weight=problem.sample_weight
+        clipped(X, ordinary_limits(X, weights)), sample_weight=weights
     )
     return np.maximum(scaler.var_, 0)

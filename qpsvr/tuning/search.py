@@ -28,6 +28,7 @@ from ..estimators import SVR
 from ..estimators.inputs import column_names, is_precomputed, read_X, read_y
 from ..path import warn_of_misses
 from ..tables import Columns, TableEstimator
+from ..tables.scaling import is_wild
 from .grid import Grid
 from .scoring import MeanLoss, scorer_for, takes_weights
 from .tasks import Outcome, Plan, configured, run_task
@@ -115,6 +116,10 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             self._columns(X.shape[1], names),
             sample_weight is not None,
         )
+        if self.scoring is None:
+            # One wild target would decide R², and the winner would be the model that errs towards it.
+            scored = ~is_wild(y, weights)
+            folds = [(train, test[scored[test]] if scored[test].sum() > 1 else test) for train, test in folds]
         outcomes = self._run(plan, X, y, weights, folds)
         results = _results(plan.grid, outcomes, len(folds))
         scores, message = results["mean_test_score"], next((o.message for o in outcomes if o.message), "")

@@ -1,0 +1,162 @@
+"""The formats that know their own cells: workbooks, Parquet and ARFF."""
+
+from __future__ import annotations
+
+import io
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from .cells import Grid, Row, split_lines
+from .contents import check_size
+from .numerals import is_number
+from .table import Table, as_table
+
+MAX_CELLS = 2 * 10**7
+_ARFF_START = re.compile(r"(?:\s*%.*\n)*+\s*@relation\s", re.IGNORECASE)
+_ARFF_ATTRIBUTE = re.compile(
+    r"""^\s*@attribute\s+(?:'(.*?)'|"(.*?)"|([^\s{]+))\s*(\{)?""", re.IGNORECASE | re.MULTILINE
+)
+
+
+class _Refusal(ValueError):
+    """About a file that is whole."""
+
+
+@contextmanager
+def _reading(kind: str, extra: str) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # They are about styles.
+            yield
+    except (_Refusal, MemoryError):
+        raise
+    except ImportError:
+        raise ValueError(
+            f'Reading {kind} needs the {extra} extra: pip install ".[{extra}]" in a clone.'
+        ) from None
+    except Exception as error:  # A damaged file fails in whichever parser meets the damage.
+        raise ValueError(f"The file is not a readable {kind} file ({error}).") from None
+
+
+def read_sheet(content: bytes, kind: str, name: str | None, decimal: str | None, skip_lines: int) -> Grid:
+    """The named sheet of an xlsx or xls workbook, or its first visible one that holds a number."""
+    with _reading(kind, "xls"):
+        sheets = list((_xlsx_sheets if kind == "xlsx" else _xls_sheets)(content))
+        titles = [title for title, _, _ in sheets]
+        if name is not None and name not in titles:
+            raise _Refusal(f"There is no sheet {name!r}. The sheets are {', '.join(map(repr, titles))}.")
+        for title, is_visible, rows in sheets:
+            values = _within_limit(rows) if (is_visible if name is None else title == name) else []
+            if title == name or any(is_number(str(value)) for row in values for value in row):
+                break
+        else:
+            raise _Refusal("No visible sheet holds a number. Name one with --sheet.")
+    if decimal is None and any(isinstance(value, float) for row in values for value in row):
+        decimal = "."
+    width = max(map(len, values), default=0)
+    cells = ([spelled(value, decimal) for value in row] + [""] * (width - len(row)) for row in values)
+    others = f" of {len(titles)} (--sheet picks another)" if len(titles) > 1 else ""
+    return Grid.of(
+        [Row(*row) for row in enumerate(cells, 1)][skip_lines:], f"sheet {title!r}{others}", None, decimal
+    )
+
+
+def _xlsx_sheets(content: bytes) -> Iterator[tuple[str, bool, Iterable[Any]]]:
+    import openpyxl
+
+    for sheet in openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets:
+        sheet.reset_dimensions()  # Some programs record the wrong ones.
+        yield sheet.title, sheet.sheet_state == "visible", sheet.iter_rows(values_only=True)
+
+
+def _xls_sheets(content: bytes) -> Iterator[tuple[str, bool, Iterable[Any]]]:
+    import xlrd
+
+    book = xlrd.open_workbook(file_contents=content, logfile=io.StringIO())
+    # The format stores all of these as numbers.
+    readers: dict[int, Any] = {
+        xlrd.XL_CELL_NUMBER: lambda number: int(number) if number.is_integer() else number,
+        xlrd.XL_CELL_DATE: lambda days: xlrd.xldate_as_datetime(days, book.datemode),
+        xlrd.XL_CELL_BOOLEAN: bool,
+        xlrd.XL_CELL_ERROR: xlrd.error_text_from_code.get,
+    }
+    for sheet in book.sheets():
+        rows = ([readers.get(cell.ctype, str)(cell.value) for cell in row] for row in sheet.get_rows())
+        yield sheet.name, sheet.visibility == 0, rows
+
+
+def _within_limit(rows: Iterable[Any]) -> list[Any]:
+    """The rows down to the last that holds anything. Those below it may only have been given a style."""
+    values, width, end = [], 1, 0
+    for line, row in enumerate(rows, 1):
+        if line * (width := max(width, len(row))) > MAX_CELLS:
+            raise _Refusal(f"The sheet spans more than {MAX_CELLS:,} cells.")
+        values.append(row)
+        end = line if any(value not in (None, "") for value in row) else end
+    return values[:end]
+
+
+def read_parquet(content: bytes) -> Table:
+    with _reading("Parquet", "parquet"):
+        from pyarrow.parquet import ParquetFile
+
+        layout = (file := ParquetFile(io.BytesIO(content))).metadata
+        if layout.num_rows * layout.num_columns > MAX_CELLS:
+            raise _Refusal(f"The file has more than the limit of {MAX_CELLS:,} cells.")
+        check_size(
+            sum(layout.row_group(k).total_byte_size for k in range(layout.num_row_groups)), "unpacks to"
+        )
+        frame = file.read().to_pandas()
+    return table_of(frame, "Parquet, whose lines are its rows")
+
+
+def table_of(frame: pd.DataFrame, form: str) -> Table:
+    """A DataFrame's cells, as the text that reads back as their values."""
+    rows = [
+        Row(line, [spelled(value, ".") for value in row])
+        for line, row in enumerate(frame.astype(object).to_numpy(), 1)
+    ]
+    return _declared(list(map(str, frame)), rows, form, map(str, frame.select_dtypes("category")))
+
+
+def is_arff(text: str) -> bool:
+    return bool(_ARFF_START.match(text, 0, 1_000_000))
+
+
+def read_arff(text: str, encoding: str) -> Table:
+    """Its data are CSV. SciPy's reader takes neither strings nor names outside ASCII, and names no line."""
+    header, *data = re.split(r"(?im)^[ \t]*@data\b.*\n?", text, maxsplit=1)
+    attributes = {"".join(name): is_nominal for *name, is_nominal in _ARFF_ATTRIBUTE.findall(header)}
+    lines = ["" if line.lstrip().startswith("%") else line for line in "".join(data).split("\n")]
+    if any(line.lstrip().startswith("{") for line in lines):
+        raise ValueError("The file is in the sparse ARFF format, which qpsvr does not read. Save it as CSV.")
+    quote = "'" if re.search(r"(?m)(^|,)[ \t]*'", "".join(data)) else '"'
+    rows = [
+        row
+        for row in split_lines(lines, ",", header.count("\n") + 1, quote, escapechar="\\")
+        if any(row.cells)
+    ]
+    return _declared(list(attributes), rows, f"ARFF, in {encoding}", filter(attributes.get, attributes))
+
+
+def _declared(names: list[str], rows: list[Row], form: str, categorical: Iterable[str]) -> Table:
+    if wrong := next((row for row in rows if len(row.cells) != len(names)), None):
+        raise ValueError(
+            f"Line {wrong.line} has {len(wrong.cells)} cells, but there are {len(names)} columns."
+        )
+    table = as_table(Grid.of([Row(0, names), *rows], form), header=True, decimal=".")
+    return replace(table, form=form, categorical=frozenset(categorical))
+
+
+def spelled(value: Any, decimal: str | None) -> str:
+    if pd.isna(value) is True:
+        return ""
+    if isinstance(value, float):
+        return repr(float(value)).replace(".", decimal or ".")
+    # A truth value is written as the spreadsheet writes it in a CSV file.
+    return str(value).upper() if isinstance(value, bool) else str(value).strip()

@@ -1,0 +1,73 @@
+"""The columns of a pandas or Polars DataFrame, by the rules for a file's."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from qpsvr.core.arrays import Matrix
+
+from .columns import Columns
+from .formats import spelled
+from .levels import ARGUMENTS, is_text, levels_of
+from .numerals import is_number
+from .table import listed, quoted
+
+
+def is_frame(X: Any) -> bool:
+    return hasattr(X, "columns")
+
+
+def columns_of(frame: Any, target: Any, categorical: Collection[Any], case: str | None) -> Columns:
+    """Every column is a feature. Those of text, truth values or a categorical type are one-hot encoded."""
+    names, forced, levels = [str(name) for name in frame.columns], set(map(str, categorical)), {}
+    if len(set(names)) < len(names):
+        raise ValueError(f"The columns of X must have different names, but they are {listed(names)}.")
+    if unknown := forced - set(names):
+        raise ValueError(f"categorical names {listed(unknown)}, but the columns are {listed(names)}.")
+    for position, name in enumerate(names):
+        series = _series(frame, position)
+        is_forced = name in forced or str(series.dtype).lower().startswith(("categor", "enum"))
+        if is_forced or np.asarray(series).dtype.kind in "OUb":
+            cells = _cells(series, name)
+            if is_forced or is_text(cells):
+                levels[name] = levels_of(name, cells, is_forced, case, ARGUMENTS)
+            elif word := next((cell for cell in cells if not is_number(cell)), ""):
+                raise ValueError(
+                    f"Row {cells.index(word)}, column {quoted(name)}: {quoted(word)} is not a number. "
+                    f"Convert the column, or pass {ARGUMENTS.categorical.format(quoted(name))}."
+                )
+    named = all(isinstance(name, str) for name in frame.columns)
+    known = target if named and isinstance(target, str) and target and target not in names else None
+    return Columns(tuple(names), levels, None, known, None, tuple(names), named, case == "merge")
+
+
+def encode_frame(columns: Columns, frame: Any, unseen: str = "error") -> Matrix:
+    """X, by name, or in order where the model's columns have no names."""
+    if columns.named:
+        positions = columns.positions_in([str(name) for name in frame.columns])
+    else:
+        positions = list(map(columns.names_by_position(len(frame.columns)).index, columns.features))
+    values = []
+    for name, position in zip(columns.features, positions, strict=True):
+        series = _series(frame, position)
+        if (numbers := np.asarray(series)).dtype.kind in "mM" and name not in columns.levels:
+            raise ValueError(
+                f"Column {quoted(name)} holds dates or times. Convert it to numbers, or drop it."
+            )
+        values.append(_cells(series, name) if name in columns.levels else numbers)
+    return columns.encode(values, unseen=unseen)
+
+
+def _series(frame: Any, position: int) -> Any:
+    return frame.iloc[:, position] if isinstance(frame, pd.DataFrame) else frame[frame.columns[position]]
+
+
+def _cells(series: Any, name: str) -> list[str]:
+    cells = [spelled(value, ".") for value in series.to_list()]
+    if "" in cells:
+        raise ValueError(f"Row {cells.index('')}, column {quoted(name)} is blank. Fill it, or drop the row.")
+    return cells

@@ -1,0 +1,211 @@
+"""Wild values, summary rows and spellings do not spoil a model, from a file or from a DataFrame."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.datasets import make_friedman1
+from sklearn.model_selection import GroupKFold, cross_val_score
+
+from qpsvr import SVC, SVR, SVRCV, TableEstimator, audit, load, save
+from qpsvr.tables import Columns, Dialect, Scaling, Selection, matching_set, read_file, training_set
+
+pytestmark = pytest.mark.filterwarnings("ignore:The best point is on the edge")
+
+POINTS, TARGETS = make_friedman1(800, 5, noise=1, random_state=0)
+X, y, NEW, TRUTH = POINTS[:300], TARGETS[:300], POINTS[300:], TARGETS[300:]
+TABLE = pd.DataFrame(X, columns=list("abcde")).assign(y=y).round(4)
+TOWNS = np.resize(["Oslo", "Rome", "Café"], 300)
+FRAME, Y = TABLE.drop(columns="y").assign(town=TOWNS, flag=X[:, 0] > 0.5), TABLE["y"] + 5 * (TOWNS == "Rome")
+
+
+@pytest.fixture
+def source(tmp_path):
+    def reading(text, **dialect):
+        (path := tmp_path / "data").write_text(text, encoding="utf-8")
+        return read_file(path, Dialect(**dialect))
+
+    return reading
+
+
+@pytest.fixture
+def read(source):
+    return lambda text, **selection: training_set(source(text), Selection(**selection))
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+@pytest.mark.parametrize("code", [9999, -999, 1e30])
+@pytest.mark.parametrize("count", [1, 15])
+@pytest.mark.parametrize("column", [3, 5], ids=["feature", "target"])
+def test_wild_values_do_not_set_the_scale(kernel, code, count, column):
+    dirty = np.c_[X, y]
+    dirty[:count, column] = code
+    clean, model = (
+        TableEstimator(SVR(kernel=kernel)).fit(*data) for data in [(X, y), (dirty[:, :5], dirty[:, 5])]
+    )
+    assert model.score(NEW, TRUTH) > clean.score(NEW, TRUTH) - 0.02
+
+
+@pytest.mark.parametrize("scale", [True, False])
+def test_wild_values_do_not_set_the_default_grid_or_choose_from_it(scale):
+    dirty = np.c_[X, y][:150]
+    dirty[::30, 5], dirty[7, 0] = 9999999999, 9999
+    search = SVRCV(epsilon=0.1, scale=scale, cv=3).fit(dirty[:, :5], dirty[:, 5])
+    assert search.score(NEW, TRUTH) > 0.88
+    assert search.best_score_ > 0.8
+
+
+@pytest.mark.parametrize("draw", ["normal", "lognormal", "exponential", "rare flag", "mostly zero", "counts"])
+def test_clean_columns_keep_their_mean_and_deviation(draw):
+    random = np.random.default_rng(0)
+    columns = {
+        "rare flag": lambda size: random.random(size) < 0.01,
+        "mostly zero": lambda size: (random.random(size) < 0.1) * random.lognormal(5, 0.7, size),
+        "counts": lambda size: random.poisson(0.3, size),
+    }.get(draw, getattr(random, draw, None))(size=(1000, 20)).astype(float)
+    scaling = Scaling.of(columns, None, np.ones(1000), centre=True, exempt=False)
+    assert scaling.x_limits is None
+    assert_allclose([scaling.x_centre, scaling.x_scale], [columns.mean(axis=0), columns.std(axis=0)])
+
+
+def test_a_wild_value_does_not_set_a_sparse_columns_scale():
+    dirty = sparse.csr_array(np.where(np.arange(300)[:, None] == 0, 9999, X * (X > 0.5)))
+    scaled = Scaling.of(dirty, None, np.ones(300), centre=True, exempt=False).features(dirty)
+    assert scaled[1:].max(axis=0).toarray().min() > 0.6
+
+
+SUMMARIES = [
+    {"Total": "sum"},
+    {"合计": "sum"},
+    {"": "mean"},
+    {"Mean": "mean", "SD": "std"},
+    {"n": "count", "m": "mean", "least": "min"},
+]
+
+
+@pytest.mark.parametrize("summary", SUMMARIES, ids=ascii)
+@pytest.mark.parametrize("decimals", [4, 2])
+def test_summary_rows_are_named_whatever_they_are_called(source, summary, decimals):
+    exact = pd.DataFrame(np.c_[X, y], columns=TABLE.columns)  # A sheet sums more digits than it shows.
+    text = (
+        pd.concat([exact, exact.agg(list(summary.values())).set_axis(list(summary))]).round(decimals).to_csv()
+    )
+    with pytest.raises(ValueError, match=f"from line 302 on with --footer {len(summary)} "):
+        training_set(source(text), Selection())
+    assert len(training_set(source(text, footer=len(summary)), Selection()).y) == 300
+    assert len(training_set(source(text, footer=0), Selection()).y) == 300 + len(summary)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x,y\n1,2\n2,4\n4,8\n8,16\n16,32\n",
+        "x,z,y\n-1,-1,3.1\n1,-1,5.2\n-1,1,4.4\n1,1,8.0\n0,0,5.6\n",
+        "x,y\n1,3\n2,1\n3,2\n2,2\n",
+        "k,x,y\na,1,2\nb,2,3\na,3,7\nTotal,4,1\n",
+    ],
+    ids=["doubling", "a centre point", "small whole numbers", "only a name"],
+)
+def test_data_that_resemble_a_summary_are_data(read, text):
+    assert len(read(text).y) == text.count("\n") - 1
+
+
+@pytest.mark.parametrize("form", ["{}mg", "{}层", "{} years", "{}.5mg/L", "{}m2"])
+def test_numbers_with_a_unit_are_not_categories(read, form):
+    text = TABLE.assign(a=[form.format(5 * (k % 8)) for k in range(300)]).to_csv(index=False)
+    with pytest.raises(ValueError, match=f"{form.format(0)!r} is not a number"):
+        read(text)
+    assert len(read(text, categorical=["a"]).columns.levels["a"]) == 8
+
+
+def test_ordinals_are_categories(read):
+    assert read(TABLE.assign(a=["1st", "2nd", "3rd"] * 100).to_csv(index=False)).columns.levels["a"] == (
+        "1st",
+        "2nd",
+        "3rd",
+    )
+
+
+def test_unicode_forms_of_a_word_are_one_category(read):
+    several, one = (
+        read(TABLE.assign(a=["Café", "Bar", cafe, "Café"] * 75).to_csv(index=False))
+        for cafe in ("Cafe\u0301", "Café")
+    )
+    assert_array_equal(several.X, one.X)
+
+
+def test_categories_that_differ_in_case_need_a_decision(source, read):
+    text = "k,y\nBar,1\nbar,2\nBar,4\nInn,3\n"
+    with pytest.raises(ValueError, match=r"'Bar', 'bar'.*--case merge or --case keep"):
+        read(text)
+    merged, kept = (read(text, case=rule).columns for rule in ("merge", "keep"))
+    assert (merged.levels["k"], kept.levels["k"]) == (("Bar", "Inn"), ("Bar", "Inn", "bar"))
+    assert matching_set(source("k,y\nBAR,1\n"), merged, Selection()).X.tolist() == [[1, 0]]
+    with pytest.raises(ValueError, match="never saw 'BAR'"):
+        matching_set(source("k,y\nBAR,1\n"), kept, Selection())
+
+
+def test_a_stored_model_keeps_the_levels_that_it_has():
+    columns = Columns(("k",), {"k": ("Cafe\u0301", "Café", "Bar", "bar")})
+    assert_array_equal(columns.encode([columns.levels["k"]]), np.eye(4))
+
+
+@pytest.mark.parametrize("names", [[450, 532, 633, 780, 850], [4000.5, 3000, 2250.25, 900, 400]], ids=str)
+def test_a_header_of_wavelengths_is_never_data(read, names):
+    assert len(read(TABLE.set_axis([*names, "protein"], axis=1).to_csv(index=False)).y) == 300
+    with pytest.raises(ValueError, match="--header or --no-header"):
+        read(TABLE.drop(columns="y").set_axis(names, axis=1).to_csv(index=False))
+
+
+def test_a_first_row_that_merely_rises_is_data(read):
+    assert len(read("0.1,0.2,0.3,0.4,0.5,9\n" + TABLE.to_csv(index=False, header=False)).y) == 301
+
+
+@pytest.mark.parametrize(
+    "convert", [pd.DataFrame, lambda frame: pl.DataFrame(frame.to_dict("list"))], ids=["pandas", "polars"]
+)
+def test_a_frame_with_text_fits_cross_validates_and_saves_with_no_set_up(convert, tmp_path):
+    blank = TableEstimator(SVRCV(C=[1, 10], epsilon=0.1, gamma=0.1, cv=2))
+    assert cross_val_score(blank, convert(FRAME), Y, cv=2).min() > 0.85
+    save(model := clone(blank).fit(convert(FRAME), Y), tmp_path / "model")
+    loaded, shuffled = load(tmp_path / "model"), convert(FRAME.iloc[:, ::-1])
+    assert repr(loaded) == repr(model)
+    assert loaded.columns_.levels == {"town": ("Café", "Oslo", "Rome"), "flag": ("FALSE", "TRUE")}
+    assert_array_equal(loaded.predict(shuffled), model.predict(FRAME))
+    assert audit(loaded, shuffled, Y).certified
+
+
+def test_a_table_estimator_takes_codes_groups_and_classes():
+    coded = FRAME.assign(town=np.resize([10, 20, 30], 300))
+    search = TableEstimator(SVRCV(1, 0.1, 0.1, cv=GroupKFold(3)), categorical=["town"])
+    assert search.fit(coded, Y, groups=np.arange(300) // 50).columns_.levels["town"] == ("10", "20", "30")
+    assert TableEstimator(SVC(C=100)).fit(FRAME.drop(columns="town"), Y > 15).score(FRAME, Y > 15) > 0.8
+
+
+def test_an_unseen_category_is_an_error_or_none_of_the_known_ones(tmp_path):
+    new, model = FRAME.head(1).assign(town="Lima"), TableEstimator(SVR()).fit(FRAME, Y)
+    with pytest.raises(ValueError, match=r"never saw 'Lima'.*unseen=.ignore."):
+        model.predict(new)
+    save(model.set_params(unseen="ignore"), tmp_path / "model")
+    assert not load(tmp_path / "model").inner_features(new)[0, 5:8].any()
+
+
+@pytest.mark.parametrize(
+    ("column", "words"),
+    [
+        ([f"id{k}" for k in range(300)], r"X.drop\(columns='k'\)"),
+        (["Bar", "bar", "Inn"] * 100, 'case="merge"'),
+        (["5mg", "10mg"] * 150, r"categorical=\['k'\]"),
+        (["a", None, "b"] * 100, "Row 1, column 'k' is blank"),
+        ([1.5, np.nan] * 150, "'k' must be finite, but has NaN in row 1"),
+        (pd.date_range("2020", periods=300), "'k' holds dates"),
+    ],
+    ids=["identifiers", "case", "units", "blank text", "blank number", "dates"],
+)
+def test_errors_in_python_name_its_arguments(column, words):
+    with pytest.raises(ValueError, match=words) as caught:
+        TableEstimator(SVR()).fit(FRAME.assign(k=column), Y)
+    assert "--" not in str(caught.value)
