@@ -17,7 +17,7 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_va
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from qpsvr import SVR, SVRCV, TableEstimator, export_libsvm, load, save
+from qpsvr import SVC, SVR, SVRCV, TableEstimator, export_libsvm, load, save
 from qpsvr.cli import main
 from qpsvr.cli.options import LossName
 
@@ -336,11 +336,27 @@ def test_wild_values_are_named_and_an_unseen_category_has_an_option(run):
         "data.csv", index=False
     )
     account = run("fit data.csv --target y -o model").err
-    assert "wild values: 'a' to" in account
-    assert "do not set the scale: -1000000000.0" in account
+    assert "wild values: 1 of 'a' to" in account
+    assert "set no scale or default score: -1000000000.0" in account
     FRAME.assign(k="r").to_csv("new.csv", index=False)
     assert "--unseen ignore" in run("predict model new.csv").err
-    assert run("predict model new.csv --unseen ignore").code == 0
+    assert "never saw: 30." in run("predict model new.csv --unseen ignore").err
+    assert "wild values: 1 of 'a' to" in run("predict model data.csv").err
+
+
+def test_a_first_row_with_the_models_names_is_the_header(run):
+    pd.DataFrame(X[:, :2], columns=["400.2", "405.7"]).assign(y=Y).to_csv("data.csv", index=False)
+    run("fit data.csv --header -o model")
+    Path("new.csv").write_text("405.7,400.2\n0.1,0.2\n0.3,0.4\n")
+    assert "Predicted 2 rows" in run("predict model new.csv").err
+
+
+def test_a_classifier_of_truth_values_from_python_scores_a_file(run):
+    frame = pd.DataFrame({"a": np.arange(30.0), "y": np.arange(30) > 14})
+    save(TableEstimator(SVC(C=100)).fit(frame[["a"]], frame["y"]), "model")
+    frame.to_csv("data.csv", index=False)
+    assert "accuracy 1 " in run("predict model data.csv").err
+    assert run("audit model data.csv").code == 0
 
 
 @pytest.mark.parametrize("options", ["--time-order", "--groups site"])

@@ -71,6 +71,38 @@ def test_clean_columns_keep_their_mean_and_deviation(draw):
     assert_allclose([scaling.x_centre, scaling.x_scale], [columns.mean(axis=0), columns.std(axis=0)])
 
 
+@pytest.mark.parametrize(("rows", "coded", "zeros"), [(200, 60, 0), (8, 1, 0), (16, 2, 0), (200, 5, 170)])
+def test_one_code_is_wild_in_many_rows_a_small_table_or_among_zeros(rows, coded, zeros):
+    clean = np.r_[y[: rows - coded - zeros], np.zeros(zeros)]
+    scaling = Scaling.of(X[:rows], np.r_[clean, [9999] * coded], np.ones(rows), centre=True, exempt=False)
+    assert_allclose([scaling.y_centre, scaling.y_scale], [clean.mean(), clean.std()])
+
+
+@pytest.mark.parametrize("codes", [(9999, 9999), (-999, 9999), (99, 9999)], ids=str)
+def test_codes_in_one_row_do_not_bear_each_other_out(codes):
+    dirty = np.c_[X[:, 0], X[:, 0] + 0.01 * y]
+    dirty[:3] = codes
+    scaling = Scaling.of(dirty[:, :1], dirty[:, 1], np.ones(300), centre=True, exempt=False)
+    assert_allclose([scaling.x_scale[0], scaling.y_scale], dirty[3:].std(axis=0))
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+@pytest.mark.parametrize(
+    "feature",
+    [
+        np.repeat([0, 0.001, 0.01, 0.1, 0.3, 1, 3, 10, 100, 1000], 3),
+        np.r_[np.arange(29), 5000],
+        np.arange(30) < 3,
+    ],
+    ids=["doses", "one giant", "a small group"],
+)
+def test_far_values_that_the_table_bears_out_are_real(layout, feature):
+    points, target = np.c_[X[:30, 0], feature], 40 * feature + X[:30, 1]
+    scaling = Scaling.of(layout(points), target, np.ones(30), centre=True, exempt=False)
+    assert scaling.x_limits is None
+    assert scaling.y_scale == pytest.approx(target.std())
+
+
 def test_a_wild_value_does_not_set_a_sparse_columns_scale():
     dirty = sparse.csr_array(np.where(np.arange(300)[:, None] == 0, 9999, X * (X > 0.5)))
     scaled = Scaling.of(dirty, None, np.ones(300), centre=True, exempt=False).features(dirty)
@@ -99,21 +131,51 @@ def test_summary_rows_are_named_whatever_they_are_called(source, summary, decima
     assert len(training_set(source(text, footer=0), Selection()).y) == 300 + len(summary)
 
 
+@pytest.mark.parametrize("kind", ["stale", "a ratio", "subtotals"])
+def test_a_total_need_not_be_the_exact_sum(source, kind):
+    total, first, second = TABLE.sum(), TABLE[:150], TABLE[150:]
+    parts = {
+        "stale": [TABLE, total * 0.99],
+        "a ratio": [TABLE, total.where(total.index != "y", 14.2)],
+        "subtotals": [first, first.sum(), second, second.sum(), total],
+    }[kind]
+    text = pd.concat([each.to_frame().T if each.ndim == 1 else each for each in parts]).to_csv(index=False)
+    with pytest.raises(ValueError, match="holds sums"):
+        training_set(source(text), Selection())
+    with pytest.raises(ValueError, match="holds sums"):
+        matching_set(source(text), Columns(tuple("abcde"), target="y", named=True), Selection())
+
+
 @pytest.mark.parametrize(
     "text",
     [
+        "x,y\n" + "".join(f"{2**k},{3 * 2**k}\n" for k in range(12)),
+        "x,y\n" + "".join(f"{x},{2 * x}\n" for x in np.repeat([0.3, 1, 3, 10, 29, 100, 1000], 3)),
+        "a,b,y\n"
+        + "".join(f"{100 + 40 * (k % 2)},{10 + 5 * (k & 4)},{64 + k}.4\n" for k in range(8))
+        + "120,20,67.9\n",
         "x,y\n1,2\n2,4\n4,8\n8,16\n16,32\n",
         "x,z,y\n-1,-1,3.1\n1,-1,5.2\n-1,1,4.4\n1,1,8.0\n0,0,5.6\n",
         "x,y\n1,3\n2,1\n3,2\n2,2\n",
         "k,x,y\na,1,2\nb,2,3\na,3,7\nTotal,4,1\n",
     ],
-    ids=["doubling", "a centre point", "small whole numbers", "only a name"],
+    ids=[
+        "long doubling",
+        "doses",
+        "a factorial design",
+        "doubling",
+        "a centre point",
+        "small whole numbers",
+        "only a name",
+    ],
 )
 def test_data_that_resemble_a_summary_are_data(read, text):
     assert len(read(text).y) == text.count("\n") - 1
 
 
-@pytest.mark.parametrize("form", ["{}mg", "{}层", "{} years", "{}.5mg/L", "{}m2"])
+@pytest.mark.parametrize(
+    "form", ["{}mg", "{}层", "{} years", "{}.5mg/L", "{}m2", ".{}mg", "{}e-3M", "{} mg L-1"]
+)
 def test_numbers_with_a_unit_are_not_categories(read, form):
     text = TABLE.assign(a=[form.format(5 * (k % 8)) for k in range(300)]).to_csv(index=False)
     with pytest.raises(ValueError, match=f"{form.format(0)!r} is not a number"):
@@ -121,12 +183,34 @@ def test_numbers_with_a_unit_are_not_categories(read, form):
     assert len(read(text, categorical=["a"]).columns.levels["a"]) == 8
 
 
-def test_ordinals_are_categories(read):
-    assert read(TABLE.assign(a=["1st", "2nd", "3rd"] * 100).to_csv(index=False)).columns.levels["a"] == (
-        "1st",
-        "2nd",
-        "3rd",
-    )
+@pytest.mark.parametrize("names", ["1st 2nd 3rd", "10th 11th 9th", "1A 1B 2A 2B"])
+def test_ordinals_and_codes_are_categories(read, names):
+    text = TABLE.assign(a=np.resize(names.split(), 300)).to_csv(index=False)
+    assert read(text).columns.levels["a"] == tuple(names.split())
+
+
+@pytest.mark.parametrize(
+    ("labels", "selection"),
+    [
+        ("2D 3D", {}),
+        ("10mg 5mg", {}),
+        ("EU NA", {"categorical": ["y"]}),
+        ("No Yes Yes yes", {"case": "merge"}),
+    ],
+    ids=str,
+)
+def test_any_two_words_are_classes(source, labels, selection):
+    text = TABLE.assign(y=np.resize(labels.split(), 300)).to_csv(index=False)
+    assert set(training_set(source(text), Selection(**selection), labels=True).y) == set(labels.split()[:2])
+
+
+@pytest.mark.parametrize(
+    ("text", "separator"),
+    [("a\n1,5\n\n3,5\n", ";"), ("a\n1\n\n3\n", ","), ("a,b,c\n1,2,3\n,\n4,5,6\n", None)],
+)
+def test_a_blank_row_keeps_its_place_however_it_is_written(source, text, separator):
+    data = matching_set(source(text, separator=separator), Columns(("a",), named=True), Selection())
+    assert data.kept.tolist() == [True, False, True]
 
 
 def test_unicode_forms_of_a_word_are_one_category(read):
@@ -158,6 +242,17 @@ def test_a_header_of_wavelengths_is_never_data(read, names):
     assert len(read(TABLE.set_axis([*names, "protein"], axis=1).to_csv(index=False)).y) == 300
     with pytest.raises(ValueError, match="--header or --no-header"):
         read(TABLE.drop(columns="y").set_axis(names, axis=1).to_csv(index=False))
+
+
+def test_a_header_of_wavelengths_in_no_order_is_not_data(read):
+    with pytest.raises(ValueError, match="--header or --no-header"):
+        read(TABLE.set_axis([443, 490, 1610, 2190, 1375, 945], axis=1).to_csv(index=False))
+
+
+def test_columns_named_by_numbers_are_matched_by_name():
+    frame = pd.DataFrame(X, columns=[400, 410, 420, 430, 440])
+    model = TableEstimator(SVR()).fit(frame, y)
+    assert_array_equal(model.predict(frame.iloc[:, ::-1]), model.predict(frame))
 
 
 def test_a_first_row_that_merely_rises_is_data(read):

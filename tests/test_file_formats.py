@@ -75,6 +75,8 @@ FORMATS = {
     "ARFF": ARFF,
     "packed ARFF from Windows": gzip.compress(ARFF.replace("\n", "\r\n").encode("utf-8-sig"), mtime=0),
     "ARFF with double quotes": ARFF.replace("'", '"'),
+    "ARFF with both quotes, tabs and comments": ARFF.replace("'Oslo',41", '"Oslo"\t41 % The last'),
+    "Parquet with a named index": FRAME.set_index("size").to_parquet(),
     "Parquet": FRAME.set_axis([7, 3, 9, 1]).to_parquet(),
     "xls": xls(),
 }
@@ -94,6 +96,14 @@ def test_an_arff_file_declares_its_categories_and_its_blanks(read):
         read(text)
 
 
+def test_na_is_a_value_where_the_format_has_its_own_blank(read):
+    text = "@relation r\n@attribute k {NA,EU}\n@attribute y numeric\n@data\nNA,5\nEU,6\nNA,7\n"
+    for content in text, pd.DataFrame({"k": ["NA", "EU", "NA"], "y": [5, 6, 7]}).to_parquet():
+        assert read(content).columns.levels == {"k": ("EU", "NA")}
+        with pytest.raises(ValueError, match="state their own layout"):
+            read(content, Dialect(skip_lines=1))
+
+
 def saved(write):
     write(buffer := io.BytesIO())
     return buffer.getvalue()
@@ -105,6 +115,7 @@ REFUSED = {
     "NumPy": saved(lambda file: np.save(file, X)),
     "pickle": pickle.dumps([1, 2]),
     "Feather": saved(FRAME.to_feather),
+    "Stata": saved(FRAME.drop(columns="town").to_stata),
     "OpenDocument": zipped(**{"content.xml": b"", "mimetype": b""}),
     "sparse ARFF": "@relation r\n@attribute x real\n@attribute y real\n@data\n{0 1, 1 2}\n",
     "one file, but holds": zipped(a=CSV, b=CSV),
@@ -180,6 +191,6 @@ def test_a_row_of_units_needs_its_option(read, units, title):
     text = title + "\n".join([header, units, *rows])
     with pytest.raises(ValueError, match="--units-row"):
         read(text)
-    assert_array_equal(read(text, Dialect(units=True)).X, X)
+    assert_array_equal(read(text, Dialect(units_row=True)).X, X)
     with pytest.raises(ValueError, match="has none"):  # It must never drop a row of data.
-        read(CSV, Dialect(units=True))
+        read(CSV, Dialect(units_row=True))

@@ -24,6 +24,7 @@ from qpsvr import (
     Problem,
     SquaredEpsilonInsensitive,
     Status,
+    certify,
 )
 from qpsvr.solvers import SMO, Hybrid
 
@@ -169,3 +170,11 @@ def test_a_point_barely_clear_of_its_edge_under_a_huge_c_gets_no_false_certifica
     solution = Hybrid().solve(problem)
     gap, size = gap_and_size(problem, solution)
     assert solution.status is not Status.OPTIMAL or gap <= solution.certificate.tol * size
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_certified_bound_is_not_blurred_by_the_rounding_of_the_objective():
+    # Both β are at C, so the gap is 0 whatever the error in ‖w‖², which is C²·3².
+    problem = Problem([[4e8], [4e8 + 3]], [-1.0, 1.0], Linear(), Hinge(), C=1e-3)
+    proof = certify(problem, [-1e-3, 1e-3])
+    assert not proof.certified or proof.dual_objective == pytest.approx(2e-3 - 4.5e-6, rel=1e-6)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +14,7 @@ from scipy.sparse.linalg import norm
 from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_diabetes
 
-from qpsvr.core.arrays import as_weights
+from qpsvr.core.arrays import Matrix, as_weights
 from qpsvr.core.kernels import RBF, Laplacian
 from qpsvr.storage.files import read_model_file
 from qpsvr.storage.libsvm_models import LibsvmModel
@@ -29,9 +29,11 @@ from qpsvr.tables import (
     table_of,
     training_set,
 )
-from qpsvr.tables.scaling import is_wild, ordinary_limits
+from qpsvr.tables.formats import spelled
+from qpsvr.tables.levels import same_text
 from qpsvr.tables.sparse_rows import SparseRows
 from qpsvr.tables.table import Table, listed
+from qpsvr.tables.wild import clipped, is_outside, ordinary_limits
 
 from .options import FileFormat, Formulation, LossName, Reading, Roles
 from .output import say
@@ -45,13 +47,13 @@ def read_training_data(
     """Without a path, the diabetes data."""
     labels = formulation.loss is LossName.HINGE
     selection = Selection(
-        roles.target,
-        roles.weights,
-        roles.ignore or (),
-        roles.categorical or (),
-        roles.drop_blank,
-        groups,
-        roles.case,
+        target=roles.target,
+        weights=roles.weights,
+        ignore=roles.ignore or (),
+        categorical=roles.categorical or (),
+        drop_blank=roles.drop_blank,
+        groups=groups,
+        case=roles.case,
     )
     with _naming(path or "diabetes"):
         source = _diabetes(labels) if path is None else read_file(path, _dialect(reading))
@@ -76,13 +78,23 @@ def read_model_and_data(
     """Any stored model as one that reads columns, and those columns of the file."""
     stored = read_model_file(model_path)
     with _naming(path):
-        source = read_file(path, _dialect(reading))
+        source = read_file(path, replace(_dialect(reading), names=_feature_names(stored)))
         model = _as_table_estimator(stored, source, selection)
-        words = [each for each in model.classes_ if isinstance(each, str)] if is_classifier(model) else []
+        classes = model.classes_.tolist() if is_classifier(model) else []
+        words = [spelled(each, ".") for each in classes if isinstance(each, str | bool)]
         selection = replace(selection, unseen=unseen or model.unseen)
         data = matching_set(source, model.columns_, selection, classes=words, as_trained=as_trained)
-    say(*data.notes)
+    if classes and isinstance(classes[0], bool) and data.y is not None:
+        truths = dict(zip(words, classes, strict=True))
+        data = replace(data, y=np.array([truths.get(same_text(cell), cell) for cell in data.y], dtype=object))
+    limits = model.scaling_.x_limits if model.scaling_ else None
+    say(*data.notes, *([] if limits is None else _clipping_notes(data, limits)))
     return (model, data) if data.unseen is None or as_trained else _with_unseen_indices(model, data)
+
+
+def _feature_names(stored: Any) -> Sequence[str]:
+    columns = getattr(getattr(stored, "best_estimator_", stored), "columns_", Columns())
+    return columns.features if columns.named else tuple(getattr(stored, "feature_names_in_", ()))
 
 
 def _with_unseen_indices(model: TableEstimator, data: Dataset) -> tuple[TableEstimator, Dataset]:
@@ -138,18 +150,9 @@ def _dialect(reading: Reading) -> Dialect:
         raise ValueError(f"--separator must be one character, tab or space, not {separator!r}.")
     if reading.decimal not in (None, ".", ","):
         raise ValueError(f"--decimal must be . or , and not {reading.decimal!r}.")
+    same = {name: value for name, value in vars(reading).items() if name not in ("format", "separator")}
     libsvm = None if reading.format is None else reading.format is FileFormat.LIBSVM
-    return Dialect(
-        libsvm,
-        reading.encoding,
-        separator,
-        reading.decimal,
-        reading.header,
-        reading.skip_lines,
-        reading.sheet,
-        reading.units_row,
-        reading.footer,
-    )
+    return Dialect(libsvm=libsvm, separator=separator, **same)
 
 
 def _diabetes(labels: bool) -> Table:
@@ -163,15 +166,27 @@ def _diabetes(labels: bool) -> Table:
 
 def _wild_notes(data: Dataset, labels: bool) -> Iterator[str]:
     """Such values are often codes for "missing", which the user may want to remove."""
-    columns, weights = data.columns, as_weights(data.weights, len(data.y))
+    x_limits, y_limits = ordinary_limits(
+        data.X, None if labels else data.y, as_weights(data.weights, len(data.y))
+    )
+    yield from _clipping_notes(data, x_limits)
+    if not labels and (targets := np.unique(data.y[is_outside(data.y, y_limits)]).tolist()):
+        yield f"Wild targets, which are fitted but set no scale or default score: {listed(targets, 5)}."
+
+
+def _clipping_notes(data: Dataset, limits: Matrix) -> Iterator[str]:
+    columns = data.columns
     names: Any = columns.indices or [name for name in columns.features for _ in columns.levels.get(name, [0])]
-    limits = ordinary_limits(data.X, weights)
-    if len(wild := np.flatnonzero(np.isfinite(limits).any(axis=0))):
-        ranges = (f"{listed([names[j]])} to [{limits[0, j]:g}, {limits[1, j]:g}]" for j in wild[:5])
-        more = f", and {len(wild) - 5:,} more" * (len(wild) > 5)
-        yield f"Clipped features that have a few wild values: {', '.join(ranges)}{more}."
-    if not labels and (targets := np.unique(data.y[is_wild(data.y, weights)]).tolist()):
-        yield f"Wild targets, which are fitted but do not set the scale: {listed(targets, 5)}."
+    counts = (clipped(data.X, limits) != data.X).sum(axis=0)
+    if len(wild := np.flatnonzero(counts)):
+        ranges = (
+            f"{counts[j]:,} of {listed([names[j]])} to [{limits[0, j]:g}, {limits[1, j]:g}]" for j in wild[:5]
+        )
+        yield (
+            f"Clipped wild values: {', '.join(ranges)}"
+            + f", and in {len(wild) - 5:,} more" * (len(wild) > 5)
+            + "."
+        )
 
 
 def _scaling_note(formulation: Formulation, data: Dataset) -> str:

@@ -24,6 +24,8 @@ from .scales import Measure, answer_length, measures
 
 #: How many times its likely size a rounding error is allowed to be.
 UNLUCKY = 8
+#: The relative error that a certified objective may have, where ``tol`` is smaller still.
+_OBJECTIVE_PRECISION = 1e-6
 
 
 class Gap:
@@ -141,7 +143,16 @@ class Gap:
     @cached_property
     def rounding(self) -> float:
         """How much more relative gap rounding could hide."""
-        return self.relative(self._hidden, self.evaluation.mismatch_error / 2)
+        return self.relative(self._hidden, self.evaluation.mismatch_error / 2) + self._blur
+
+    @cached_property
+    def _blur(self) -> float:
+        """The relative error of the objective itself, if that is large.
+
+        It moves (5) and (13) alike, so the gap hides it, and the optimum may not lie between them.
+        """
+        error = self.relative(np.zeros(self.problem.n_rows), self.evaluation.norm_error / 2)
+        return error if error > max(self.tol, _OBJECTIVE_PRECISION) else 0.0
 
     @property
     def hinges_on_rounding(self) -> bool:
@@ -151,7 +162,8 @@ class Gap:
     def sensitive(self) -> Mask:
         """The rows whose rounding matters, which are mostly those on the tube."""
         hidden = [shares * self._hidden for shares, _ in self.measures]
-        return np.asarray(np.any([each > 1e-3 * each.mean() for each in hidden], axis=0))
+        in_objective = (self.beta != 0) & bool(self._blur)
+        return np.asarray(np.any([each > 1e-3 * each.mean() for each in hidden], axis=0) | in_objective)
 
     @cached_property
     def curvature_charge(self) -> float:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import chardet
 import clevercsv
@@ -54,14 +54,14 @@ class Grid:
     separator: str | None = None
     #: The decimal mark, where the form settles it.
     decimal: str | None = None
-    #: The lines that have the cells of a row, all of them empty.
+    #: The lines that have cells, all of them empty.
     blank_lines: Sequence[int] = ()
 
     @classmethod
     def of(cls, rows: list[Row], form: str, separator: str | None = None, decimal: str | None = None) -> Grid:
         filled = [row for row in rows if any(row.cells)]
         width = usual_width(filled)
-        blank = [line for line, cells in rows if not any(cells) and len(cells) >= width]
+        blank = [line for line, cells in rows if not any(cells) and len(cells) >= min(width, 2)]
         return cls(filled, form, separator, decimal, blank)
 
 
@@ -97,8 +97,14 @@ def split_text(text: str, separator: str | None, skip_lines: int) -> Grid:
     if (separator := separator or _separator(lines)) == " ":
         rows, form = _aligned_rows(lines, skip_lines), "aligned with spaces"
     else:
-        rows = list(split_lines(lines, separator, skip_lines))
+        rows = list(_split_lines(lines, separator, skip_lines))
         form = "separated by tabs" if separator == "\t" else f"separated by {separator!r}"
+    if usual_width(filled := [row for row in rows if any(row.cells)]) == 1:
+        # An empty line before the end is then a row whose one cell is empty.
+        empty = (at for at, line in enumerate(lines, skip_lines + 1) if line.strip() in ("", '""'))
+        rows = sorted(
+            filled + [Row(at, [""]) for at in empty if at < filled[-1].line or lines[at - skip_lines - 1]]
+        )
     grid = Grid.of(rows, form, separator)
     # R's write.table quotes the header and the row labels, and gives the labels no cell in the header.
     is_short = len(grid.rows) > 1 and 1 < len(grid.rows[0].cells) == len(grid.rows[1].cells) - 1
@@ -118,15 +124,11 @@ def _separator(lines: list[str]) -> str:
     return " " if is_aligned else dialect.delimiter or " "
 
 
-def split_lines(
-    lines: list[str], separator: str, skipped: int, quote: str = '"', **more: Any
-) -> Iterator[Row]:
+def _split_lines(lines: list[str], separator: str, skipped: int) -> Iterator[Row]:
     # Spaces after a closing quote are padding. Anything else there is damage, which strict refuses.
-    padded = re.compile(f"({quote}(?:[^{quote}]|{quote * 2})*+{quote})(?: +(?={re.escape(separator)}|$))?")
-    tidy = ((padded.sub(r"\1", line) if quote in line else line) + "\n" for line in lines)
-    reader = csv.reader(
-        tidy, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True, **more
-    )
+    padded = re.compile(f'("(?:[^"]|"")*+")(?: +(?={re.escape(separator)}|$))?')
+    tidy = ((padded.sub(r"\1", line) if '"' in line else line) + "\n" for line in lines)
+    reader = csv.reader(tidy, delimiter=separator, skipinitialspace=True, strict=True)
     line = skipped + 1
     try:
         for cells in reader:
@@ -140,13 +142,8 @@ def split_lines(
 
 def _aligned_rows(lines: list[str], skipped: int) -> list[Row]:
     """Split at spaces or, in a row where that gives too many cells, at runs of two or more."""
-    given, lines = lines, _without_comments([line.expandtabs().strip() for line in lines])
-    rows = [row for row in split_lines(lines, " ", skipped) if any(row.cells)]
-    if usual_width(rows) == 1:  # An empty line before the end is then a row whose one cell is empty.
-        empty = [Row(at, [""]) for at, line in enumerate(given, skipped + 1) if line.strip() in ("", '""')]
-        return sorted(
-            rows + [row for row in empty if row.line < rows[-1].line or given[row.line - skipped - 1]]
-        )
+    lines = _without_comments([line.expandtabs().strip() for line in lines])
+    rows = [row for row in _split_lines(lines, " ", skipped) if any(row.cells)]
     wide = [Row(row.line, re.split(" {2,}", lines[row.line - skipped - 1])) for row in rows]
     data = slice(len(rows) // 2, None)  # Clear of any title.
     widths = {len(row.cells) for row in wide[data]}

@@ -35,7 +35,7 @@ _SIGNATURES = {
     "SQLite": rb"SQLite format 3",
     "R data": rb"RD[XA][23]\n|X\n\0\0",
     "SPSS": rb"\$FL[23]",
-    "Stata": rb"<stata_dta>",
+    "Stata": rb"<stata_dta>|[q-s][\x01\x02]\x01\0",
     "SAS": rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}",
     "JSON": rb"(\xef\xbb\xbf)?\s*((\[\s*)?\{\s*\"|\[\s*\[)",
     "HTML or XML": rb"(\xef\xbb\xbf)?\s*<(\?xml|(?i:!doctype|html|table))",

@@ -12,8 +12,8 @@ import numpy as np
 from qpsvr.core.arrays import Mask, Points, Vector
 
 from .columns import MAX_ENTRIES, Columns
-from .levels import OPTIONS, commonest_spellings, is_text, levels_of, similar_text
-from .numerals import is_blank
+from .levels import OPTIONS, commonest_spellings, is_text, levels_of, same_text, similar_text
+from .numerals import is_blank, is_number
 from .sparse_rows import SparseRows
 from .summaries import refuse_summaries
 from .table import Table, find_names, listed, quoted
@@ -64,7 +64,7 @@ def training_set(source: Table | SparseRows, selection: Selection, *, labels: bo
         dataset = _from_sparse(source, Columns(indices=source.indices), selection)
     else:
         dataset = _training_table(source, selection, labels)
-    return replace(dataset, y=_two_classes(dataset.y)) if labels else dataset
+    return replace(dataset, y=_two_classes(dataset.y, selection.case)) if labels else dataset
 
 
 def matching_set(
@@ -107,6 +107,8 @@ def matching_set(
     _check_roles(columns)
     values = _values(source, columns, levels | ({target: classes} if target and classes else {}))
     kept = _complete_rows(source, values, None if as_trained else target, selection.drop_blank)
+    if target is not None:  # Such a row would spoil the scores.
+        refuse_summaries(source, values, target, kept)
     dataset = _assemble(source, columns, values, kept, notes, selection.unseen)
     if as_trained:
         return dataset
@@ -160,15 +162,13 @@ def _training_table(table: Table, selection: Selection, labels: bool) -> Dataset
         features, {}, None, target, weights, tuple(table.names), table.has_header, selection.case == "merge"
     )
     _check_roles(columns)
-    cells, given = dict(zip(table.names, table.columns, strict=True)), named(selection.categorical) - {target}
-    forced = given | (table.categorical - {target})
+    cells, given = dict(zip(table.names, table.columns, strict=True)), named(selection.categorical)
+    forced = (given | table.categorical) - {target}
     text = {
-        name: set(cells[name]) if name in given else set()
+        name: set(cells[name]) if name in given or table.marks_blanks else set()
         for name in (*features, target)
-        if name in forced or is_text(cells[name])
+        if name in forced or (_are_words if labels and name == target else is_text)(cells[name])
     }
-    if labels and any(map(_NO_WHOLE_NUMBER.fullmatch, set(cells[target]))):
-        text[target] = set()
     values = _values(table, columns, text)
     if groups is not None and groups not in values:
         values[groups] = np.array([similar_text(cell) for cell in cells[groups]], dtype=object)
@@ -178,9 +178,7 @@ def _training_table(table: Table, selection: Selection, labels: bool) -> Dataset
             f"The target {quoted(target)} holds text, such as {quoted(max(cells[target][:20]))}. "
             "Choose a column of numbers with --target, or classify with --loss hinge."
         )
-    refuse_summaries(
-        table, {name: each for name, each in values.items() if each.dtype != object}, target, kept
-    )
+    refuse_summaries(table, values, target, kept)
     for name in text.keys() - forced - {target}:
         if all(map(_STRAY_SEPARATOR.search, set(values[name][kept]))):
             raise ValueError(
@@ -199,6 +197,10 @@ def _training_table(table: Table, selection: Selection, labels: bool) -> Dataset
         columns = replace(columns, labels=tuple(typed[label] for label in sorted(typed)))
     dataset = _assemble(table, columns, values, kept, [f"Groups: {quoted(groups)}."] if groups else [])
     return dataset if groups is None else replace(dataset, groups=values[groups][kept])
+
+
+def _are_words(labels: Sequence[str]) -> bool:
+    return any(_NO_WHOLE_NUMBER.fullmatch(x) or not (is_number(x) or is_blank(x)) for x in set(labels))
 
 
 def _check_roles(columns: Columns) -> None:
@@ -262,6 +264,8 @@ def _assemble(
             f"Used {kept.sum():,} rows, and left out {(~kept).sum():,} with blank cells "
             f"(lines {listed(lines[~kept], 8)})."
         )
+    if strangers := np.count_nonzero(X[:, columns.is_indicator].sum(axis=1) < len(columns.levels)):
+        notes.append(f"Rows with a category that the model never saw: {strangers:,}.")
     notes.append(f"Features ({len(columns.features):,}): {listed(columns.features)}.")
     notes += [f"One-hot encoded {quoted(name)}: {listed(each, 10)}." for name, each in columns.levels.items()]
     roles = {
@@ -297,9 +301,9 @@ def _from_sparse(rows: SparseRows, columns: Columns, selection: Selection) -> Da
     return Dataset(X, rows.labels, None, columns, np.ones(X.shape[0], dtype=bool), notes, unseen=unseen)
 
 
-def _two_classes(y: Any) -> Any:
+def _two_classes(y: Any, case: str | None) -> Any:
     if y.dtype == object:
-        spelling = commonest_spellings(y)
+        spelling = commonest_spellings(y, similar_text if case == "merge" else same_text)
         y = np.array([spelling[label] for label in y], dtype=object)
     if len(classes := np.unique(y)) != 2:
         raise ValueError(f"A classifier needs two classes, but the target has {listed(classes.tolist(), 8)}.")

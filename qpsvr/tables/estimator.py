@@ -133,6 +133,10 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         return float(measure(y, self.predict(X), sample_weight=sample_weight))
 
     @property
+    def n_features_in_(self) -> int:
+        return len(self.columns_.features) or self.columns_.width
+
+    @property
     def classes_(self) -> Any:
         return self.estimator_.classes_
 

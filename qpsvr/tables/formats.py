@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from .cells import Grid, Row, split_lines
+from .cells import Grid, Row
 from .contents import check_size
 from .numerals import is_number
 from .table import Table, as_table
@@ -22,6 +22,7 @@ _ARFF_START = re.compile(r"(?:\s*%.*\n)*+\s*@relation\s", re.IGNORECASE)
 _ARFF_ATTRIBUTE = re.compile(
     r"""^\s*@attribute\s+(?:'(.*?)'|"(.*?)"|([^\s{]+))\s*(\{)?""", re.IGNORECASE | re.MULTILINE
 )
+_ARFF_VALUE = re.compile(r"""%.*|('(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|[^\s,%][^\t,%]*)""")
 
 
 class _Refusal(ValueError):
@@ -112,7 +113,8 @@ def read_parquet(content: bytes) -> Table:
             sum(layout.row_group(k).total_byte_size for k in range(layout.num_row_groups)), "unpacks to"
         )
         frame = file.read().to_pandas()
-    return table_of(frame, "Parquet, whose lines are its rows")
+    named = [name for name in frame.index.names if name is not None and name not in frame]
+    return table_of(frame.reset_index(named) if named else frame, "Parquet, whose lines are its rows")
 
 
 def table_of(frame: pd.DataFrame, form: str) -> Table:
@@ -129,19 +131,23 @@ def is_arff(text: str) -> bool:
 
 
 def read_arff(text: str, encoding: str) -> Table:
-    """Its data are CSV. SciPy's reader takes neither strings nor names outside ASCII, and names no line."""
+    """SciPy's reader takes neither strings nor names outside ASCII, and names no line."""
     header, *data = re.split(r"(?im)^[ \t]*@data\b.*\n?", text, maxsplit=1)
     attributes = {"".join(name): is_nominal for *name, is_nominal in _ARFF_ATTRIBUTE.findall(header)}
-    lines = ["" if line.lstrip().startswith("%") else line for line in "".join(data).split("\n")]
-    if any(line.lstrip().startswith("{") for line in lines):
+    if re.search(r"(?m)^[ \t]*\{", body := "".join(data)):
         raise ValueError("The file is in the sparse ARFF format, which qpsvr does not read. Save it as CSV.")
-    quote = "'" if re.search(r"(?m)(^|,)[ \t]*'", "".join(data)) else '"'
     rows = [
-        row
-        for row in split_lines(lines, ",", header.count("\n") + 1, quote, escapechar="\\")
-        if any(row.cells)
+        Row(line, cells)
+        for line, values in enumerate(map(_ARFF_VALUE.findall, body.split("\n")), header.count("\n") + 2)
+        if (cells := [_arff_cell(value) for value in values if value])
     ]
     return _declared(list(attributes), rows, f"ARFF, in {encoding}", filter(attributes.get, attributes))
+
+
+def _arff_cell(value: str) -> str:
+    if value[0] in "'\"" and value[-1] == value[0]:
+        return re.sub(r"\\(.)", r"\1", value[1:-1]).strip()
+    return "" if value.strip() == "?" else value.strip()
 
 
 def _declared(names: list[str], rows: list[Row], form: str, categorical: Iterable[str]) -> Table:
@@ -150,7 +156,7 @@ def _declared(names: list[str], rows: list[Row], form: str, categorical: Iterabl
             f"Line {wrong.line} has {len(wrong.cells)} cells, but there are {len(names)} columns."
         )
     table = as_table(Grid.of([Row(0, names), *rows], form), header=True, decimal=".")
-    return replace(table, form=form, categorical=frozenset(categorical))
+    return replace(table, form=form, categorical=frozenset(categorical), marks_blanks=True)
 
 
 def spelled(value: Any, decimal: str | None) -> str:

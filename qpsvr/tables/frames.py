@@ -18,6 +18,8 @@ from .table import listed, quoted
 
 
 def is_frame(X: Any) -> bool:
+    if type(X).__name__ in ("LazyFrame", "Table"):
+        raise ValueError(f"X is a {type(X).__name__}. Make it a pandas or Polars DataFrame.")
     return hasattr(X, "columns")
 
 
@@ -40,7 +42,7 @@ def columns_of(frame: Any, target: Any, categorical: Collection[Any], case: str 
                     f"Row {cells.index(word)}, column {quoted(name)}: {quoted(word)} is not a number. "
                     f"Convert the column, or pass {ARGUMENTS.categorical.format(quoted(name))}."
                 )
-    named = all(isinstance(name, str) for name in frame.columns)
+    named = list(frame.columns) != list(range(len(names)))
     known = target if named and isinstance(target, str) and target and target not in names else None
     return Columns(tuple(names), levels, None, known, None, tuple(names), named, case == "merge")
 

@@ -27,8 +27,11 @@ _GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
 _TO_PYTHON = {".": str.maketrans("−", "-", "," + _SPACERS), ",": str.maketrans("−,", "-.", "." + _SPACERS)}
 #: Digits among signs, or before a space and a short unit: 12%, $5, 2024-01-31, 3.5 kg.
 _QUANTITY = re.compile(r"\W*+\d(?:[\d\W]|T(?=\d))*+(?:(?<=\s)\w{1,4})?")
-#: A number before a unit, which may have a power: 5mg, 6层, 3.5 kg/m2.
-_WITH_UNIT = re.compile(r"[-+−<>~≈]?\d++(?:[.,]\d++)*+\s?([^\d\s.]{1,12}+(?:(?<=[ms])[23]|\.)?)")
+#: A number before a unit, which may have a power: 5mg, 6层, 3.5 kg/m2, 1e-3M, 5 mg L-1.
+_WITH_UNIT = re.compile(
+    r"([-+−<>~≈]?\.?\d++(?:[.,]\d++)*+(?:[eE][-+]?\d++)?)\s?(?!th$)"
+    r"([^\d\s.]{1,12}+(?:(?<=[ms])[23]|\.| [a-zA-Z]{1,3}-[123])?)"
+)
 
 
 def is_blank(cell: str) -> bool:
@@ -43,12 +46,15 @@ def is_number(cell: str) -> bool:
 def words_among(cells: Collection[str]) -> set[str]:
     """Those of these distinct cells that are neither numbers nor quantities, such as 12% or 5mg.
 
-    Anything else that follows a number is a unit if another number has it too, unlike 1st.
+    Other letters after a number are a unit if they follow another number too, unless these are labels such as
+    1A, 1B, 2A and 2B, in which every number has several.
     """
     words = {cell for cell in cells if not (is_number(cell) or _QUANTITY.fullmatch(cell))}
-    units = {cell: match[1] for cell in words if (match := _WITH_UNIT.fullmatch(cell))}
-    uses = Counter(units.values())
-    return words - {cell for cell, unit in units.items() if uses[unit] > 1}
+    parts = {cell: match.groups() for cell in words if (match := _WITH_UNIT.fullmatch(cell))}
+    numbers, units = (Counter(each[k] for each in set(parts.values())) for k in (0, 1))
+    if 1 not in numbers.values():
+        return words
+    return words - {cell for cell, (_, unit) in parts.items() if units[unit] > 1}
 
 
 def last_digit(cell: str, decimal: str) -> float:

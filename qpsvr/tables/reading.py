@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .cells import decode, split_text
+from .cells import Grid, decode, split_text
 from .contents import read_contents
 from .formats import is_arff, read_arff, read_parquet, read_sheet
 from .sparse_rows import SparseRows, looks_sparse, parse_sparse_rows
@@ -25,9 +26,11 @@ class Dialect:
     skip_lines: int = 0
     sheet: str | None = None
     #: Whether the row under the header holds units.
-    units: bool = False
+    units_row: bool = False
     #: How many rows at the end are not data. ``None`` is none, unless they look like summaries.
     footer: int | None = None
+    #: A first row that has all of these is the header, even if they are numbers.
+    names: Collection[str] = ()
 
 
 def read_file(path: Path, dialect: Dialect | None = None) -> Table | SparseRows:
@@ -43,24 +46,31 @@ def read_file(path: Path, dialect: Dialect | None = None) -> Table | SparseRows:
 
 def _parse(content: bytes, kind: str, dialect: Dialect) -> Table | SparseRows:
     if kind in ("xlsx", "xls"):
-        grid = read_sheet(content, kind, dialect.sheet, dialect.decimal, dialect.skip_lines)
-        return as_table(grid, dialect.header, dialect.decimal, dialect.units)
+        return _table(read_sheet(content, kind, dialect.sheet, dialect.decimal, dialect.skip_lines), dialect)
     if dialect.sheet is not None:
         raise ValueError("--sheet has no effect, since the file is not a workbook.")
-    if kind == "Parquet":
-        return read_parquet(content)
-    text, encoding = decode(content, dialect.encoding)
-    if is_arff(text):
-        return read_arff(text, encoding)
+    text, encoding = ("", "") if kind == "Parquet" else decode(content, dialect.encoding)
+    if kind == "Parquet" or is_arff(text):
+        if dialect != Dialect(
+            dialect.libsvm and None, dialect.encoding, footer=dialect.footer, names=dialect.names
+        ):
+            raise ValueError("Parquet and ARFF files state their own layout. Leave out the options for it.")
+        return read_parquet(content) if kind == "Parquet" else read_arff(text, encoding)
     text = "".join(text.split("\n", dialect.skip_lines)[dialect.skip_lines :])
     if not text.strip():
         raise ValueError("The file has no rows of data.")
     if looks_sparse(text) if dialect.libsvm is None else dialect.libsvm:
         return parse_sparse_rows(text.split("\n"), dialect.skip_lines + 1)
-    table = as_table(
-        split_text(text, dialect.separator, dialect.skip_lines),
-        dialect.header,
-        dialect.decimal,
-        dialect.units,
-    )
+    table = _table(split_text(text, dialect.separator, dialect.skip_lines), dialect)
     return replace(table, form=f"{table.form}, in {encoding}")
+
+
+def _table(grid: Grid, dialect: Dialect) -> Table:
+    header = dialect.header
+    if (
+        header is None
+        and dialect.names
+        and any(set(dialect.names) <= set(row.cells) for row in grid.rows[:1])
+    ):
+        header = True
+    return as_table(grid, header, dialect.decimal, dialect.units_row)

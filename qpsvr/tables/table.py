@@ -67,6 +67,8 @@ class Table:
     blank_lines: Sequence[int] = ()
     #: The columns that the file itself declares to be categories.
     categorical: frozenset[str] = frozenset()
+    #: Whether the format has a mark of its own for a blank, so that NA in a text column is a value.
+    marks_blanks: bool = False
     #: Whether the user has said where the data end.
     has_known_end: bool = False
 
@@ -106,9 +108,9 @@ class Table:
             elif is_number(cell):
                 fault = f"does not have the decimal mark {self.decimal!r}"
                 remedy = "Use one mark throughout, or name it with --decimal."
-            elif re.search(r"\d[\s,;|]+-?\d", cell):
+            elif re.search(r"\d[\s,;|]+-?\d", cell) and not self.marks_blanks:
                 remedy = f"The file was read as {self.form}. If that is wrong, use --separator."
-            elif row == 0 and not np.isnan(values).all():
+            elif row == 0 and not (self.marks_blanks or np.isnan(values).all()):
                 remedy = f"{remedy} If the line holds units, use --units-row. {_LAYOUT_HINT}".strip()
             place = f"Line {self.lines[row]}, column {quoted(self.names[position])}"
             raise ValueError(f"{place}: {quoted(cell)} {fault}. {remedy}".strip())
@@ -220,7 +222,7 @@ def _header_rule(rows: list[Row], width: int) -> tuple[int, bool]:
 
 
 def _numbers_the_columns(row: Row, later: list[Row]) -> bool:
-    """Whether its numbers count from 0, as pandas names columns, or run one way like years or wavelengths."""
+    """Whether its numbers count from 0, as pandas names columns, or stand out like years or wavelengths."""
     places = [at for at, cell in enumerate(row.cells) if is_number(cell)]
     rows = [row.cells, *(cells for _, cells in later if len(cells) == len(row.cells))]
     if len(places) < 2:
@@ -238,11 +240,13 @@ def _numbers_the_columns(row: Row, later: list[Row]) -> bool:
         and ((100 <= own.min() < 1e5 and steps[0, 0]) or own[0] == steps[0, 0] - 1 == 0)
     ):
         return True
-    if not runs_one_way[0] or len(below) < 4:
+    if len(below) < 4:
         return False
     low, high = np.fmin.reduce(below), np.fmax.reduce(below)
-    is_far_from_the_rest = np.abs(own - (low + high) / 2) > 2 * (high - low)
-    return bool(is_far_from_the_rest.mean() > 0.6 or (len(places) >= 8 and not runs_one_way[1:].any()))
+    is_far = np.abs(own - (low + high) / 2) > 2 * (high - low)
+    if not runs_one_way[0]:
+        return bool(is_far.sum() >= max(4, 0.8 * len(places)))
+    return bool(is_far.mean() > 0.6 or (len(places) >= 7 and runs_one_way[1:].mean() < 0.01))
 
 
 def _is_missing_data(row: Row, numeric: list[int]) -> bool:

@@ -16,7 +16,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..core.arrays import Index, Vector, as_flag, as_points, as_vector, as_weights
+from ..core.arrays import Index, Mask, Vector, as_flag, as_points, as_vector, as_weights
 from ..core.certificate import Certificate
 from ..core.definiteness import DEFAULT_MEMORY
 from ..core.items import Items
@@ -28,8 +28,7 @@ from ..estimators import SVR
 from ..estimators.inputs import column_names, is_precomputed, read_X, read_y
 from ..path import warn_of_misses
 from ..tables import Columns, TableEstimator
-from ..tables.scaling import is_wild
-from .grid import Grid
+from .grid import Grid, wild_targets
 from .scoring import MeanLoss, scorer_for, takes_weights
 from .tasks import Outcome, Plan, configured, run_task
 
@@ -109,7 +108,7 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             X = as_points(X)
         y, weights = as_vector(read_y(y), "y", X.shape[0]), as_weights(sample_weight, X.shape[0])
         folds = _folds(check_cv(self.cv).split(*to_split), weights)
-        plan = self._plan(
+        plan, is_wild = self._plan(
             X.given() if isinstance(X, Items) else X,
             y,
             weights,
@@ -118,7 +117,7 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         )
         if self.scoring is None:
             # One wild target would decide R², and the winner would be the model that errs towards it.
-            scored = ~is_wild(y, weights)
+            scored = ~is_wild
             folds = [(train, test[scored[test]] if scored[test].sum() > 1 else test) for train, test in folds]
         outcomes = self._run(plan, X, y, weights, folds)
         results = _results(plan.grid, outcomes, len(folds))
@@ -155,8 +154,10 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.__dict__.update(fitted)
         return self
 
-    def _plan(self, X: Any, y: Vector, weights: Vector, columns: Columns | None, is_weighted: bool) -> Plan:
-        """Check every argument, before any task starts."""
+    def _plan(
+        self, X: Any, y: Vector, weights: Vector, columns: Columns | None, is_weighted: bool
+    ) -> tuple[Plan, Mask]:
+        """Check every argument, before any task starts, and say which targets are wild."""
         check_n_jobs(self.n_jobs)
         as_flag(self.refit, "refit")
         if isinstance(self.scoring, list | tuple | set | dict):
@@ -180,7 +181,7 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 f"scoring={self.scoring!r} takes no sample_weight: scores are unweighted.", stacklevel=3
             )
         threads = 1 if effective_n_jobs(self.n_jobs) > 1 else self.n_jobs
-        return Plan(template, grid, scorer, weighs_scores, columns, threads)
+        return Plan(template, grid, scorer, weighs_scores, columns, threads), wild_targets(problem)
 
     def _columns(self, width: int, names: Any) -> Columns | None:
         """What to standardise. Names let ``best_estimator_`` read a DataFrame whose columns have moved."""

@@ -1,0 +1,99 @@
+"""Which values are wild: far from the rest of their column, and not borne out by the rest of the table."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse
+
+from qpsvr.core.arrays import Mask, Matrix, Points, Vector, dense, is_sparse
+
+#: The most weight that far values may have, and one repeated value. Rows at the median do not count.
+_FEW, _FEW_IF_EQUAL = 1 / 8, 0.4
+#: They lie this many of the others' deviations from the median, and this many times as far as any other.
+_APART, _GAP = 10, 3
+#: With less effect on the variance than this factor, they do no harm.
+_INFLATION = 4
+#: The factor by which a line may miss a far value that is real.
+_LEEWAY = 3
+_BLOCK_ENTRIES = 2**18
+
+
+def ordinary_limits(X: Points, y: Vector | None, weights: Vector) -> tuple[Matrix, Matrix]:
+    """For X and for y, the limits between each column's ordinary values and its wild ones, or ∓∞."""
+    X, y, weights = X[weights > 0], None if y is None else y[weights > 0], weights[weights > 0]
+    x_limits, y_limits = far_limits(X, weights), _unlimited(1)
+    if y is not None:
+        X = sparse.csc_array(X) if is_sparse(X) else X
+        for j in np.flatnonzero(np.isfinite(x_limits).any(axis=0)).tolist():
+            if _is_borne_out(column := dense(X[:, [j]]), y, weights, column[:, 0]):
+                x_limits[:, [j]] = _unlimited(1)
+        if np.isfinite(far := far_limits(y[:, None], weights)).any() and not _is_borne_out(X, y, weights, y):
+            y_limits = far
+    return x_limits, y_limits
+
+
+def is_outside(X: Matrix, limits: Matrix) -> Mask:
+    return np.asarray((limits[0] > X) | (limits[1] < X))
+
+
+def clipped(X: Points, limits: Matrix) -> Points:
+    if is_sparse(X):
+        return sparse.csr_array((np.clip(X.data, *limits[:, X.indices]), X.indices, X.indptr), shape=X.shape)
+    return np.clip(X, *limits)
+
+
+def far_limits(X: Points, weights: Vector) -> Matrix:
+    """Judged by each column alone. A sparse column is measured from 0, and any other from its median."""
+    limits = _unlimited(X.shape[1])
+    if not is_sparse(X):
+        for start in range(0, X.shape[1], step := 1 + _BLOCK_ENTRIES // len(X)):
+            order = np.argsort(block := X[:, start : start + step], axis=0)
+            middle = np.argmax(np.cumsum(weights[order], axis=0) >= weights.sum() / 2, axis=0)
+            each = np.arange(block.shape[1])
+            limits[:, start : start + step] = _limits(block, weights, block[order[middle, each], each])
+        return limits
+    X = sparse.csc_array(X)
+    for j in np.flatnonzero(np.diff(X.indptr) >= 1 / _FEW).tolist():
+        stored = slice(X.indptr[j], X.indptr[j + 1])
+        limits[:, [j]] = _limits(X.data[stored, None], weights[X.indices[stored]], np.zeros(1))
+    return np.array([np.minimum(limits[0], 0), np.maximum(limits[1], 0)])
+
+
+def _unlimited(columns: int) -> Matrix:
+    return np.tile([[-np.inf], [np.inf]], columns)
+
+
+@np.errstate(all="ignore")
+def _limits(X: Matrix, weights: Vector, centre: Vector) -> Matrix:
+    order, each = np.argsort(distances := np.abs(X - centre), axis=0), np.arange(X.shape[1])
+    rising = distances[order, each]
+    counted = weights[order] * (rising > 0)
+    weight = np.cumsum(counted, axis=0)
+    sizes = rising / rising[np.argmax(weight >= weight[-1] / 2, axis=0), each]
+    variances = np.cumsum(counted * sizes**2, axis=0) / weight
+    # Entry k says whether the values after the k-th nearest are far.
+    following = np.roll(sizes, -1, axis=0)
+    is_few = weight >= (1 - np.where(following == sizes[-1], _FEW_IF_EQUAL, _FEW)) * weight[-1]
+    is_apart = (following > _GAP * sizes) & (following**2 > _APART**2 * variances)
+    is_cut = is_few & is_apart & (variances[-1] > _INFLATION * variances)
+    farthest = np.where(is_cut, rising, np.inf).min(axis=0)
+    # The limits lie clear of the ordinary values, so that a kernel can still tell the clipped rows from them.
+    ordinary = np.where(distances <= farthest, X, centre)
+    low, high = ordinary.min(axis=0) - farthest / 2, ordinary.max(axis=0) + farthest / 2
+    return np.where([low > X.min(axis=0), high < X.max(axis=0)], [low, high], _unlimited(len(each)))
+
+
+@np.errstate(all="ignore")
+def _is_borne_out(X: Points, y: Vector, weights: Vector, column: Vector) -> bool:
+    """Whether a line of y on one feature foretells the row where ``column`` is farthest out.
+
+    The line is fitted without that value. It foretells the top dose of a calibration or a member of a small
+    group, but not a missing-value code or a typing error.
+    """
+    top = int(np.argmax(np.abs(column - np.median(column))))
+    shares = weights * (column != column[top]) / weights[column != column[top]].sum()
+    mean, rise, there = shares @ X, y - shares @ y, dense(X[[top]])[0]
+    variance = shares @ X**2 - mean**2 if is_sparse(X) else shares @ (X - mean) ** 2
+    foretold = ((shares * rise) @ X) / variance * (there - mean) / rise[top]
+    # One code may stand in both columns.
+    return bool(((foretold > 1 / _LEEWAY) & (foretold < _LEEWAY) & (there != y[top])).any())
