@@ -28,16 +28,26 @@ def refuse_summaries(table: Table, values: dict[str, Any], target: str, kept: Ma
     cells, count = dict(zip(table.names, table.columns, strict=True)), len(kept)
     names = sorted((name for name in values if values[name].dtype != object), key=target.__ne__)[:20]
     earliest = max(count - _MOST_SUMMARIES, _FEWEST_ROWS)
+
+    def is_summary(start: int, row: int) -> bool:
+        # Most of the columns must agree, and the target settles a tie.
+        if start == row and sum(2 + (name == target) for name in names if _is_total(values[name], row)) > len(
+            names
+        ):
+            return True
+        chances = (_chance(values[name], start, row, cells[name], table.decimal) for name in names)
+        if (first := next(chances, None)) is None and target in names:
+            return False
+        matches = [chance for chance in (first, *chances) if chance is not None]
+        # Each column that does not match, such as a year or a ratio, could have been any of them.
+        chance = np.prod(matches) * float(len(names)) ** (len(names) - len(matches))
+        return 2 * len(matches) > len(names) and bool(
+            chance < (_CHANCE if start == count - 1 else _CHANCE_FOR_OTHERS)
+        )
+
     for row in (earliest + np.flatnonzero(kept[earliest:])).tolist():
         for start in range(row, earliest - 1, -1):  # Other rows, such as counts, may come between.
-            # Most of the columns must agree, and the target settles a tie.
-            votes = sum(2 + (name == target) for name in names if _is_total(values[name], start, row))
-            chances = [_chance(values[name], start, row, cells[name], table.decimal) for name in names]
-            matches = [chance for chance in chances if chance is not None]
-            # Each column that does not match, such as a year or a ratio, could have been any of them.
-            chance = np.prod(matches) * float(len(names)) ** (len(names) - len(matches))
-            is_unlikely = chance < (_CHANCE if start == count - 1 else _CHANCE_FOR_OTHERS)
-            if votes > len(names) or (2 * len(matches) > len(names) and is_unlikely):
+            if is_summary(start, row):
                 raise ValueError(
                     f"Line {table.lines[row]} holds sums, means or deviations of the rows down to line "
                     f"{table.lines[start - 1]}. Leave out the rows from line {table.lines[start]} on with "
@@ -46,9 +56,9 @@ def refuse_summaries(table: Table, values: dict[str, Any], target: str, kept: Ma
 
 
 @np.errstate(all="ignore")
-def _is_total(column: Vector, start: int, row: int) -> bool:
+def _is_total(column: Vector, row: int) -> bool:
     """A sum far beyond all other rows may be inexact, if it is rounded or stale. Subtotals double it."""
-    share = np.nansum(column[:start]) / column[row]
+    share = np.nansum(column[:row]) / column[row]
     height = abs(column[row]) / np.fmax.reduce(np.abs(np.delete(column, row)))
     return bool((abs(share - 1) < 0.02 and height > 3) or (abs(share - 2) < 0.02 and height > 1.6))
 

@@ -170,7 +170,7 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             problem = TableEstimator(template, columns).build_problem(X, y, weights)
         if np.ndim(getattr(problem.loss, "epsilon", 0)):
             raise ValueError(
-                "SVRCV cannot share one epsilon a row among its folds. Give the loss one number."
+                "SVRCV cannot share one epsilon per row among its folds. Give the loss one number."
             )
         problem.tested_kernel(getattr(template.build_solver(), "test_memory", DEFAULT_MEMORY))
         grid = Grid.of(self.C, self.epsilon, self.gamma, template, problem)
