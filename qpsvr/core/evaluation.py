@@ -59,14 +59,19 @@ def evaluate_expansion(problem: Problem, beta: Vector, K_beta: Vector | None = N
         deficit = max(-norm, 0.0) if problem.tested_kernel().typical_shift else 0.0
         return Evaluation(variation, error, max(norm, 0.0), norm_error, deficit, coef=beta)
 
-    variation = K.times(support, coef) if K_beta is None or not agrees(K_beta) else K_beta
+    variation = K.times(support, coef) if K_beta is None or K.is_linear or not agrees(K_beta) else K_beta
 
     def refine(rows: Index) -> Evaluation:
         better, smaller = variation.copy(), error.copy()
         better[rows], smaller[rows] = K.careful_times(support, coef, rows)
         return of(better, smaller)
 
-    return replace(of(variation, error), refine=refine)
+    evaluation = replace(of(variation, error), refine=refine)
+    if not K.is_linear:
+        return evaluation
+    # The product went through w = Σβx, so ‖w‖² has the error of w and not that of the entries of K.
+    slip = EPS * float(np.abs(terms).sum())
+    return replace(evaluation, norm_error=2 * slip * (math.sqrt(evaluation.norm) + slip))
 
 
 def evaluate(problem: Problem, model: Model, beta: Vector) -> Evaluation:
