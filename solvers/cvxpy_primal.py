@@ -140,26 +140,22 @@ class OpenPrimal(Formulation):
         loss, factor = rescaled or (problem.loss, 1.0)
         movable = problem.fit_intercept and problem.loss.shift_invariant
         self._shift = shift = problem.scales.centre if movable else 0.0
-        self._targets, self._cost, self.y_range = (
-            targets,
-            np.where(targets.idle, 0, factor * problem.cost),
-            targets.unit / scale,
-        )
+        self._targets, self.y_range = targets, targets.unit / scale
+        self._cost = np.where(targets.idle, 0, factor * problem.cost)
         # A weightless row's y may be anything, so it is kept from setting the size of the numbers.
         y = np.where((self._cost > 0) | (not movable), (targets.y - shift) / scale, 0)
 
         # Scaled so that no column is large, whatever the units of X.
         sizes = np.maximum(np.abs(basis.coordinates).max(axis=0), 1)
-        self._w = w = cp.Variable(len(sizes), name="w") / sizes
+        w = cp.Variable(len(sizes), name="w") / sizes
         self._offset = b = cp.Variable(name="b") if problem.fit_intercept else cp.Constant(0.0)
         r = cp.Variable(problem.n_rows, name="r")
         ends = np.cumsum([problem.n_rows, *map(len, self._points)])
         f, *elsewhere = (phi @ w + b for phi in np.split(basis.coordinates, ends[:-1]))
 
         self._terms = terms = loss.primal(r, self._cost, y if movable else problem.y / scale)
-        self._own_objective = (
-            cp.sum_squares(w) / 2 + terms.objective
-        )  # The loss brings ξ and the edges of (5).
+        # The loss brings ξ and the edges of (5).
+        self._own_objective = cp.sum_squares(w) / 2 + terms.objective
         self._definition = y - f == r  # Its multiplier is β.
 
         # Putting w·φ + b in the place of f(points), instead of equating the two, keeps the digits of
@@ -261,9 +257,8 @@ class OpenPrimal(Formulation):
 
     def _with_additions(self, certificate: Certificate, length: float) -> Certificate:
         problem, total = self.problem, certificate.primal_objective
-        if (
-            self._restricts_the_loss
-        ):  # The certificate charges the least slacks for f, which may not be allowed.
+        if self._restricts_the_loss:
+            # The certificate charges the least slacks for f, which may not be allowed.
             true, pulled = (
                 problem.loss.value(y - self.fitted.value, problem.y) for y in (problem.y, self._targets.y)
             )

@@ -126,10 +126,8 @@ class Descent:
         steps = take_steps(block, sub.slack, goal, most_steps, self.second_order)
         self.monitor.steps += steps
         self.monitor.spend(ROUND_OVERHEAD + steps * (_STEP_OVERHEAD + _STEP_COST * size))
-        if not (
-            np.abs(block.beta)
-            < _DIVERGED * sub.aim.problem.scales.span / (float(sub.gram.K.diagonal.max()) or 1e-300)
-        ).all():
+        limit = _DIVERGED * sub.aim.problem.scales.span / (float(sub.gram.K.diagonal.max()) or 1e-300)
+        if not (np.abs(block.beta) < limit).all():
             raise Halt(Status.INACCURATE)
         sub.move(chosen, block.beta[:size], block.g[:size])
 

@@ -101,9 +101,8 @@ def check_predictions(f: Callable[[Any], Vector], problem: Problem, function: Ke
     """The model's own f is the one that its coefficients give on these points."""
     points = problem.X[:100]
     theirs = f(given(points))
-    size = np.abs(function.coef).sum() * problem.tested_kernel().operator.sizes.max() ** 2 + abs(
-        function.offset
-    )
+    largest_entry = problem.tested_kernel().operator.sizes.max() ** 2
+    size = np.abs(function.coef).sum() * largest_entry + abs(function.offset)
     if np.abs(theirs - function.predict(points)).max() > _MARGIN * _FLOAT32 * size:
         raise not_training_data("X", "its rows do not give the model's own predictions")
 

@@ -15,7 +15,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_diabetes
 
 from qpsvr.core.arrays import Matrix, as_weights
-from qpsvr.core.kernels import RBF, Laplacian
+from qpsvr.core.kernels import DISTANCE_POWER
 from qpsvr.storage.files import read_model_file
 from qpsvr.storage.libsvm_models import LibsvmModel
 from qpsvr.tables import (
@@ -33,7 +33,7 @@ from qpsvr.tables.formats import spelled
 from qpsvr.tables.levels import same_text
 from qpsvr.tables.sparse_rows import SparseRows
 from qpsvr.tables.table import Table, listed
-from qpsvr.tables.wild import clipped, is_outside, ordinary_limits
+from qpsvr.tables.wild import clipped, feature_limits, is_outside, target_limits
 
 from .options import FileFormat, Formulation, LossName, Reading, Roles
 from .output import say
@@ -103,7 +103,7 @@ def _with_unseen_indices(model: TableEstimator, data: Dataset) -> tuple[TableEst
     One more column, which holds the length of all such features, adds as much.
     """
     machine = getattr(model.estimator_, "best_estimator_", model.estimator_)
-    if (order := {RBF: 2, Laplacian: 1}.get(type(machine.kernel_))) is None:
+    if (order := DISTANCE_POWER.get(type(machine.kernel_))) is None:
         return model, data
 
     def widened(X: Any, column: Any) -> Any:
@@ -166,11 +166,10 @@ def _diabetes(labels: bool) -> Table:
 
 def _wild_notes(data: Dataset, labels: bool) -> Iterator[str]:
     """Such values are often codes for "missing", which the user may want to remove."""
-    x_limits, y_limits = ordinary_limits(
-        data.X, None if labels else data.y, as_weights(data.weights, len(data.y))
-    )
-    yield from _clipping_notes(data, x_limits)
-    if not labels and (targets := np.unique(data.y[is_outside(data.y, y_limits)]).tolist()):
+    X, y, weights = data.X, None if labels else data.y, as_weights(data.weights, len(data.y))
+    if np.isfinite(limits := feature_limits(X, y, weights)).any():
+        yield from _clipping_notes(data, limits)
+    if y is not None and (targets := np.unique(y[is_outside(y, target_limits(X, y, weights))]).tolist()):
         yield f"Wild targets, which are fitted but set no scale or default score: {listed(targets, 5)}."
 
 
@@ -182,11 +181,8 @@ def _clipping_notes(data: Dataset, limits: Matrix) -> Iterator[str]:
         ranges = (
             f"{counts[j]:,} of {listed([names[j]])} to [{limits[0, j]:g}, {limits[1, j]:g}]" for j in wild[:5]
         )
-        yield (
-            f"Clipped wild values: {', '.join(ranges)}"
-            + f", and in {len(wild) - 5:,} more" * (len(wild) > 5)
-            + "."
-        )
+        more = f", and in {len(wild) - 5:,} more" * (len(wild) > 5)
+        yield f"Clipped wild values: {', '.join(ranges)}{more}."
 
 
 def _scaling_note(formulation: Formulation, data: Dataset) -> str:

@@ -75,11 +75,10 @@ def _numbers(text: str | None, option: str) -> list[float] | None:
 
 def _scorer(estimator: Any, scoring: str | None) -> tuple[str, Any]:
     """Its name, and the search's argument."""
+    if scoring is None and isinstance(estimator, QuantileSVR):
+        return "neg_mean_pinball_loss", None
     if scoring is None:
-        is_quantile = isinstance(estimator, QuantileSVR)
-        return "accuracy" if is_classifier(
-            estimator
-        ) else "neg_mean_pinball_loss" if is_quantile else "r2", None
+        return "accuracy" if is_classifier(estimator) else "r2", None
     if scoring not in get_scorer_names():
         raise ValueError(
             f"scikit-learn has no score {scoring!r}. Try r2, neg_root_mean_squared_error, "

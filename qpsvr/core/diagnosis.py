@@ -33,9 +33,8 @@ def obstacle(problem: Problem, answer: Variables, certificate: Certificate) -> s
     widths = np.minimum(
         problem.dual.upper - problem.dual.lower, np.where(problem.dual.is_hard, np.inf, 2 * beta.max())
     )
-    if tested.typical_shift and missed * certificate.scale <= _LEEWAY * tested.typical_shift * float(
-        widths @ widths
-    ):
+    shift = tested.typical_shift
+    if shift and missed * certificate.scale <= _LEEWAY * shift * float(widths @ widths):
         return "Rounding has left K indefinite, which limits the proof. Compute K in float64, or raise tol."
     distance = abs(median(problem.y[problem.cost > 0]))
     if distance > _LOPSIDED * scale and explained_by(step := float(np.spacing(distance))):

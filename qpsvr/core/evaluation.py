@@ -120,9 +120,8 @@ def _balanced(problem: Problem, coef: Vector) -> tuple[Vector, float]:
     tested, total = problem.tested_kernel(), float(coef.sum())
     if not (tested.needs_balance and total):
         return coef, 0.0
-    return coef - total * np.abs(coef) / np.abs(coef).sum(), abs(total) * float(
-        tested.operator.sizes.max()
-    ) ** 2
+    slip = abs(total) * float(tested.operator.sizes.max()) ** 2
+    return coef - total * np.abs(coef) / np.abs(coef).sum(), slip
 
 
 def _carefully(problem: Problem, beta: Vector) -> Evaluation:

@@ -327,6 +327,10 @@ class FromCallable(Kernel):
         return tile
 
 
+#: The kernels that decay with distance, and the power of it that γ multiplies.
+DISTANCE_POWER: dict[type, int] = {RBF: 2, Laplacian: 1}
+
+
 def is_function(kernel: object) -> bool:
     """Whether this is a plain k(A, B), which takes X as the user gave it."""
     return isinstance(kernel, FromCallable) or (callable(kernel) and not isinstance(kernel, Kernel | type))

@@ -7,7 +7,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -99,13 +99,10 @@ def split_text(text: str, separator: str | None, skip_lines: int) -> Grid:
     else:
         rows = list(_split_lines(lines, separator, skip_lines))
         form = "separated by tabs" if separator == "\t" else f"separated by {separator!r}"
-    if usual_width(filled := [row for row in rows if any(row.cells)]) == 1:
-        # An empty line before the end is then a row whose one cell is empty.
-        empty = (at for at, line in enumerate(lines, skip_lines + 1) if line.strip() in ("", '""'))
-        rows = sorted(
-            filled + [Row(at, [""]) for at in empty if at < filled[-1].line or lines[at - skip_lines - 1]]
-        )
     grid = Grid.of(rows, form, separator)
+    if usual_width(grid.rows) == 1:  # An empty line before the end is then a row whose one cell is empty.
+        empty = ((at, line) for at, line in enumerate(lines, skip_lines + 1) if line.strip() in ("", '""'))
+        grid = replace(grid, blank_lines=[at for at, line in empty if line or at < grid.rows[-1].line])
     # R's write.table quotes the header and the row labels, and gives the labels no cell in the header.
     is_short = len(grid.rows) > 1 and 1 < len(grid.rows[0].cells) == len(grid.rows[1].cells) - 1
     if is_short and all(lines[row.line - skip_lines - 1].startswith('"') for row in grid.rows):

@@ -12,7 +12,7 @@ import numpy as np
 from qpsvr.core.arrays import Mask, Points, Vector
 
 from .columns import MAX_ENTRIES, Columns
-from .levels import OPTIONS, commonest_spellings, is_text, levels_of, same_text, similar_text
+from .levels import OPTIONS, commonest_spellings, is_text, levels_of, similar_text
 from .numerals import is_blank, is_number
 from .sparse_rows import SparseRows
 from .summaries import refuse_summaries
@@ -264,8 +264,10 @@ def _assemble(
             f"Used {kept.sum():,} rows, and left out {(~kept).sum():,} with blank cells "
             f"(lines {listed(lines[~kept], 8)})."
         )
-    if strangers := np.count_nonzero(X[:, columns.is_indicator].sum(axis=1) < len(columns.levels)):
-        notes.append(f"Rows with a category that the model never saw: {strangers:,}.")
+    if unseen == "ignore":
+        strangers = np.count_nonzero(X[:, columns.is_indicator].sum(axis=1) < len(columns.levels))
+        if strangers:
+            notes.append(f"Rows with a category that the model never saw: {strangers:,}.")
     notes.append(f"Features ({len(columns.features):,}): {listed(columns.features)}.")
     notes += [f"One-hot encoded {quoted(name)}: {listed(each, 10)}." for name, each in columns.levels.items()]
     roles = {
@@ -303,7 +305,7 @@ def _from_sparse(rows: SparseRows, columns: Columns, selection: Selection) -> Da
 
 def _two_classes(y: Any, case: str | None) -> Any:
     if y.dtype == object:
-        spelling = commonest_spellings(y, similar_text if case == "merge" else same_text)
+        spelling = commonest_spellings(y, case)
         y = np.array([spelling[label] for label in y], dtype=object)
     if len(classes := np.unique(y)) != 2:
         raise ValueError(f"A classifier needs two classes, but the target has {listed(classes.tolist(), 8)}.")

@@ -81,11 +81,8 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
 
     def restore(self, estimator: Any, scaling: Scaling | None, columns: Columns | None = None) -> Self:
         """Become fitted from stored parts. The columns are by default the constructor's."""
-        self.estimator_, self.scaling_, self.columns_ = (
-            estimator,
-            scaling,
-            columns or self.columns or Columns(),
-        )
+        self.estimator_, self.scaling_ = estimator, scaling
+        self.columns_ = columns or self.columns or Columns()
         return self
 
     def _columns_for(self, X: Any, y: Any) -> Columns:

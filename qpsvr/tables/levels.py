@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .numerals import is_blank, words_among
@@ -48,9 +48,9 @@ def similar_text(cell: str) -> str:
     return same_text(" ".join(unicodedata.normalize("NFKC", cell).casefold().split()))
 
 
-def commonest_spellings(cells: Iterable[str], key: Callable[[str], str] = same_text) -> dict[str, str]:
-    """For each cell, the commonest of those that have its key."""
-    counts = Counter(cells)
+def commonest_spellings(cells: Iterable[str], case: str | None) -> dict[str, str]:
+    """For each cell, the commonest of those that are the same category."""
+    counts, key = Counter(cells), similar_text if case == "merge" else same_text
     chosen: dict[str, str] = {}
     for cell in sorted(counts, key=lambda cell: (-counts[cell], cell)):
         chosen.setdefault(key(cell), cell)
@@ -61,7 +61,7 @@ def levels_of(
     name: str, cells: Sequence[str], forced: bool, case: str | None, remedy: Remedies
 ) -> tuple[str, ...]:
     """The categories of a text column. A ``forced`` one was declared to be categorical, as it is typed."""
-    levels = sorted(set(commonest_spellings(cells, similar_text if case == "merge" else same_text).values()))
+    levels = sorted(set(commonest_spellings(cells, case).values()))
     is_identifier = len(levels) == len(cells) > 2 or len(levels) > max(_FEW_LEVELS, len(cells) / 2)
     if len(levels) > MAX_LEVELS or (is_identifier and not forced):
         raise ValueError(

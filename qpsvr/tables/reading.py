@@ -51,9 +51,8 @@ def _parse(content: bytes, kind: str, dialect: Dialect) -> Table | SparseRows:
         raise ValueError("--sheet has no effect, since the file is not a workbook.")
     text, encoding = ("", "") if kind == "Parquet" else decode(content, dialect.encoding)
     if kind == "Parquet" or is_arff(text):
-        if dialect != Dialect(
-            dialect.libsvm and None, dialect.encoding, footer=dialect.footer, names=dialect.names
-        ):
+        layout = dialect.separator, dialect.decimal, dialect.header
+        if layout != (None, None, None) or dialect.libsvm or dialect.skip_lines or dialect.units_row:
             raise ValueError("Parquet and ARFF files state their own layout. Leave out the options for it.")
         return read_parquet(content) if kind == "Parquet" else read_arff(text, encoding)
     text = "".join(text.split("\n", dialect.skip_lines)[dialect.skip_lines :])
@@ -66,11 +65,6 @@ def _parse(content: bytes, kind: str, dialect: Dialect) -> Table | SparseRows:
 
 
 def _table(grid: Grid, dialect: Dialect) -> Table:
-    header = dialect.header
-    if (
-        header is None
-        and dialect.names
-        and any(set(dialect.names) <= set(row.cells) for row in grid.rows[:1])
-    ):
-        header = True
+    has_names = dialect.names and grid.rows and set(dialect.names) <= set(grid.rows[0].cells)
+    header = True if dialect.header is None and has_names else dialect.header
     return as_table(grid, header, dialect.decimal, dialect.units_row)

@@ -10,7 +10,7 @@ from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
 from qpsvr.core.arrays import Matrix, Points, Vector, as_points, dense, is_sparse
 
-from .wild import clipped, is_outside, ordinary_limits
+from .wild import clipped, feature_limits, is_outside, target_limits
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,22 +31,18 @@ class Scaling:
         ``exempt`` columns stay as they are, and so does a target of ``None``. A sparse X is only divided by
         each column's largest size: centring would fill it, and a rare feature has a tiny deviation.
         """
-        limits, y_limits = ordinary_limits(X, y, weights)
+        limits = feature_limits(X, y, weights)
         if is_sparse(X):
-            mean, deviation = (
-                np.zeros(X.shape[1]),
-                MaxAbsScaler().fit(clipped(X, limits)[weights > 0]).max_abs_,
-            )
+            mean = np.zeros(X.shape[1])
+            deviation = MaxAbsScaler().fit(clipped(X, limits)[weights > 0]).max_abs_
         else:
             mean, deviation = ordinary_moments(X, weights, limits)
-        x_centre, x_scale = (
-            np.where(exempt | (not centre), 0.0, mean),
-            np.where(exempt | (deviation == 0), 1.0, deviation),
-        )
+        x_centre = np.where(exempt | (not centre), 0.0, mean)
+        x_scale = np.where(exempt | (deviation == 0), 1.0, deviation)
         x_limits = limits if np.isfinite(limits).any() else None
         if y is None:
             return cls(x_centre, x_scale, x_limits=x_limits)
-        [mean], [deviation] = ordinary_moments(y[:, None], weights, y_limits)
+        [mean], [deviation] = ordinary_moments(y[:, None], weights, target_limits(X, y, weights))
         return cls(x_centre, x_scale, float(mean) * centre, float(deviation) or 1.0, x_limits)
 
     def features(self, X: Any) -> Points:

@@ -31,9 +31,8 @@ def refuse_summaries(table: Table, values: dict[str, Any], target: str, kept: Ma
 
     def is_summary(start: int, row: int) -> bool:
         # Most of the columns must agree, and the target settles a tie.
-        if start == row and sum(2 + (name == target) for name in names if _is_total(values[name], row)) > len(
-            names
-        ):
+        votes = (2 + (name == target) for name in names if _is_total(values[name], row))
+        if start == row and sum(votes) > len(names):
             return True
         chances = (_chance(values[name], start, row, cells[name], table.decimal) for name in names)
         if (first := next(chances, None)) is None and target in names:
@@ -41,9 +40,8 @@ def refuse_summaries(table: Table, values: dict[str, Any], target: str, kept: Ma
         matches = [chance for chance in (first, *chances) if chance is not None]
         # Each column that does not match, such as a year or a ratio, could have been any of them.
         chance = np.prod(matches) * float(len(names)) ** (len(names) - len(matches))
-        return 2 * len(matches) > len(names) and bool(
-            chance < (_CHANCE if start == count - 1 else _CHANCE_FOR_OTHERS)
-        )
+        limit = _CHANCE if start == count - 1 else _CHANCE_FOR_OTHERS
+        return 2 * len(matches) > len(names) and bool(chance < limit)
 
     for row in (earliest + np.flatnonzero(kept[earliest:])).tolist():
         for start in range(row, earliest - 1, -1):  # Other rows, such as counts, may come between.
@@ -71,17 +69,14 @@ def _chance(column: Vector, start: int, row: int, cells: Sequence[str], decimal:
         return None
     summaries = np.array([above.sum(), above.mean(), above.std(), above.std(ddof=1), above.var(ddof=1)])
     # The cells above may show fewer digits than were summed, unless they are whole numbers.
-    hidden = (
-        (above % 1).any() * last_digit(cells[int(np.isnan(column).argmin())], decimal) * np.sqrt(len(above))
-    )
+    first = cells[int(np.isnan(column).argmin())]
+    hidden = (above % 1).any() * last_digit(first, decimal) * np.sqrt(len(above))
     margins = np.minimum(hidden * np.array([1, *[1 / len(above)] * 4]), 0.002 * np.abs(summaries))
     margins += last_digit(cells[row], decimal) * 0.5001 + 1e-9 * abs(value)
     if not (is_match := np.abs(summaries - value) <= margins).any():
         return None
     margin = margins[is_match].max()
-    if np.isclose(
-        2 * value, above.min() + above.max(), atol=0
-    ):  # An experiment's centre point is its mean by design.
-        return 1.0
+    if np.isclose(2 * value, above.min() + above.max(), atol=0):
+        return 1.0  # An experiment's centre point is its mean by design.
     nearness = max(margin / (above.std() or 1e-300), np.mean(np.abs(above - value) <= margin))
     return float(min(1.0 if above.min() <= value <= above.max() else 0.02, nearness))

@@ -18,18 +18,25 @@ _LEEWAY = 3
 _BLOCK_ENTRIES = 2**18
 
 
-def ordinary_limits(X: Points, y: Vector | None, weights: Vector) -> tuple[Matrix, Matrix]:
-    """For X and for y, the limits between each column's ordinary values and its wild ones, or ∓∞."""
-    X, y, weights = X[weights > 0], None if y is None else y[weights > 0], weights[weights > 0]
-    x_limits, y_limits = far_limits(X, weights), _unlimited(1)
+def feature_limits(X: Points, y: Vector | None, weights: Vector) -> Matrix:
+    """For each column, the limits between its ordinary values and its wild ones, or ∓∞."""
+    counted = weights > 0
+    X, weights = sparse.csc_array(X[counted]) if is_sparse(X) else X[counted], weights[counted]
+    limits = far_limits(X, weights)
     if y is not None:
-        X = sparse.csc_array(X) if is_sparse(X) else X
-        for j in np.flatnonzero(np.isfinite(x_limits).any(axis=0)).tolist():
-            if _is_borne_out(column := dense(X[:, [j]]), y, weights, column[:, 0]):
-                x_limits[:, [j]] = _unlimited(1)
-        if np.isfinite(far := far_limits(y[:, None], weights)).any() and not _is_borne_out(X, y, weights, y):
-            y_limits = far
-    return x_limits, y_limits
+        for j in np.flatnonzero(np.isfinite(limits).any(axis=0)).tolist():
+            if _is_borne_out(column := dense(X[:, [j]]), y[counted], weights, column[:, 0]):
+                limits[:, [j]] = _unlimited(1)
+    return limits
+
+
+def target_limits(X: Points, y: Vector, weights: Vector) -> Matrix:
+    """The same for y, as one column."""
+    counted = weights > 0
+    y, weights = y[counted], weights[counted]
+    limits = far_limits(y[:, None], weights)
+    is_real = np.isfinite(limits).any() and _is_borne_out(X[counted], y, weights, y)
+    return _unlimited(1) if is_real else limits
 
 
 def is_outside(X: Matrix, limits: Matrix) -> Mask:

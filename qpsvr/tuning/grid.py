@@ -8,22 +8,20 @@ from typing import Any
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
-from ..core.arrays import Mask, Points, Vector, as_number, is_sparse, without_empty_columns
+from ..core.arrays import Matrix, Points, Vector, as_number, is_sparse, without_empty_columns
 from ..core.items import Items
-from ..core.kernels import RBF, Laplacian, Precomputed
+from ..core.kernels import DISTANCE_POWER, Precomputed
 from ..core.problem import Problem
 from ..estimators import SVR
 from ..estimators.inputs import kernel_arguments
 from ..path import as_list, grid_values, with_epsilon
 from ..tables.scaling import ordinary_moments
-from ..tables.wild import clipped, far_limits, is_outside, ordinary_limits
+from ..tables.wild import clipped, far_limits, feature_limits, target_limits
 
 #: The default grid for standardised data, with γ in units of 1 / columns.
 _C = 4.0 ** np.arange(-2, 5)
 _EPSILON = np.array([0.0, 0.05, 0.2, 0.8])
 _GAMMA = 5.0 ** np.arange(-2, 3)
-#: The power of the distance that γ multiplies. In the other kernels γ does much the same as C.
-_DISTANCE_POWER: dict[type, int] = {RBF: 2, Laplacian: 1}
 #: Scores this near each other, relatively, are the same model but for the solver's tolerance.
 _TIE = 1e-6
 
@@ -39,8 +37,9 @@ class Grid:
     @classmethod
     def of(cls, C: Any, epsilon: Any, gamma: Any, template: SVR, problem: Problem) -> Grid:
         """The values given, and for the rest a range that follows the scale of the template's problem."""
-        variances, spread = _ordinary_spreads(problem)
-        costs = _default_costs(problem, variances, spread) if C is None else grid_values(C, "C", above=0)
+        [deviation] = ordinary_moments(problem.y[:, None], problem.sample_weight, y_limits(problem))[1]
+        spread = float(deviation) or problem.y_scale
+        costs = _default_costs(problem, spread) if C is None else grid_values(C, "C", above=0)
         widths = None
         if epsilon is not None:
             widths = grid_values(epsilon, "epsilon", at_least=0)
@@ -48,9 +47,7 @@ class Grid:
         elif isinstance(template.loss, str):  # A loss object brings its own.
             widths = (spread * _EPSILON).tolist()
         if "gamma" in kernel_arguments(template.kernel):
-            return cls(
-                costs, widths, _default_gammas(problem, variances) if gamma is None else _given_gammas(gamma)
-            )
+            return cls(costs, widths, _default_gammas(problem) if gamma is None else _given_gammas(gamma))
         if gamma is not None:
             raise ValueError(f"kernel={template.kernel!r} takes no gamma to vary. Leave gamma out.")
         return cls(costs, widths, None)
@@ -80,13 +77,13 @@ def _given_gammas(gamma: Any) -> list[float | str]:
     ]
 
 
-def _default_costs(problem: Problem, variances: Vector, spread: float) -> list[float]:
+def _default_costs(problem: Problem, spread: float) -> list[float]:
     if problem.dual is not None and problem.dual.is_hard:
         return [1.0]  # C plays no part.
     _, factor = problem.loss.in_units_of(spread) or (None, 1.0)
     # Multiplying the kernel is the same as multiplying C, and an intercept absorbs a linear kernel's offset.
     if problem.kernel.is_linear(problem.X.shape[1]) and problem.fit_intercept:
-        size = variances.sum()
+        size = _column_variances(problem).sum()
     else:
         diagonal, weights = problem.tested_kernel().semidefinite.diagonal[:, None], problem.sample_weight
         [size], _ = ordinary_moments(diagonal, weights, far_limits(diagonal, weights))
@@ -94,26 +91,26 @@ def _default_costs(problem: Problem, variances: Vector, spread: float) -> list[f
     return costs
 
 
-def _default_gammas(problem: Problem, variances: Vector) -> list[float | str]:
-    if (power := _DISTANCE_POWER.get(type(problem.kernel))) is None:
-        return ["scale"]
-    gammas: list[float | str] = (_GAMMA / ((variances ** (power / 2)).sum() or 1.0)).tolist()
+def _default_gammas(problem: Problem) -> list[float | str]:
+    if (power := DISTANCE_POWER.get(type(problem.kernel))) is None:
+        return ["scale"]  # In the other kernels γ does much the same as C.
+    gammas: list[float | str] = (_GAMMA / ((_column_variances(problem) ** (power / 2)).sum() or 1.0)).tolist()
     return gammas
 
 
-def wild_targets(problem: Problem) -> Mask:
-    return is_outside(problem.y, ordinary_limits(_features(problem), problem.y, problem.sample_weight)[1])
+def y_limits(problem: Problem) -> Matrix:
+    """Targets outside these are wild."""
+    return target_limits(_features(problem), problem.y, problem.sample_weight)
 
 
-def _ordinary_spreads(problem: Problem) -> tuple[Vector, float]:
-    """The variance of each feature and the deviation of the target, without their wild values."""
+def _column_variances(problem: Problem) -> Vector:
+    """Without the wild values."""
     X, weights = _features(problem), problem.sample_weight
-    x_limits, y_limits = ordinary_limits(X, problem.y, weights)
-    spread = float(ordinary_moments(problem.y[:, None], weights, y_limits)[1][0]) or problem.y_scale
+    limits = feature_limits(X, problem.y, weights)
     if not is_sparse(X):
-        return ordinary_moments(X, weights, x_limits)[1] ** 2, spread
-    scaler = StandardScaler(with_mean=False).fit(clipped(X, x_limits), sample_weight=weights)
-    return np.maximum(scaler.var_, 0), spread
+        return ordinary_moments(X, weights, limits)[1] ** 2
+    scaler = StandardScaler(with_mean=False).fit(clipped(X, limits), sample_weight=weights)
+    return np.asarray(np.maximum(scaler.var_, 0))
 
 
 def _features(problem: Problem) -> Points:

@@ -28,7 +28,8 @@ from ..estimators import SVR
 from ..estimators.inputs import column_names, is_precomputed, read_X, read_y
 from ..path import warn_of_misses
 from ..tables import Columns, TableEstimator
-from .grid import Grid, wild_targets
+from ..tables.wild import is_outside
+from .grid import Grid, y_limits
 from .scoring import MeanLoss, scorer_for, takes_weights
 from .tasks import Outcome, Plan, configured, run_task
 
@@ -108,13 +109,8 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             X = as_points(X)
         y, weights = as_vector(read_y(y), "y", X.shape[0]), as_weights(sample_weight, X.shape[0])
         folds = _folds(check_cv(self.cv).split(*to_split), weights)
-        plan, is_wild = self._plan(
-            X.given() if isinstance(X, Items) else X,
-            y,
-            weights,
-            self._columns(X.shape[1], names),
-            sample_weight is not None,
-        )
+        whole, columns = X.given() if isinstance(X, Items) else X, self._columns(X.shape[1], names)
+        plan, is_wild = self._plan(whole, y, weights, columns, sample_weight is not None)
         if self.scoring is None:
             # One wild target would decide R², and the winner would be the model that errs towards it.
             scored = ~is_wild
@@ -147,8 +143,7 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if names is not None:
             fitted["feature_names_in_"] = names
         if self.refit:
-            X = X.given() if isinstance(X, Items) else X
-            fitted |= _refit(plan, results["params"][best], X, y, weights, names)
+            fitted |= _refit(plan, results["params"][best], whole, y, weights, names)
         for stale in "best_estimator_", "certificate_", "n_iter_", "n_features_in_", "feature_names_in_":
             self.__dict__.pop(stale, None)
         self.__dict__.update(fitted)
@@ -163,7 +158,7 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if isinstance(self.scoring, list | tuple | set | dict):
             raise ValueError(f"scoring must be one name or one function, not {self.scoring!r}.")
         template = SVR(**{name: getattr(self, name) for name in _PASSED_ON})
-        template.build_solver()
+        solver = template.build_solver()
         if columns is None:
             problem = template.build_problem(X, y, weights)
         else:
@@ -172,7 +167,7 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(
                 "SVRCV cannot share one epsilon per row among its folds. Give the loss one number."
             )
-        problem.tested_kernel(getattr(template.build_solver(), "test_memory", DEFAULT_MEMORY))
+        problem.tested_kernel(getattr(solver, "test_memory", DEFAULT_MEMORY))
         grid = Grid.of(self.C, self.epsilon, self.gamma, template, problem)
         scorer = scorer_for(template, self.scoring)
         weighs_scores = is_weighted and takes_weights(scorer)
@@ -181,7 +176,8 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 f"scoring={self.scoring!r} takes no sample_weight: scores are unweighted.", stacklevel=3
             )
         threads = 1 if effective_n_jobs(self.n_jobs) > 1 else self.n_jobs
-        return Plan(template, grid, scorer, weighs_scores, columns, threads), wild_targets(problem)
+        is_wild = is_outside(problem.y, y_limits(problem))
+        return Plan(template, grid, scorer, weighs_scores, columns, threads), is_wild
 
     def _columns(self, width: int, names: Any) -> Columns | None:
         """What to standardise. Names let ``best_estimator_`` read a DataFrame whose columns have moved."""
