@@ -249,3 +249,11 @@ def test_saving_follows_a_link_and_keeps_a_private_file_private(tmp_path):
     assert link.is_symlink()
     assert path.stat().st_mode & 0o777 == 0o600
     assert isinstance(load(path), SVR)
+
+
+def test_an_underscore_is_no_part_of_a_number_in_a_libsvm_model(tmp_path):
+    (path := tmp_path / "model").write_text(
+        "svm_type epsilon_svr\nkernel_type linear\nnr_class 2\ntotal_sv 1\nrho 1_0\nSV\n1 1:1\n"
+    )
+    with pytest.raises(ValueError, match="'1_0' is not a finite number"):
+        load(path)

@@ -189,6 +189,7 @@ FAULTS = {
     "cut workbook": (workbook([HEADER, *ROWS])[:900], "not a readable xlsx"),
     "huge index": ("1 1:2 2000000000:1\n", "Line 1.*index is past the limit"),
     "repeated index": ("1 1:2\n2 3:1 3:2\n", "Line 2.*unique"),
+    "underscore": ("1 1:2 # a_b\n2 3:1_0\n", "Line 2.*underscore"),
     "broken pair": ("1 1:2\n2 3:x\n", "Line 2.*'x'"),
 }
 

@@ -171,7 +171,7 @@ def _whole_labels(classes: Any) -> list[int]:
 
 def _finite_number(word: str) -> float:
     try:
-        value = float(word)
+        value = math.nan if "_" in word else float(word)
     except ValueError:
         value = math.nan
     require(math.isfinite(value), f"{quoted(word)} is not a finite number")

@@ -45,6 +45,8 @@ def looks_sparse(text: str) -> bool:
 def parse_sparse_rows(lines: Sequence[str], first_line: int = 1) -> SparseRows:
     """Raises ``ValueError``, naming the line, at anything but finite numbers and rising indices."""
     try:
+        if any("_" in line.partition("#")[0] for line in lines):  # Python would read 1_0 as 10.
+            raise ValueError("a number holds an underscore")
         values, labels = load_svmlight_file(io.BytesIO("\n".join(lines).encode()), zero_based=True)
         if values.shape[1] > MAX_FEATURE_INDEX + 1:
             raise OverflowError
