@@ -1,6 +1,6 @@
 """How near do the kernel pass and the factorisation come to the machine's peak, taken as a large dgemm?
 
-This study alone imports from ``qpsvr.core``: the factorisation has no public name, and no fit isolates it.
+This study alone imports private names: the factorisation has no public one, and no fit isolates it.
 """
 
 from __future__ import annotations
@@ -13,8 +13,8 @@ import pandas as pd
 from scipy import linalg
 
 from qpsvr import SVR
-from qpsvr.core.cholesky import cholesky_in_place
-from qpsvr.core.threads import using_threads
+from qpsvr._numerics.cholesky import cholesky_in_place
+from qpsvr._numerics.threads import using_threads
 
 from .study import Row, Study, Task, grid
 from .timing import timed

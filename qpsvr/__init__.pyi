@@ -3,16 +3,16 @@ from . import solvers as solvers
 from .auditing import audit as audit
 from .comparison import compare as compare
 from .comparison import verdict as verdict
-from .core.certificate import Certificate as Certificate
-from .core.certificate import Region as Region
-from .core.certificate import Residual as Residual
+from .core.certificate.compute import certify as certify
+from .core.certificate.report import Certificate as Certificate
+from .core.certificate.report import Region as Region
+from .core.certificate.report import Residual as Residual
 from .core.constraints import Bounds as Bounds
 from .core.constraints import Concave as Concave
 from .core.constraints import Constraint as Constraint
 from .core.constraints import Convex as Convex
 from .core.constraints import Monotone as Monotone
 from .core.constraints import ShapeReport as ShapeReport
-from .core.convergence_warning import ConvergenceWarning as ConvergenceWarning
 from .core.dual import DualBox as DualBox
 from .core.kernels import RBF as RBF
 from .core.kernels import Kernel as Kernel
@@ -30,7 +30,6 @@ from .core.losses import NuTube as NuTube
 from .core.losses import Pinball as Pinball
 from .core.losses import SquaredEpsilonInsensitive as SquaredEpsilonInsensitive
 from .core.problem import Problem as Problem
-from .core.scoring import certify as certify
 from .core.solution import Progress as Progress
 from .core.solution import Solution as Solution
 from .core.solution import Solver as Solver
@@ -39,14 +38,14 @@ from .estimators import SVC as SVC
 from .estimators import SVR as SVR
 from .estimators import NuSVR as NuSVR
 from .estimators import QuantileSVR as QuantileSVR
-from .libsvm_solver import LibSVM as LibSVM
-from .path import SolutionPath as SolutionPath
-from .path import solution_path as solution_path
+from .solvers import LibSVM as LibSVM
 from .storage import export_libsvm as export_libsvm
 from .storage import load as load
 from .storage import save as save
 from .tables import TableEstimator as TableEstimator
 from .tuning import SVRCV as SVRCV
+from .tuning.path import SolutionPath as SolutionPath
+from .tuning.path import solution_path as solution_path
 from .verification import verify as verify
 
 __version__: str

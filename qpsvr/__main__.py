@@ -1,6 +1,6 @@
 """``python -m qpsvr``."""
 
-from qpsvr.cli import main
+from .cli import main
 
 if __name__ == "__main__":
     main()

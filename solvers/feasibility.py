@@ -14,13 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpsvr.core.arrays import EPS, Index, Mask, Matrix, Vector, squared_norms
-from qpsvr.core.items import distinct_rows
+from qpsvr._numerics.arrays import EPS, Index, Mask, Matrix, Vector, squared_norms
+from qpsvr._numerics.interruptible import interruptibly
+from qpsvr._numerics.threads import using_threads
+from qpsvr.core.kernels.items import distinct_rows
 from qpsvr.core.problem import Problem, check_problem
 from qpsvr.core.solution import Solution
-from qpsvr.core.threads import using_threads
-
-from .interruptible import interruptibly
 
 #: Beyond this rank the linear program would take far longer than a fit.
 MOST_RANK = 500
@@ -146,10 +145,10 @@ class _Fits:
         self, floors: Vector, ceilings: Vector, largest: float = _LARGEST_COEFFICIENT
     ) -> _Widening:
         """The least t ≥ 0 with floor − t ≤ f ≤ ceiling + t, given both for every training row."""
-        scale, shift = self.scale, self.problem.scales.centre
+        scale, units = self.scale, self.problem.scales.centred(self.scale)
         floor, ceiling = np.full(len(self.distinct), -np.inf), np.full(len(self.distinct), np.inf)
-        np.maximum.at(floor, self.group, (floors[self.rows] - shift) / scale)
-        np.minimum.at(ceiling, self.group, (ceilings[self.rows] - shift) / scale)
+        np.maximum.at(floor, self.group, units.scaled(floors[self.rows]))
+        np.minimum.at(ceiling, self.group, units.scaled(ceilings[self.rows]))
         # Repeats of a row share one f, whatever the kernel.
         least = max(float((floor - ceiling).max()) / 2, 0.0)
         flat = floor.max() <= ceiling.min() if self.problem.fit_intercept else False
@@ -189,7 +188,7 @@ def _low_rank_factor(problem: Problem, rows: Index) -> Matrix | None:
     """F with FFᵀ = K / max Kᵢᵢ on these rows, or ``None`` past ``MOST_RANK``. K is never held whole."""
     from scipy.linalg import solve_triangular
 
-    from .basis import pivoted_factor
+    from qpsvr.core.basis import pivoted_factor
 
     K, noise = problem.tested_kernel().semidefinite, problem.tested_kernel().typical_shift
     diagonal = K.diagonal[rows]

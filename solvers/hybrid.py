@@ -1,4 +1,4 @@
-"""The default solver: SMO, and a second-order method wherever that is the better buy."""
+"""The default solver: SMO, and a second-order method wherever that is cheaper."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qpsvr.core.arrays import Vector
-from qpsvr.core.solution import Solution, Status
+from qpsvr._numerics.arrays import Vector
+from qpsvr.core.solution import Solution, Status, best_of
 
-from .aim import Aim, better
-from .feature_route import FeatureRoute
-from .gram import Gram
+from .centred import CentredProblem
+from .interior.route import FeatureRoute
 from .monitor import Monitor
-from .newton import NewtonFinish
-from .smo import SMO
-from .subproblem import Subproblem
+from .newton.finish import NewtonFinish
+from .smo.cache import KernelCache
+from .smo.solver import SMO
+from .smo.subproblem import Subproblem
 
 #: Passes over K that an easy problem takes by SMO.
 _FEW_PASSES = 3
@@ -37,20 +37,22 @@ class Hybrid(SMO):
     #: What the factor and the block of a working set leave.
     _KERNEL_SHARE = 0.45
 
-    def _optimise(self, aim: Aim, gram: Gram, beta: Vector, monitor: Monitor) -> Solution:
-        problem, memory = aim.problem, self._memory(_FACTOR_SHARE)
+    def _optimise(
+        self, centred: CentredProblem, cache: KernelCache, beta: Vector, monitor: Monitor
+    ) -> Solution:
+        problem, memory = centred.problem, self._memory(_FACTOR_SHARE)
 
         def by_kernel(work_limit: float = math.inf) -> Solution:
             finish = NewtonFinish(monitor, memory, self.tol)
             return self._descend(
-                aim, gram, beta, self._descent(monitor, finish=finish, work_limit=work_limit)
+                centred, cache, beta, self._descent(monitor, finish=finish, work_limit=work_limit)
             )
 
         route = FeatureRoute.of(problem, memory)
-        if route is None or _constant_fits(aim, gram):
+        if route is None or _constant_fits(centred, cache):
             return by_kernel()
-        if route.price < _FEW_PASSES * problem.n_rows**2 * gram.entry_cost:
-            first = route.solve(aim, monitor, self.tol, self.name)
+        if route.price < _FEW_PASSES * problem.n_rows**2 * cache.entry_cost:
+            first = route.solve(centred, monitor, self.tol, self.name)
             if first.status is not Status.INACCURATE:
                 return first
             # Weights of very different sizes can defeat interior-point steps, and SMO does not mind them.
@@ -59,14 +61,14 @@ class Hybrid(SMO):
         first = by_kernel(work_limit=route.price)
         if first.status not in (Status.INACCURATE, Status.STALLED):
             return first
-        second = route.solve(aim, monitor, self.tol, self.name)
+        second = route.solve(centred, monitor, self.tol, self.name)
         if second.status is Status.MAX_TIME:  # SMO's answer may still be the better one.
-            first = Solution.from_score(problem, first, first.certificate, self.name, second.status)
+            first = Solution.from_certificate(problem, first, first.certificate, self.name, second.status)
             return min(second, first, key=lambda solution: solution.objective)
-        return better(first, second) if second.status is Status.INACCURATE else second
+        return best_of(second, first) if second.status is Status.INACCURATE else second
 
 
-def _constant_fits(aim: Aim, gram: Gram) -> bool:
+def _constant_fits(centred: CentredProblem, cache: KernelCache) -> bool:
     """Whether β = 0 is optimal. An interior-point method would only creep towards it."""
-    zeros = np.zeros_like(aim.y)
-    return Subproblem.whole(aim, gram, zeros, zeros).survey().violation == 0
+    zeros = np.zeros_like(centred.y)
+    return Subproblem.whole(centred, cache, zeros, zeros).kkt_state().violation == 0

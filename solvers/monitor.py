@@ -9,12 +9,6 @@ from contextlib import contextmanager
 
 from qpsvr.core.solution import Progress, Status
 
-# Work is counted in floating-point operations of a large matrix product, or what takes as long.
-#: Reading one stored entry of a matrix.
-READ_COST = 18.0
-#: The Python around one round.
-ROUND_OVERHEAD = 1e7
-
 
 class Halt(Exception):
     """Ends a solve early. Whatever holds the variables keeps them feasible as it passes."""

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from qpsvr.core.arrays import Vector
+from qpsvr._numerics.arrays import Vector
+from qpsvr.core.certificate.compute import best_intercept
 from qpsvr.core.models import FeatureModel, KernelModel, Model
 from qpsvr.core.problem import Problem
-from qpsvr.core.scoring import best_intercept
 from qpsvr.core.solution import Solution, Status
 
 from .targets import Targets

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qpsvr.core.arrays import Mask, Vector
-from qpsvr.core.certificate import Region
+from qpsvr._numerics.arrays import Mask, Vector
+from qpsvr.core.certificate.measures import answer_length
+from qpsvr.core.certificate.report import Region
 from qpsvr.core.problem import Problem
-from qpsvr.core.scales import answer_length
 from qpsvr.core.solution import Solution
 
 #: Each time gains a factor of ``margin``. A solve that needs more is reported as inaccurate.

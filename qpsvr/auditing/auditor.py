@@ -11,13 +11,15 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from ..core.arrays import Vector, as_weights
-from ..core.certificate import Certificate
-from ..core.problem import Problem
-from ..core.scoring import DEFAULT_TOL, score
-from ..core.solution import Solution, Status
-from ..estimators.inputs import read_X, read_y
-from ..tables import TableEstimator
+from qpsvr._numerics.arrays import Vector
+from qpsvr.core.certificate.compute import DEFAULT_TOL, certify_answer
+from qpsvr.core.certificate.report import Certificate
+from qpsvr.core.problem import Problem
+from qpsvr.core.solution import Solution, Status
+from qpsvr.core.validation import as_weights
+from qpsvr.estimators.inputs import read_X, read_y
+from qpsvr.tables import TableEstimator
+
 from .claims import Claim, claim_of
 from .evidence import not_training_data
 
@@ -46,10 +48,14 @@ def reconstruct(
     rows = claim.locate(problem)
     beta = np.zeros(problem.n_rows)
     beta[rows] = claim.coef
-    answer, certificate = score(problem, beta, claim.intercept, tol=tol, w=claim.own_function(problem, rows))
+    answer, certificate = certify_answer(
+        problem, beta, claim.intercept, tol=tol, w=claim.own_function(problem, rows)
+    )
     claim.check_targets(problem, answer, certificate)
     certificate = replace(certificate, notes=certificate.notes + claim.notes(problem, rows))
-    return problem, Solution.from_score(problem, answer, certificate, type(model).__name__, Status.INACCURATE)
+    return problem, Solution.from_certificate(
+        problem, answer, certificate, type(model).__name__, Status.INACCURATE
+    )
 
 
 def _unwrap(model: Any, X: Any, y: Any) -> tuple[Any, Any, Any]:

@@ -10,16 +10,18 @@ from scipy import sparse
 from sklearn import svm
 from sklearn.base import is_classifier
 
-from ..core.arrays import Index, Points, Vector, as_points, dense, is_sparse, squared_norms
-from ..core.certificate import Certificate
-from ..core.conditions import Variables
-from ..core.kernels import FromCallable, Kernel, is_function
-from ..core.losses import EpsilonInsensitive, Hinge, Loss, NuTube
-from ..core.models import KernelModel, Model
-from ..core.problem import Problem
-from ..estimators import KernelMachine
-from ..estimators.classification import class_factors
-from ..estimators.inputs import kernel_arguments, named_kernel
+from qpsvr._numerics.arrays import Index, Points, Vector, dense, is_sparse, squared_norms
+from qpsvr.core.certificate.conditions import Variables
+from qpsvr.core.certificate.report import Certificate
+from qpsvr.core.kernels import FromCallable, Kernel, is_function
+from qpsvr.core.losses import EpsilonInsensitive, Hinge, Loss, NuTube
+from qpsvr.core.models import KernelModel, Model
+from qpsvr.core.problem import Problem
+from qpsvr.core.validation import as_points
+from qpsvr.estimators import KernelMachine
+from qpsvr.estimators.classification import class_factors
+from qpsvr.estimators.inputs import kernel_arguments, named_kernel
+
 from . import evidence
 from .rows import are_equal, first_stranger, match_rows
 

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import EPS, Mask, Vector, squared_norms
-from ..core.certificate import Certificate
-from ..core.conditions import Variables
-from ..core.items import given
-from ..core.kernels import RBF
-from ..core.models import KernelModel
-from ..core.problem import Problem
+from qpsvr._numerics.arrays import EPS, Mask, Vector, squared_norms
+from qpsvr.core.certificate.conditions import Variables
+from qpsvr.core.certificate.report import Certificate
+from qpsvr.core.kernels import RBF
+from qpsvr.core.kernels.items import given
+from qpsvr.core.models import KernelModel
+from qpsvr.core.problem import Problem
 
 _FLOAT32 = float(np.finfo(np.float32).eps)
 #: How far off its bound, relatively, a β may be that was stored in float32 or printed with six digits.

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from ..core.arrays import Index, Matrix, Points, Vector, dense, is_sparse, without_empty_columns
-from ..core.problem import Problem
+from qpsvr._numerics.arrays import Index, Matrix, Points, Vector, dense, is_sparse, without_empty_columns
+from qpsvr.core.problem import Problem
+
 from .evidence import not_training_data
 
 #: LIBSVM prints eight significant digits, which are right to half of this.

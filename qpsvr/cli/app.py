@@ -12,7 +12,8 @@ from typing import Annotated, Any, get_type_hints
 
 import typer
 
-from .. import __version__
+from qpsvr import __version__
+
 from . import checking, modelling
 from .output import BAD_INPUT, say
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import qpsvr
 from qpsvr import solvers
-from qpsvr.attempts import solver_name
+from qpsvr.comparison.attempts import solver_name
 from qpsvr.estimators import SVC, SVR, KernelMachine, NuSVR, QuantileSVR
 from qpsvr.estimators.inputs import kernel_arguments
 
-from .options import SOLVER_HELP, Formulation, LossName, Point, Solving
+from .options import SOLVER_HELP, LossName, PointOptions, ProblemOptions, Solving
 
 #: For each loss: its estimator, the arguments that choose the loss there, and the options that it reads.
 _LOSSES: dict[LossName, tuple[Any, dict[str, str], tuple[str, ...]]] = {
@@ -39,7 +39,9 @@ _SOLVERS: dict[str, Any] = {
 }
 
 
-def build_estimator(formulation: Formulation, point: Point, solving: Solving | None = None) -> KernelMachine:
+def build_estimator(
+    formulation: ProblemOptions, point: PointOptions, solving: Solving | None = None
+) -> KernelMachine:
     """Raises ``ValueError`` at an option that the loss or the kernel would ignore."""
     kind, arguments, reads = _LOSSES[formulation.loss]
     options = vars(formulation) | vars(point)

@@ -13,10 +13,10 @@ from .options import (
     AsJson,
     DataFile,
     DropBlank,
-    Formulation,
     LossName,
     ModelFile,
-    Point,
+    PointOptions,
+    ProblemOptions,
     Reading,
     Roles,
     StoppingTol,
@@ -43,8 +43,8 @@ def _file(help: str) -> Any:
 
 
 def compare(
-    formulation: Formulation,
-    point: Point,
+    formulation: ProblemOptions,
+    point: PointOptions,
     roles: Roles,
     reading: Reading,
     file: Annotated[
@@ -198,7 +198,7 @@ def verify(
     if unknown := [name for name in names if name not in ("all", *LossName)]:
         raise ValueError(f"There is no loss {unknown[0]!r}. Choose all, or any of {LOSS_HELP}.")
     chosen = [name for name in LossName if name in names or "all" in names]
-    kinds = [type(build_estimator(Formulation(loss=name), Point()).build_loss()) for name in chosen]
+    kinds = [type(build_estimator(ProblemOptions(loss=name), PointOptions()).build_loss()) for name in chosen]
     losses = [each for each in verification.ALL_LOSSES if type(each) in kinds]
     with working("Verifying") as update:
         report = verification.verify(

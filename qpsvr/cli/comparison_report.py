@@ -6,10 +6,10 @@ import io
 from pathlib import Path
 from typing import Any
 
-from qpsvr.attempts import Attempt
-from qpsvr.core.certificate import CONDITIONS
+from qpsvr.comparison.attempts import Attempt
+from qpsvr.core.certificate.report import CONDITIONS
 from qpsvr.core.problem import Problem
-from qpsvr.core.solution import Status
+from qpsvr.core.solution import best_of
 
 from .output import records, say, show, show_table
 
@@ -72,7 +72,6 @@ def draw_comparison(problem: Problem, attempts: list[Attempt], tol: float, kind:
         panels = figure.subplots(1, 1 + bool(traced), squeeze=False)[0]
         if traced:
             plot.convergence(traced, tol=tol, ax=panels[0])
-        best = min(solutions.values(), key=lambda each: (each.status is not Status.OPTIMAL, each.objective))
-        plot.residuals(problem, best, ax=panels[-1])
+        plot.residuals(problem, best_of(*solutions.values()), ax=panels[-1])
     figure.savefig(image := io.BytesIO(), format=kind, dpi=200)
     return image.getvalue()

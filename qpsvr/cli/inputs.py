@@ -14,8 +14,9 @@ from scipy.sparse.linalg import norm
 from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_diabetes
 
-from qpsvr.core.arrays import Matrix, as_weights
+from qpsvr._numerics.arrays import Matrix
 from qpsvr.core.kernels import DISTANCE_POWER
+from qpsvr.core.validation import as_weights
 from qpsvr.storage.files import read_model_file
 from qpsvr.storage.libsvm_models import LibsvmModel
 from qpsvr.tables import (
@@ -35,14 +36,14 @@ from qpsvr.tables.sparse_rows import SparseRows
 from qpsvr.tables.table import Table, listed
 from qpsvr.tables.wild import clipped, feature_limits, is_outside, target_limits
 
-from .options import FileFormat, Formulation, LossName, Reading, Roles
+from .options import FileFormat, LossName, ProblemOptions, Reading, Roles
 from .output import say
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
 def read_training_data(
-    path: Path | None, reading: Reading, roles: Roles, formulation: Formulation, groups: str | None = None
+    path: Path | None, reading: Reading, roles: Roles, formulation: ProblemOptions, groups: str | None = None
 ) -> Dataset:
     """Without a path, the diabetes data."""
     labels = formulation.loss is LossName.HINGE
@@ -185,7 +186,7 @@ def _clipping_notes(data: Dataset, limits: Matrix) -> Iterator[str]:
         yield f"Clipped wild values: {', '.join(ranges)}{more}."
 
 
-def _scaling_note(formulation: Formulation, data: Dataset) -> str:
+def _scaling_note(formulation: ProblemOptions, data: Dataset) -> str:
     if not formulation.scale:
         return "Not standardised: all is in the file's own units."
     features = "Standardised the features"

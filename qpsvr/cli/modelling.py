@@ -11,10 +11,10 @@ from .options import (
     AsJson,
     DataFile,
     DropBlank,
-    Formulation,
-    Grid,
+    GridOptions,
     ModelFile,
-    Point,
+    PointOptions,
+    ProblemOptions,
     Reading,
     Roles,
     Solving,
@@ -46,8 +46,8 @@ _SHOWN_POINTS = 10
 
 def fit(
     file: DataFile,
-    formulation: Formulation,
-    point: Point,
+    formulation: ProblemOptions,
+    point: PointOptions,
     roles: Roles,
     solving: Solving,
     reading: Reading,
@@ -161,8 +161,8 @@ def predict(
 
 def tune(
     file: DataFile,
-    formulation: Formulation,
-    grid: Grid,
+    formulation: ProblemOptions,
+    grid: GridOptions,
     splitting: Splitting,
     roles: Roles,
     solving: Solving,
@@ -186,7 +186,7 @@ def tune(
     from .searching import search
 
     check_outputs([output, csv], [file, solver_file(solving.solver)])
-    listed = Point(
+    listed = PointOptions(
         C=None if grid.C is None else 1.0,
         epsilon=None if grid.epsilon is None else 0.0,
         gamma=None if grid.gamma is None else "scale",

@@ -73,7 +73,7 @@ DropBlank = Annotated[bool, _columns("Leave out rows that have a blank cell.", "
 
 
 @dataclass(frozen=True)
-class Formulation:
+class ProblemOptions:
     """``None`` marks what was not given, so that an option that would have no effect can be refused."""
 
     loss: Annotated[LossName, _problem(f"One of {LOSS_HELP}.", metavar="NAME")] = LossName.EPSILON_INSENSITIVE
@@ -93,7 +93,7 @@ _EPSILON = "The tube's half-width, in standard deviations of the target, or in i
 
 
 @dataclass(frozen=True)
-class Point:
+class PointOptions:
     """The parameters that ``tune`` searches over."""
 
     C: Annotated[
@@ -104,7 +104,7 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Grid:
+class GridOptions:
     C: Annotated[str | None, _problem("Values to try, such as 1,10,100.", "-C", "--C", metavar="LIST")] = None
     epsilon: Annotated[str | None, _problem(f"Values to try. {_EPSILON}", metavar="LIST")] = None
     gamma: Annotated[str | None, _problem("Values of γ to try.", metavar="LIST")] = None

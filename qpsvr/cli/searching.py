@@ -21,10 +21,10 @@ from qpsvr.core.losses import HardTube, Hinge
 from qpsvr.estimators import SVR, QuantileSVR
 from qpsvr.tables import Dataset, TableEstimator
 from qpsvr.tuning import SVRCV
-from qpsvr.tuning.grid import Grid as Axes
+from qpsvr.tuning.grid import Grid
 
 from .building import read_gamma, read_number, split_list
-from .options import Grid, Splitting
+from .options import GridOptions, Splitting
 from .output import working
 
 
@@ -38,7 +38,13 @@ class Found:
 
 
 def search(
-    estimator: Any, data: Dataset, grid: Grid, splitting: Splitting, *, scale: bool, scoring: str | None
+    estimator: Any,
+    data: Dataset,
+    grid: GridOptions,
+    splitting: Splitting,
+    *,
+    scale: bool,
+    scoring: str | None,
 ) -> Found:
     splits = _splits(data, splitting, is_classifier(estimator))
     name, scorer = _scorer(estimator, scoring)
@@ -100,7 +106,7 @@ def _classifier_search(estimator: Any, data: Dataset, lists: Any, scale: bool, c
     """``SVRCV`` is a regressor, so only its choice of grid is borrowed."""
     model = TableEstimator(estimator, data.columns, scale)
     problem = model.build_problem(data.X, data.y, data.weights)
-    axes = Axes.of(**lists, template=SVR(loss=Hinge(), kernel=estimator.kernel), problem=problem).axes
+    axes = Grid.of(**lists, template=SVR(loss=Hinge(), kernel=estimator.kernel), problem=problem).axes
     named = {f"estimator__{name}": values for name, values in axes.items()}
     weights = {} if data.weights is None else {"sample_weight": data.weights}
     with working("Cross-validating"):

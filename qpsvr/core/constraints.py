@@ -10,8 +10,10 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
-from .arrays import Matrix, Vector, as_count, as_number, as_points, as_vector, dense, frozen
+from qpsvr._numerics.arrays import Matrix, Vector, dense, frozen
+
 from .models import Model
+from .validation import as_count, as_number, as_points, as_vector
 
 #: Each gap between chosen points is probed in this many steps.
 _STEPS = 8

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .arrays import EPS, Index, Mask, Vector, frozen
-from .jit import compiled
+from qpsvr._numerics.arrays import EPS, Index, Mask, Vector, frozen
+from qpsvr._numerics.jit import compiled
 
 
 @dataclass(frozen=True, eq=False)

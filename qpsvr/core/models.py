@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .arrays import Points, Vector, as_points, is_sparse
-from .features import Monomials
-from .kernels import Kernel, is_function
-from .threads import using_threads
-from .tiles import kernel_sums
+from qpsvr._numerics.arrays import Points, Vector, is_sparse
+from qpsvr._numerics.threads import using_threads
 
-if TYPE_CHECKING:
-    from .problem import Problem
+from .kernels import Kernel, is_function
+from .kernels.features import Monomials
+from .kernels.tiles import kernel_sums
+from .validation import as_points
 
 
 class Model(ABC):
@@ -70,13 +69,6 @@ class KernelModel(Model):
     coef: Vector
     offset: float
     columns: int
-
-    @classmethod
-    def of(cls, problem: Problem, coef: Vector, intercept: float) -> KernelModel:
-        """From one coefficient for each training row."""
-        support = np.flatnonzero(coef)
-        anchors = problem.kernel.anchors(problem.X, support)
-        return cls(problem.kernel, anchors, coef[support], intercept, problem.X.shape[1])
 
     @property
     def inputs(self) -> int:

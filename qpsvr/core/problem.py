@@ -11,26 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import (
-    Matrix,
-    Points,
-    Vector,
-    as_flag,
-    as_number,
-    as_points,
-    as_vector,
-    as_weights,
-    dense,
-    frozen,
-)
+from qpsvr._numerics.arrays import Matrix, Points, Vector, dense, frozen
+from qpsvr._numerics.threads import using_threads
+
 from .constraints import Constraint
-from .definiteness import DEFAULT_MEMORY, TestedKernel, examine, symmetrise
 from .dual import Dual
-from .items import Items, numbers_in
 from .kernels import Kernel, Precomputed, as_kernel
+from .kernels.definiteness import DEFAULT_MEMORY, TestedKernel, examine, symmetrise
+from .kernels.items import Items, numbers_in
 from .losses import EpsilonInsensitive, Loss
+from .models import KernelModel
 from .scales import Scales
-from .threads import using_threads
+from .validation import as_flag, as_number, as_points, as_vector, as_weights
 
 _DEFAULT_LOSS = EpsilonInsensitive()
 
@@ -146,13 +138,23 @@ class Problem:
             raise ValueError(f"{solver} needs a dual, and {self.loss} has no dual_box. Use CvxpyPrimal.")
         return self.dual
 
+    def expansion(self, coef: Vector, intercept: float) -> KernelModel:
+        """f(x) = Σ coefᵢk(xᵢ, x) + intercept, given one coefficient for each training row."""
+        support = np.flatnonzero(coef)
+        anchors = self.kernel.anchors(self.X, support)
+        return KernelModel(self.kernel, anchors, coef[support], intercept, self.X.shape[1])
+
+    def losses(self, r: Vector) -> Vector:
+        """Cᵢℓ(rᵢ), as the loss itself states it."""
+        return np.where(self.cost > 0, self.cost * self.loss.value(r, self.y), 0)
+
     @property
     def n_rows(self) -> int:
         return len(self.y)
 
     @cached_property
     def scales(self) -> Scales:
-        return Scales.of(self)
+        return Scales.of(self.y, self.cost, self.dual, self.kernel_diagonal, self.fit_intercept)
 
     @property
     def y_scale(self) -> float:

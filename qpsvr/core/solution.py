@@ -14,21 +14,23 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from .arrays import Index, Mask, Vector, as_count, frozen
-from .certificate import Certificate
-from .conditions import Variables
-from .diagnosis import obstacle
-from .indefinite import refuse_if_spoilt
-from .problem import Problem
-from .scales import answer_length
-from .scoring import DEFAULT_TOL, score
-from .support import support_vectors
+from qpsvr._numerics.arrays import Index, Mask, Vector, frozen
 
-_silenced = ContextVar("misses_silenced", default=False)
+from .certificate.compute import DEFAULT_TOL, certify_answer
+from .certificate.conditions import Variables
+from .certificate.diagnosis import obstacle
+from .certificate.indefinite import refuse_if_spoilt
+from .certificate.measures import answer_length
+from .certificate.report import Certificate
+from .certificate.support import support_vectors
+from .problem import Problem
+from .validation import as_count
+
+_silenced = ContextVar("warnings_silenced", default=False)
 
 
 @contextmanager
-def misses_silenced() -> Iterator[None]:
+def warnings_silenced() -> Iterator[None]:
     """For a caller that reports misses itself. Unlike a warning filter, it affects no other thread."""
     token = _silenced.set(True)
     try:
@@ -115,14 +117,14 @@ class Solution(Variables):
 
         ``iterations`` and ``trace`` are the solver's own record, which ``compare`` and the plots show.
         """
-        solution = cls.from_score(
-            problem, *score(problem, beta, intercept, tol=tol, **own), solver, otherwise
+        solution = cls.from_certificate(
+            problem, *certify_answer(problem, beta, intercept, tol=tol, **own), solver, otherwise
         )
         steps = as_count(iterations, "iterations", at_least=0)
         return replace(solution, iterations=steps, trace=tuple(Progress(*moment) for moment in trace))
 
     @classmethod
-    def from_score(
+    def from_certificate(
         cls, problem: Problem, variables: Variables, certificate: Certificate, solver: str, otherwise: Status
     ) -> Solution:
         """Raises ``ValueError`` if the rounding in K spoils this answer."""
@@ -153,11 +155,11 @@ class Solution(Variables):
     def infeasible(cls, problem: Problem, message: str, tol: float, solver: str) -> Solution:
         """The report that no f meets the constraints. Its variables are those of a flat f."""
         flat = 0.0 if problem.dual is None else None
-        variables, certificate = score(problem, np.zeros(problem.n_rows), flat, tol=tol)
+        variables, certificate = certify_answer(problem, np.zeros(problem.n_rows), flat, tol=tol)
         certificate = replace(certificate, primal_objective=math.inf, notes=(), shapes=())
         certificate = certificate.without_bound("the problem is infeasible")
         return replace(
-            cls.from_score(problem, variables, certificate, solver, Status.INFEASIBLE), message=message
+            cls.from_certificate(problem, variables, certificate, solver, Status.INFEASIBLE), message=message
         )
 
     @property
@@ -185,7 +187,7 @@ class Solution(Variables):
             raise ValueError(f"There is no model to predict from. {self.message}")
         return self.model.predict(X)
 
-    def warn_if_missed(self) -> Solution:
+    def warn_if_uncertified(self) -> Solution:
         """Raise a ``ConvergenceWarning`` with the cause and a remedy, unless all is well. Returns self."""
         if self.status not in (Status.OPTIMAL, Status.FEASIBLE) and not _silenced.get():
             from .convergence_warning import ConvergenceWarning
@@ -205,6 +207,17 @@ class Solution(Variables):
         infeasible = self.status is Status.INFEASIBLE
         detail = html.escape(self.message) if infeasible else self.certificate._repr_html_()
         return f"<p>{html.escape(self._heading())}</p>{detail}"
+
+
+def best_of(*solutions: Solution) -> Solution:
+    """Certified answers come first, then feasible ones by their objective, then those nearest to a proof."""
+
+    def rank(solution: Solution) -> tuple[bool, bool, float]:
+        is_feasible = solution.status is Status.FEASIBLE
+        merit = solution.objective if is_feasible else solution.certificate.shortfall
+        return solution.status is not Status.OPTIMAL, not is_feasible, merit
+
+    return min(solutions, key=rank)
 
 
 class Solver(Protocol):

@@ -10,15 +10,17 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..core.arrays import Index, Matrix, Points, Vector, as_flag, as_weights, frozen
-from ..core.certificate import Certificate
-from ..core.items import given
-from ..core.kernels import Kernel, Precomputed, is_function
-from ..core.losses import Loss
-from ..core.models import FeatureModel, KernelModel, Model
-from ..core.problem import Problem
-from ..core.solution import Solution, Solver, Status
-from ..core.threads import using_threads
+from qpsvr._numerics.arrays import Index, Matrix, Points, Vector, frozen
+from qpsvr._numerics.threads import using_threads
+from qpsvr.core.certificate.report import Certificate
+from qpsvr.core.kernels import Kernel, Precomputed, is_function
+from qpsvr.core.kernels.items import given
+from qpsvr.core.losses import Loss
+from qpsvr.core.models import FeatureModel, KernelModel, Model
+from qpsvr.core.problem import Problem
+from qpsvr.core.solution import Solution, Solver, Status
+from qpsvr.core.validation import as_flag, as_weights
+
 from .inputs import build_kernel, column_names, is_precomputed, read_X, read_y
 from .solving import build_solver, require_warm_start, solve
 
@@ -100,7 +102,7 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
         names = column_names(X)
         solution = solve(solver, problem, self._start(solver, problem.n_rows), self.n_jobs)
         self.adopt(problem, solution, feature_names=names, **learnt)
-        solution.warn_if_missed()
+        solution.warn_if_uncertified()
         return self
 
     def _start(self, solver: Solver, rows: int) -> Vector | None:
@@ -124,7 +126,7 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
         )
         return self.restore(
             model,
-            expansion=None if is_expansion else KernelModel.of(problem, solution.beta, solution.intercept),
+            expansion=None if is_expansion else problem.expansion(solution.beta, solution.intercept),
             support=solution.support,
             certificate=solution.certificate,
             status=solution.status,

@@ -9,10 +9,12 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from ..core.arrays import Index, Vector, as_vector
-from ..core.losses import Hinge, Loss
-from ..core.models import Model
-from ..core.scoring import DEFAULT_TOL
+from qpsvr._numerics.arrays import Index, Vector
+from qpsvr.core.certificate.compute import DEFAULT_TOL
+from qpsvr.core.losses import Hinge, Loss
+from qpsvr.core.models import Model
+from qpsvr.core.validation import as_vector
+
 from .base import KernelMachine
 
 

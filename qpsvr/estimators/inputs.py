@@ -12,9 +12,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-from ..core.arrays import Points, Vector, as_points, is_sparse
-from ..core.items import as_items
-from ..core.kernels import (
+from qpsvr._numerics.arrays import Points, Vector, is_sparse
+from qpsvr.core.kernels import (
     RBF,
     Kernel,
     Laplacian,
@@ -25,6 +24,8 @@ from ..core.kernels import (
     as_kernel,
     is_function,
 )
+from qpsvr.core.kernels.items import as_items
+from qpsvr.core.validation import as_points
 
 KERNELS: dict[str, type[Kernel]] = {
     "rbf": RBF,

@@ -8,8 +8,9 @@ from typing import Any
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ..core.arrays import Vector, as_number
-from ..core.losses import (
+from qpsvr._numerics.arrays import Vector
+from qpsvr.core.certificate.compute import DEFAULT_TOL
+from qpsvr.core.losses import (
     EpsilonInsensitive,
     HardTube,
     Huber,
@@ -18,7 +19,8 @@ from ..core.losses import (
     Pinball,
     SquaredEpsilonInsensitive,
 )
-from ..core.scoring import DEFAULT_TOL
+from qpsvr.core.validation import as_number
+
 from .base import KernelMachine
 from .inputs import refuse_unread
 

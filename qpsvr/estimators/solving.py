@@ -7,12 +7,12 @@ import inspect
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .. import solvers
-from ..core.arrays import Vector
-from ..core.problem import Problem
-from ..core.scoring import DEFAULT_TOL
-from ..core.solution import Solution, Solver, misses_silenced
-from ..core.threads import using_threads
+from qpsvr import solvers
+from qpsvr._numerics.arrays import Vector
+from qpsvr._numerics.threads import using_threads
+from qpsvr.core.certificate.compute import DEFAULT_TOL
+from qpsvr.core.problem import Problem
+from qpsvr.core.solution import Solution, Solver, warnings_silenced
 
 #: Classes by name, so that CVXPY is imported only by those who ask for it.
 SOLVERS = {"hybrid": "Hybrid", "smo": "SMO", "cvxpy-primal": "CvxpyPrimal", "cvxpy-dual": "CvxpyDual"}
@@ -55,7 +55,7 @@ def build_solver(solver: Any, **settings: Any) -> Solver:
 
 def solve(solver: Any, problem: Problem, start: Vector | None, n_jobs: int | None) -> Solution:
     """One solution, with no warning if it misses."""
-    with threads_of(solver, n_jobs), misses_silenced():
+    with threads_of(solver, n_jobs), warnings_silenced():
         solution: Solution = solver.solve(problem) if start is None else solver.solve(problem, start=start)
     return solution
 
@@ -63,7 +63,7 @@ def solve(solver: Any, problem: Problem, start: Vector | None, n_jobs: int | Non
 def solve_each(solver: Any, problems: Iterable[Problem]) -> Iterator[Solution]:
     """Solutions of problems on the same points, which share work if the solver knows how.
 
-    Consume it inside ``misses_silenced``.
+    Consume it inside ``warnings_silenced``.
     """
     yield from solver.solve_path(problems) if hasattr(solver, "solve_path") else map(solver.solve, problems)
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..auditing import reconstruct
-from ..core.arrays import Vector, dense
-from ..core.certificate import Region
-from ..core.problem import Problem
-from ..core.solution import Solution, Status
+from qpsvr._numerics.arrays import Vector, dense
+from qpsvr.auditing import reconstruct
+from qpsvr.core.certificate.report import Region
+from qpsvr.core.problem import Problem
+from qpsvr.core.solution import Solution, Status
+
 from .style import BLUE, SKY, VERMILION, axes, legend
 
 _POINTS: dict[Region, dict[str, Any]] = {

@@ -10,9 +10,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from ..attempts import distinct_names
-from ..core.arrays import EPS
-from ..core.solution import Progress, Solution
+from qpsvr._numerics.arrays import EPS
+from qpsvr.comparison.attempts import distinct_names
+from qpsvr.core.solution import Progress, Solution
+
 from .style import axes, legend, literal, series_style
 
 _LABELS = {"epsilon": "ε", "gamma": "γ", "nu": "ν", "seconds": "time (s)", "gap": "relative duality gap"}

@@ -8,7 +8,7 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from qpsvr.core.arrays import as_count
+from qpsvr.core.validation import as_count
 from qpsvr.estimators import KernelMachine
 from qpsvr.tables import TableEstimator
 from qpsvr.tables.contents import ZIP_SIGNATURE

@@ -11,11 +11,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from qpsvr.core.arrays import Index, Points, as_count, as_number, as_vector, frozen, is_sparse
-from qpsvr.core.certificate import Certificate, Residual
+from qpsvr._numerics.arrays import Index, Points, frozen, is_sparse
+from qpsvr.core.certificate.report import Certificate, Residual
 from qpsvr.core.constraints import ShapeReport
 from qpsvr.core.kernels import Kernel, Polynomial, Precomputed
 from qpsvr.core.models import FeatureModel, KernelModel, Model
+from qpsvr.core.validation import as_count, as_number, as_vector
 from qpsvr.tables import Columns, Scaling
 from qpsvr.tables.sparse_rows import MAX_FEATURE_INDEX
 

@@ -46,7 +46,7 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Grid:
+class Cells:
     #: The rows that hold anything.
     rows: list[Row]
     #: How the file was read, in a few words.
@@ -58,7 +58,9 @@ class Grid:
     blank_lines: Sequence[int] = ()
 
     @classmethod
-    def of(cls, rows: list[Row], form: str, separator: str | None = None, decimal: str | None = None) -> Grid:
+    def of(
+        cls, rows: list[Row], form: str, separator: str | None = None, decimal: str | None = None
+    ) -> Cells:
         filled = [row for row in rows if any(row.cells)]
         width = usual_width(filled)
         blank = [line for line, cells in rows if not any(cells) and len(cells) >= min(width, 2)]
@@ -88,7 +90,7 @@ def decode(content: bytes, encoding: str | None) -> tuple[str, str]:
     return text, "ASCII" if len(text) > len(content) / 2 and text.isascii() else encoding
 
 
-def split_text(text: str, separator: str | None, skip_lines: int) -> Grid:
+def split_text(text: str, separator: str | None, skip_lines: int) -> Cells:
     """``text`` is what follows the skipped lines."""
     if (nul := text.find("\0")) >= 0:
         line = skip_lines + 1 + text.count("\n", 0, nul)
@@ -99,7 +101,7 @@ def split_text(text: str, separator: str | None, skip_lines: int) -> Grid:
     else:
         rows = list(_split_lines(lines, separator, skip_lines))
         form = "separated by tabs" if separator == "\t" else f"separated by {separator!r}"
-    grid = Grid.of(rows, form, separator)
+    grid = Cells.of(rows, form, separator)
     if usual_width(grid.rows) == 1:  # An empty line before the end is then a row whose one cell is empty.
         empty = ((at, line) for at, line in enumerate(lines, skip_lines + 1) if line.strip() in ("", '""'))
         grid = replace(grid, blank_lines=[at for at, line in empty if line or at < grid.rows[-1].line])

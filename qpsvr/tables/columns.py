@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from qpsvr.core.arrays import Matrix, as_vector
+from qpsvr._numerics.arrays import Matrix
+from qpsvr.core.validation import as_vector
 
 from .levels import ARGUMENTS, OPTIONS, same_text, similar_text
 from .table import find_names, listed, quoted

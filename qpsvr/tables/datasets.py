@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from qpsvr.core.arrays import Mask, Points, Vector
+from qpsvr._numerics.arrays import Mask, Points, Vector
 
 from .columns import MAX_ENTRIES, Columns
 from .levels import OPTIONS, commonest_spellings, is_text, levels_of, similar_text

@@ -10,9 +10,10 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from qpsvr.core.arrays import Points, Vector, as_flag, as_points, as_vector, as_weights
-from qpsvr.core.certificate import Certificate
+from qpsvr._numerics.arrays import Points, Vector
+from qpsvr.core.certificate.report import Certificate
 from qpsvr.core.problem import Problem
+from qpsvr.core.validation import as_flag, as_points, as_vector, as_weights
 
 from .columns import Columns
 from .frames import columns_of, encode_frame, is_frame

@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from .cells import Grid, Row
+from .cells import Cells, Row
 from .contents import check_size
 from .numerals import is_number
 from .table import Table, as_table
@@ -44,7 +44,7 @@ def _reading(kind: str, extra: str) -> Iterator[None]:
         raise ValueError(f"The file is not a readable {kind} file ({error}).") from None
 
 
-def read_sheet(content: bytes, kind: str, name: str | None, decimal: str | None, skip_lines: int) -> Grid:
+def read_sheet(content: bytes, kind: str, name: str | None, decimal: str | None, skip_lines: int) -> Cells:
     """The named sheet of an xlsx or xls workbook, or its first visible one that holds a number."""
     with _reading(kind, "xls"):
         sheets = list((_xlsx_sheets if kind == "xlsx" else _xls_sheets)(content))
@@ -62,7 +62,7 @@ def read_sheet(content: bytes, kind: str, name: str | None, decimal: str | None,
     width = max(map(len, values), default=0)
     cells = ([spelled(value, decimal) for value in row] + [""] * (width - len(row)) for row in values)
     others = f" of {len(titles)} (--sheet picks another)" if len(titles) > 1 else ""
-    return Grid.of(
+    return Cells.of(
         [Row(*row) for row in enumerate(cells, 1)][skip_lines:], f"sheet {title!r}{others}", None, decimal
     )
 
@@ -155,7 +155,7 @@ def _declared(names: list[str], rows: list[Row], form: str, categorical: Iterabl
         raise ValueError(
             f"Line {wrong.line} has {len(wrong.cells)} cells, but there are {len(names)} columns."
         )
-    table = as_table(Grid.of([Row(0, names), *rows], form), header=True, decimal=".")
+    table = as_table(Cells.of([Row(0, names), *rows], form), header=True, decimal=".")
     return replace(table, form=form, categorical=frozenset(categorical), marks_blanks=True)
 
 

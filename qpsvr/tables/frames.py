@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from qpsvr.core.arrays import Matrix
+from qpsvr._numerics.arrays import Matrix
 
 from .columns import Columns
 from .formats import spelled

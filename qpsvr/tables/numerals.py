@@ -9,7 +9,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from qpsvr.core.arrays import Vector
+from qpsvr._numerics.arrays import Vector
 
 #: What stands for a missing number, in lower case.
 BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?"})

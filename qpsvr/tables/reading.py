@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .cells import Grid, decode, split_text
+from .cells import Cells, decode, split_text
 from .contents import read_contents
 from .formats import is_arff, read_arff, read_parquet, read_sheet
 from .sparse_rows import SparseRows, looks_sparse, parse_sparse_rows
@@ -64,7 +64,7 @@ def _parse(content: bytes, kind: str, dialect: Dialect) -> Table | SparseRows:
     return replace(table, form=f"{table.form}, in {encoding}")
 
 
-def _table(grid: Grid, dialect: Dialect) -> Table:
+def _table(grid: Cells, dialect: Dialect) -> Table:
     has_names = dialect.names and grid.rows and set(dialect.names) <= set(grid.rows[0].cells)
     header = True if dialect.header is None and has_names else dialect.header
     return as_table(grid, header, dialect.decimal, dialect.units_row)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
-from qpsvr.core.arrays import Matrix, Points, Vector, as_points, dense, is_sparse
+from qpsvr._numerics.arrays import Matrix, Points, Vector, dense, is_sparse
+from qpsvr.core.validation import as_points
 
 from .wild import clipped, feature_limits, is_outside, target_limits
 

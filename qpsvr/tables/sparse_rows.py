@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
-from qpsvr.core.arrays import Points, Vector
+from qpsvr._numerics.arrays import Points, Vector
 
 MAX_FEATURE_INDEX = 5_000_000
 _FIRST_PAIRS = re.compile(r"^[ \t]*[^\s:;|#]+[ \t]+(?:qid|-?\d+):[^\s:]*(?!\S)", re.MULTILINE)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qpsvr.core.arrays import Mask, Vector
+from qpsvr._numerics.arrays import Mask, Vector
 
 from .numerals import last_digit
 from .table import Table

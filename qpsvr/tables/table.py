@@ -11,9 +11,9 @@ from itertools import chain, islice, pairwise
 
 import numpy as np
 
-from qpsvr.core.arrays import Vector
+from qpsvr._numerics.arrays import Vector
 
-from .cells import Grid, Row, usual_width
+from .cells import Cells, Row, usual_width
 from .numerals import evident_decimal_mark, is_blank, is_number, parse_numbers
 
 _SAMPLE_ROWS = 200
@@ -117,7 +117,7 @@ class Table:
         return values
 
 
-def as_table(grid: Grid, header: bool | None, decimal: str | None, units: bool = False) -> Table:
+def as_table(grid: Cells, header: bool | None, decimal: str | None, units: bool = False) -> Table:
     """``header`` says whether the first row names the columns. ``None`` leaves it to ``_header_rule``."""
     rows, width = grid.rows, usual_width(grid.rows)
     start, header = _header_rule(rows, width) if header is None else (0, header)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from qpsvr.core.arrays import Mask, Matrix, Points, Vector, dense, is_sparse
+from qpsvr._numerics.arrays import Mask, Matrix, Points, Vector, dense, is_sparse
 
 #: The most weight that far values may have, and one repeated value. Rows at the median do not count.
 _FEW, _FEW_IF_EQUAL = 1 / 8, 0.4

@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
-from ..core.arrays import Matrix, Points, Vector, as_number, is_sparse, without_empty_columns
-from ..core.items import Items
-from ..core.kernels import DISTANCE_POWER, Precomputed
-from ..core.problem import Problem
-from ..estimators import SVR
-from ..estimators.inputs import kernel_arguments
-from ..path import as_list, grid_values, with_epsilon
-from ..tables.scaling import ordinary_moments
-from ..tables.wild import clipped, far_limits, feature_limits, target_limits
+from qpsvr._numerics.arrays import Matrix, Points, Vector, is_sparse, without_empty_columns
+from qpsvr.core.kernels import DISTANCE_POWER, Precomputed
+from qpsvr.core.kernels.items import Items
+from qpsvr.core.problem import Problem
+from qpsvr.core.validation import as_number
+from qpsvr.estimators import SVR
+from qpsvr.estimators.inputs import kernel_arguments
+from qpsvr.tables.scaling import ordinary_moments
+from qpsvr.tables.wild import clipped, far_limits, feature_limits, target_limits
+
+from .path import as_list, grid_values, with_epsilon
 
 #: The default grid for standardised data, with γ in units of 1 / columns.
 _C = 4.0 ** np.arange(-2, 5)

@@ -10,9 +10,9 @@ import numpy as np
 from sklearn.dummy import DummyRegressor
 from sklearn.metrics import check_scoring
 
-from ..core.arrays import as_vector
-from ..core.losses import Loss, Pinball
-from ..tables import TableEstimator
+from qpsvr.core.losses import Loss, Pinball
+from qpsvr.core.validation import as_vector
+from qpsvr.tables import TableEstimator
 
 
 @dataclass(frozen=True)

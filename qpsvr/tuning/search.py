@@ -16,22 +16,24 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..core.arrays import Index, Mask, Vector, as_flag, as_points, as_vector, as_weights
-from ..core.certificate import Certificate
-from ..core.definiteness import DEFAULT_MEMORY
-from ..core.items import Items
-from ..core.kernels import is_function
-from ..core.losses import Loss
-from ..core.scoring import DEFAULT_TOL
-from ..core.threads import check_n_jobs
-from ..estimators import SVR
-from ..estimators.inputs import column_names, is_precomputed, read_X, read_y
-from ..path import warn_of_misses
-from ..tables import Columns, TableEstimator
-from ..tables.wild import is_outside
+from qpsvr._numerics.arrays import Index, Mask, Vector
+from qpsvr._numerics.threads import check_n_jobs
+from qpsvr.core.certificate.compute import DEFAULT_TOL
+from qpsvr.core.certificate.report import Certificate
+from qpsvr.core.kernels import is_function
+from qpsvr.core.kernels.definiteness import DEFAULT_MEMORY
+from qpsvr.core.kernels.items import Items
+from qpsvr.core.losses import Loss
+from qpsvr.core.validation import as_flag, as_points, as_vector, as_weights
+from qpsvr.estimators import SVR
+from qpsvr.estimators.inputs import column_names, is_precomputed, read_X, read_y
+from qpsvr.tables import Columns, TableEstimator
+from qpsvr.tables.wild import is_outside
+
 from .grid import Grid, y_limits
+from .path import warn_of_uncertified
 from .scoring import MeanLoss, scorer_for, takes_weights
-from .tasks import Outcome, Plan, configured, run_task
+from .tasks import Plan, TaskResult, configured, run_task
 
 #: The arguments that go to each ``SVR`` as they are.
 _PASSED_ON = (
@@ -122,7 +124,7 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(
                 f"No point of the grid has a score. {message or 'Are the test folds too small?'}"
             )
-        warn_of_misses([message] * int(results["uncertified_fits"].sum()), len(scores) * len(folds))
+        warn_of_uncertified([message] * int(results["uncertified_fits"].sum()), len(scores) * len(folds))
         if edges := plan.grid.edges(scores):
             advice = (
                 f"The best point is on the edge of the grid: {' and '.join(edges)} tried. Extend the grid."
@@ -193,7 +195,7 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             return Columns(indices=range(width))
         return Columns(tuple(names), layout=tuple(names), named=True)
 
-    def _run(self, plan: Plan, X: Any, y: Vector, weights: Vector, folds: list[Any]) -> list[Outcome]:
+    def _run(self, plan: Plan, X: Any, y: Vector, weights: Vector, folds: list[Any]) -> list[TaskResult]:
         """The outcome of every task, by γ and then by fold."""
         gammas = plan.grid.gamma or [0.0]
         sizes = [0.0 if isinstance(gamma, str) else gamma for gamma in gammas]
@@ -217,7 +219,7 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             plan.abandoned = True
         return sorted(outcomes, key=lambda outcome: (outcome.gamma_index, outcome.fold))
 
-    def _with_progress(self, outcomes: Iterable[Outcome], total: int) -> Iterable[Outcome]:
+    def _with_progress(self, outcomes: Iterable[TaskResult], total: int) -> Iterable[TaskResult]:
         console = Console(stderr=True)
         if not (console.is_terminal if self.verbose is None else self.verbose):
             yield from outcomes
@@ -284,7 +286,7 @@ def _refit(
     return {"best_estimator_": model, "certificate_": inner.certificate_, "n_iter_": inner.n_iter_}
 
 
-def _results(grid: Grid, outcomes: list[Outcome], folds: int) -> dict[str, Any]:
+def _results(grid: Grid, outcomes: list[TaskResult], folds: int) -> dict[str, Any]:
     """``cv_results_``, with the points in ``GridSearchCV``'s order."""
     by_gamma = np.stack([outcome.records.ravel() for outcome in outcomes], axis=1)
     records = by_gamma.reshape(-1, folds)

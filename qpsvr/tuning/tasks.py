@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from ..core.arrays import Index, Points, Vector
-from ..core.items import Items
-from ..core.losses import Loss
-from ..core.solution import Status, misses_silenced
-from ..estimators import SVR
-from ..estimators.inputs import column_names, is_precomputed
-from ..estimators.solving import threads_of
-from ..path import has_missed, walk, with_epsilon
-from ..tables import Columns, TableEstimator
+from qpsvr._numerics.arrays import Index, Points, Vector
+from qpsvr.core.kernels.items import Items
+from qpsvr.core.losses import Loss
+from qpsvr.core.solution import Status, warnings_silenced
+from qpsvr.estimators import SVR
+from qpsvr.estimators.inputs import column_names, is_precomputed
+from qpsvr.estimators.solving import threads_of
+from qpsvr.tables import Columns, TableEstimator
+
 from .grid import Grid
+from .path import is_uncertified, walk, with_epsilon
 
 #: What is recorded of each fit.
 RECORD = np.dtype(
@@ -43,7 +44,7 @@ class Plan:
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class TaskResult:
     fold: int
     gamma_index: int
     #: A ``RECORD`` for each C and ε.
@@ -62,7 +63,7 @@ def configured(template: SVR, **point: Any) -> SVR:
 
 def run_task(
     plan: Plan, X: Points, y: Vector, weights: Vector, train: Index, test: Index, fold: int, gamma_index: int
-) -> Outcome:
+) -> TaskResult:
     grid, started = plan.grid, time.perf_counter()
     model = configured(plan.template, **({} if grid.gamma is None else {"gamma": grid.gamma[gamma_index]}))
     X_train, X_test = (
@@ -80,7 +81,7 @@ def run_task(
     records, message = np.zeros((len(grid.C), len(grid.epsilon or [0])), dtype=RECORD), ""
     solver, problem = model.build_solver(), model.build_problem(X_train, y_train, weights[train])
     del X_train  # The problem has its own copy, and a kernel matrix is large.
-    with threads_of(solver, plan.n_jobs), misses_silenced():
+    with threads_of(solver, plan.n_jobs), warnings_silenced():
         for place, point, solution in walk(problem, grid.C, grid.epsilon, solver):
             solved, score = time.perf_counter(), np.nan
             if solution.status is not Status.INFEASIBLE:
@@ -92,10 +93,10 @@ def run_task(
                     model.epsilon = point.loss.epsilon  # type: ignore[attr-defined]
                 model.adopt(point, solution, feature_names=None if plan.columns else names)
                 score = plan.scorer(scored, X_test, y[test], **extras)
-            finished, missed = time.perf_counter(), has_missed(solution)
+            finished, missed = time.perf_counter(), is_uncertified(solution)
             gap = solution.certificate.relative_gap
             records[place] = score, solved - started, finished - solved, gap, missed
             started, message = finished, message or solution.message * missed
             if plan.abandoned:
                 break
-    return Outcome(fold, gamma_index, records, message)
+    return TaskResult(fold, gamma_index, records, message)

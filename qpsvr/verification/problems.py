@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.arrays import Matrix, Vector
-from ..core.kernels import RBF, Kernel, Linear, Polynomial
-from ..core.losses import (
+from qpsvr._numerics.arrays import Matrix, Vector
+from qpsvr.core.kernels import RBF, Kernel, Linear, Polynomial
+from qpsvr.core.losses import (
     EpsilonInsensitive,
     HardTube,
     Hinge,
@@ -19,7 +19,7 @@ from ..core.losses import (
     Pinball,
     SquaredEpsilonInsensitive,
 )
-from ..core.problem import Problem
+from qpsvr.core.problem import Problem
 
 #: The kernels that every solver is expected to handle.
 KERNELS: tuple[Kernel, ...] = Linear(), Polynomial(degree=2, gamma=0.5, coef0=1.0), RBF(gamma=0.5)

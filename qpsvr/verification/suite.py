@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ..attempts import solver_name
-from ..core.arrays import as_number
-from ..core.constraints import Bounds
-from ..core.kernels import RBF, Laplacian, Linear, Precomputed
-from ..core.losses import (
+from qpsvr.comparison.attempts import solver_name
+from qpsvr.core.certificate.compute import DEFAULT_TOL
+from qpsvr.core.constraints import Bounds
+from qpsvr.core.kernels import RBF, Laplacian, Linear, Precomputed
+from qpsvr.core.losses import (
     EpsilonInsensitive,
     HardTube,
     Hinge,
@@ -24,13 +24,14 @@ from ..core.losses import (
     Pinball,
     SquaredEpsilonInsensitive,
 )
-from ..core.problem import Problem
-from ..core.scoring import DEFAULT_TOL
-from ..core.solution import Solver
+from qpsvr.core.problem import Problem
+from qpsvr.core.solution import Solver
+from qpsvr.core.validation import as_number
+
 from . import checks
-from .examiner import CheckFailed, Examiner, Refused
 from .problems import KERNELS, known_answers, points, problem_on, takes_labels
 from .report import Outcome, Report, Result
+from .under_test import CheckFailed, Refused, SolverUnderTest
 
 #: One of each built-in loss.
 ALL_LOSSES: tuple[Loss, ...] = (
@@ -48,8 +49,8 @@ _SETTINGS = (0.1, 1.0), (1.0, 4.0), (10.0, 0.2)
 _OPTIONAL = "optional features"
 _RBF = RBF(gamma=0.5)
 
-#: A check's name, and the check with all its arguments but the examiner.
-_Checks = Iterator[tuple[str, Callable[[Examiner], None]]]
+#: A check's name, and the check with all its arguments but the under_test.
+_Checks = Iterator[tuple[str, Callable[[SolverUnderTest], None]]]
 
 
 def verify(
@@ -66,7 +67,7 @@ def verify(
     ``NotImplementedError``, but may not ignore it. ``callback`` gets each result as it comes.
     Raises ``ValueError`` if an argument is wrong. A solver's faults are in the report.
     """
-    name, examiner = solver_name(solver), Examiner(solver, as_number(tol, "tol", above=0, below=1))
+    name, under_test = solver_name(solver), SolverUnderTest(solver, as_number(tol, "tol", above=0, below=1))
     losses = list(losses) if isinstance(losses, Iterable) else []
     if not losses or not all(isinstance(loss, Loss) for loss in losses):
         raise ValueError("losses must be a list of losses, such as [EpsilonInsensitive(), Huber()].")
@@ -79,15 +80,17 @@ def verify(
     for (group, checks_for), loss in product(_GROUPS.items(), losses):
         for title, check in checks_for(loss):
             title = title if len(losses) == 1 else f"{type(loss).__name__}: {title}"
-            results.append(_result(examiner, group, title, check))
+            results.append(_result(under_test, group, title, check))
             if callback is not None:
                 callback(results[-1])
-    return Report(name, examiner.tol, tuple(results))
+    return Report(name, under_test.tol, tuple(results))
 
 
-def _result(examiner: Examiner, group: str, title: str, check: Callable[[Examiner], None]) -> Result:
+def _result(
+    under_test: SolverUnderTest, group: str, title: str, check: Callable[[SolverUnderTest], None]
+) -> Result:
     try:
-        check(examiner)
+        check(under_test)
     except Refused as refusal:
         if group == _OPTIONAL:
             return Result(group, title, Outcome.REFUSED, message=str(refusal))
@@ -99,7 +102,7 @@ def _result(examiner: Examiner, group: str, title: str, check: Callable[[Examine
     return Result(group, title, Outcome.PASSED)
 
 
-def _on(check: Callable[..., None], problem: Problem, **arguments: Any) -> Callable[[Examiner], None]:
+def _on(check: Callable[..., None], problem: Problem, **arguments: Any) -> Callable[[SolverUnderTest], None]:
     return partial(check, problem=problem, **arguments)
 
 

@@ -1,0 +1,1 @@
+"""Arrays, compilation, threads and linear algebra. Nothing here knows what a problem or a solver is."""

@@ -1,0 +1,55 @@
+"""Array types, and what works alike on dense and sparse arrays."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Vector: TypeAlias = NDArray[np.float64]
+Matrix: TypeAlias = NDArray[np.float64]
+Index: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
+#: One point per row: a C-ordered float64 array or a CSR array, or whatever else ``Kernel.read`` returns.
+Points: TypeAlias = Any
+
+EPS = float(np.finfo(np.float64).eps)
+
+
+def is_sparse(X: object) -> bool:
+    return not isinstance(X, np.ndarray) and bool(sparse.issparse(X))
+
+
+def dense(X: Points) -> Matrix:
+    return np.asarray(X.toarray() if is_sparse(X) else X)
+
+
+def squared_norms(X: Points) -> Vector:
+    return sparse_row_sums(X, X.data * X.data) if is_sparse(X) else np.einsum("ij,ij->i", X, X)
+
+
+def sparse_row_sums(X: Points, values: Vector) -> Vector:
+    """Given one value for each stored entry of X."""
+    return np.where(np.diff(X.indptr), np.add.reduceat(np.append(values, 0.0), X.indptr[:-1]), 0.0)
+
+
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    array.flags.writeable = False
+    return array
+
+
+def without_empty_columns(*matrices: Points) -> tuple[Points, ...]:
+    """Sparse matrices less the columns that none of them uses, where those far outnumber the entries.
+
+    Hashed features have millions of columns, and one number for each would dwarf the data.
+    """
+    if not all(map(is_sparse, matrices)) or matrices[0].shape[1] <= 8 * sum(X.nnz for X in matrices) + 1024:
+        return matrices
+    used, columns = np.unique(np.concatenate([[0], *(X.indices for X in matrices)]), return_inverse=True)
+    parts = np.split(columns[1:], np.cumsum([len(X.indices) for X in matrices[:-1]], dtype=np.intp))
+    return tuple(
+        sparse.csr_array((X.data, part, X.indptr), shape=(X.shape[0], len(used)))
+        for X, part in zip(matrices, parts, strict=True)
+    )

@@ -1,0 +1,43 @@
+"""What work costs on a typical machine. Every plan is made from these figures, and never from the clock.
+
+The unit is one floating-point operation of a large matrix product, or whatever takes as long. A wrong figure
+makes a fit slower, and never changes what is certified.
+"""
+
+# Memory.
+#: Reading one stored entry of a matrix, as part of a whole row.
+READ_COST = 18.0
+#: Storing one entry, in memory that the system has yet to supply.
+WRITE_COST = 140.0
+#: Picking one entry out of a stored row: beside the last one, and far from it.
+NEAR_PICK_COST, FAR_PICK_COST = 40.0, 200.0
+
+# One kernel entry.
+#: exp(−γ·distance) on dense points, before the features are counted.
+DECAY_COST = 48.0
+#: Each feature of a squared distance, and of an absolute one.
+SQUARED_FEATURE_COST, ABSOLUTE_FEATURE_COST = 1.7, 3.5
+#: A function of a dense dot product before the features are counted, and each feature.
+DOT_COST, DOT_FEATURE_COST = 100.0, 2.0
+#: Either kind on sparse points, before the stored values are counted.
+SPARSE_COST = 250.0
+#: An entry of a user's kernel, of which nothing is known.
+UNKNOWN_KERNEL_COST = 400.0
+#: An entry that is looked up in a whole kernel matrix.
+LOOKUP_COST = 100.0
+#: What centring a kernel on one point adds.
+RECENTRING_COST = 50.0
+
+# SMO.
+#: What one step spends on each variable of its block, and on itself.
+STEP_COST, STEP_OVERHEAD = 70.0, 3000.0
+#: What one round spends on each entry of its block: to compute it, and in the steps.
+BLOCK_ENTRY_COST = 400.0
+#: The Python around one round.
+ROUND_OVERHEAD = 1e7
+
+# Threads.
+#: The least work in kernel tiles, and in a factorisation, that pays for waking a thread.
+SMALLEST_TILE_TASK, SMALLEST_FACTOR_TASK = 4e6, 1e7
+#: The most work of each kind in one task, beyond which Ctrl-C would be kept waiting.
+LARGEST_TILE_TASK, LARGEST_FACTOR_TASK = 2e9, 4e9

@@ -1,0 +1,92 @@
+"""Contradictions between answers to one problem. An answer that is merely inaccurate causes none."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from qpsvr._numerics.arrays import EPS, Vector
+from qpsvr.core.problem import Problem
+from qpsvr.core.solution import Solution, Status
+
+from .attempts import Attempt
+
+
+def conflicts(problem: Problem, attempts: Sequence[Attempt]) -> list[str]:
+    """For each attempt, a sentence on what contradicts its certificate, or an empty string."""
+    wrong_box = dual_box_fault(problem)
+    return [
+        wrong_box or next(filter(None, (_conflict(problem, one, other) for other in attempts)), "")
+        for one in attempts
+    ]
+
+
+def prediction_error(problem: Problem, solution: Solution) -> float:
+    """How far a certified answer can be from the optimal f on the training rows, up to a constant.
+
+    ½‖w − w*‖² ≤ gap, so a gap of 1e-8 fixes f to about 1e-4. It fixes no constant: b can be an interval.
+    """
+    tol = solution.certificate.tol
+    distance = math.sqrt(2 * tol * solution.certificate.scale)
+    rounding = 4 * EPS * float(np.abs(solution.fitted).max())
+    largest = float(problem.tested_kernel().semidefinite.sizes.max())
+    return largest * distance + tol * problem.scales.length + rounding
+
+
+def _conflict(problem: Problem, one: Attempt, other: Attempt) -> str:
+    ours, theirs = one.solution, other.solution
+    if theirs is None or one is other:
+        return ""
+    if one.status == Status.INFEASIBLE and other.status in (Status.OPTIMAL, Status.FEASIBLE):
+        return f"{one.solver} finds the problem infeasible, but {other.solver} solved it."
+    if ours is None or one.status != Status.OPTIMAL:
+        return ""
+    tol = ours.certificate.tol
+    # A violated constraint buys objective at the price of its multiplier.
+    bought = theirs.certificate.feasibility.value * float(np.abs(ours.beta).sum())
+    floor = ours.certificate.dual_objective - 2 * tol * ours.objective - bought
+    if theirs.objective < floor and theirs.certificate.rounding <= tol:
+        return (
+            f"{other.solver} reached {theirs.objective:.10g}, below the lower bound "
+            f"{ours.certificate.dual_objective:.10g} of {one.solver}."
+        )
+    if other.status == Status.OPTIMAL:
+        spread = float(np.ptp(ours.fitted - theirs.fitted)) / 2
+        allowed = prediction_error(problem, ours) + prediction_error(problem, theirs)
+        if spread > allowed:
+            return (
+                f"{one.solver} and {other.solver} predict {spread:.2g} apart, "
+                f"where their gaps allow {allowed:.2g}."
+            )
+    return ""
+
+
+def dual_box_fault(problem: Problem) -> str:
+    """A sentence on where the loss and its dual box differ, or an empty string if they match.
+
+    They match when Cᵢℓ(r) = max over the box of βr − ε|β| − ½dβ². Every certificate rests on that, so it is
+    tried on residuals of many sizes, and not just on those that an answer happens to have.
+    """
+    dual = problem.dual
+    if dual is None or dual.is_hard or math.isfinite(dual.budget):
+        return ""  # In these the loss's value alone does not state the primal.
+    sizes = problem.scales.length * np.geomspace(1e-4, 4, 24)
+    worst, fault = 1e-9, ""
+    for residual in np.concatenate([sizes, -sizes]):
+        r = np.full(problem.n_rows, residual)
+        beyond = r - np.clip(r, -dual.epsilon, dual.epsilon)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            beta: Vector = np.clip(np.where(beyond == 0, 0, beyond / dual.diagonal), dual.lower, dual.upper)
+        implied = beta * r - dual.conjugate(beta)
+        stated = problem.cost * problem.loss.value(r, problem.y)
+        size = np.abs(stated) + np.abs(beta * r) + problem.cost * abs(residual)
+        errors = np.divide(np.abs(stated - implied), size, out=np.zeros_like(size), where=size > 0)
+        if errors[row := np.argmax(errors)] > worst:
+            worst = errors[row]
+            fault = (
+                f"The dual_box of {type(problem.loss).__name__} is not the dual of its loss: at r = "
+                f"{residual:.3g} in row {row} it implies a cost of {implied[row]:.6g}, not {stated[row]:.6g}."
+            )
+    return fault

@@ -1,0 +1,150 @@
+"""``compare``: one problem, several solvers, and one row for each."""
+
+from __future__ import annotations
+
+import math
+import shutil
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numba.core.event import install_recorder
+
+from qpsvr.core.certificate.compute import DEFAULT_TOL
+from qpsvr.core.certificate.report import CONDITIONS
+from qpsvr.core.kernels import Precomputed
+from qpsvr.core.losses import EpsilonInsensitive
+from qpsvr.core.problem import Problem, check_problem
+from qpsvr.core.solution import Solution, Solver, best_of
+from qpsvr.core.validation import as_number
+from qpsvr.solvers import SMO, Hybrid
+
+from .attempts import Attempt, attempt, distinct_names, solver_name
+from .conflicts import conflicts
+
+_CERTIFICATE_COLUMNS = ["primal_objective", "dual_objective", "relative_gap", *CONDITIONS]
+_COLUMNS = [
+    *["solver", "status", *_CERTIFICATE_COLUMNS, "support_vectors", "prediction_difference"],
+    *["iterations", "build_seconds", "solve_seconds", "total_seconds", "tol", "kind", "message", "conflict"],
+]
+
+
+class Comparison(pd.DataFrame):  # type: ignore[misc]
+    """A DataFrame that prints all its numbers, where pandas would leave out the middle columns."""
+
+    def __repr__(self) -> str:
+        if not {"solver", "message", "conflict"} <= set(self.columns):
+            return str(super().__repr__())
+        table, width = self.set_index("solver").rename_axis(None), shutil.get_terminal_size((120, 24)).columns
+        formats = dict.fromkeys(table.select_dtypes(float), "{:.2g}".format)
+        formats |= dict.fromkeys(("primal_objective", "dual_objective"), "{:.10g}".format)
+        figures = table.drop(columns=["message", "conflict"]).to_string(formatters=formats, line_width=width)
+        said = [
+            f"{name}: {text}"
+            for column in ("message", "conflict")
+            for name, text in table[column].items()
+            if text
+        ]
+        return "\n".join([figures, *[""] * bool(said), *said])
+
+
+def default_solvers(tol: float = DEFAULT_TOL) -> list[Solver]:
+    """The primal (5) and the dual (14) on both back ends, ``SMO``, ``Hybrid`` and LIBSVM."""
+    from qpsvr.solvers import CvxpyDual, CvxpyPrimal, LibSVM
+
+    return [
+        CvxpyPrimal(backend="clarabel", tol=tol),
+        CvxpyPrimal(backend="osqp", tol=tol),
+        CvxpyDual(backend="clarabel", tol=tol),
+        CvxpyDual(backend="osqp", tol=tol),
+        SMO(tol=tol),
+        Hybrid(tol=tol),
+        LibSVM(tol=tol),
+    ]
+
+
+def compare(
+    problem: Problem,
+    solvers: Iterable[Solver] | None = None,
+    *,
+    tol: float = DEFAULT_TOL,
+    callback: Callable[[Attempt], object] | None = None,
+    warm_up: bool = True,
+) -> pd.DataFrame:
+    """Solve the problem with each solver, and certify every answer afresh to ``tol``.
+
+    Returns one row per solver, for ``verdict`` to sum up. A solver that fails gets a row with its message.
+    The KKT residuals are the relative ones, and ``prediction_difference`` is the largest difference on
+    the training rows from the best-certified row, in the units of y.
+
+    ``callback`` gets each ``Attempt``, which holds the ``Solution``, as soon as it ends. ``warm_up`` keeps
+    imports and compilation out of the times, by calling each solver on a small problem first.
+    Raises ``ValueError`` if an argument is wrong or the kernel is indefinite.
+    """
+    check_problem(problem)
+    tol = as_number(tol, "tol", above=0)
+    if solvers is not None and not isinstance(solvers, Iterable):
+        raise ValueError(f"solvers must be a list, such as [{solvers!r}].")
+    solvers = default_solvers(tol) if solvers is None else list(solvers)
+    if not solvers:
+        raise ValueError("solvers is empty, so there is nothing to compare.")
+    names = distinct_names([solver_name(solver) for solver in solvers])
+    problem.tested_kernel()  # An indefinite kernel is the problem's fault, and no solver's.
+
+    attempts = []
+    for name, solver in zip(names, solvers, strict=True):
+        attempts.append(replace((_warm_attempt if warm_up else attempt)(problem, solver, tol), solver=name))
+        if callback is not None:
+            callback(attempts[-1])
+    solutions = [each.solution for each in attempts if each.solution]
+    best = best_of(*solutions) if solutions else None
+    rows = [
+        _row(problem, each, best) | {"tol": tol, "kind": _kind(solver), "conflict": conflict}
+        for solver, each, conflict in zip(solvers, attempts, conflicts(problem, attempts), strict=True)
+    ]
+    table = pd.DataFrame(rows, columns=_COLUMNS)
+    return Comparison(table.astype({"support_vectors": "Int64", "iterations": "Int64"}))
+
+
+def _kind(solver: Solver) -> str:
+    """By class and not by name, which anybody may choose."""
+    return "hybrid" if isinstance(solver, Hybrid) else "smo" if isinstance(solver, SMO) else "other"
+
+
+def _warm_attempt(problem: Problem, solver: Solver, tol: float) -> Attempt:
+    attempt(_small_likeness(problem), solver, tol)
+    with install_recorder("numba:compiler_lock") as compilations:
+        first = attempt(problem, solver, tol)
+    # A large problem can reach compiled code that the small one did not.
+    return attempt(problem, solver, tol) if compilations.buffer and first.solution else first
+
+
+def _small_likeness(problem: Problem, rows: int = 24) -> Problem:
+    """The first rows, with whatever is tied to the number of rows replaced."""
+    kernel, y = problem.kernel, problem.y[:rows]
+    X = problem.X[:rows, :rows] if isinstance(kernel, Precomputed) else problem.X[:rows]
+    try:
+        return Problem(X, y, kernel, problem.loss, problem.C, fit_intercept=problem.fit_intercept)
+    except (ValueError, IndexError):  # The loss holds a value for each row.
+        return Problem(X, y, kernel, EpsilonInsensitive(problem.y_scale / 10), problem.C)
+
+
+def _row(problem: Problem, run: Attempt, best: Solution | None) -> dict[str, Any]:
+    row = {"solver": run.solver, "status": str(run.status), "message": run.message}
+    solution = run.solution
+    if solution is None or best is None:
+        return row | {"total_seconds": run.seconds}
+    proof = solution.certificate.to_dict()
+    timed_itself = math.isfinite(solution.solve_seconds)
+    return {
+        **row,
+        **{column: proof[column] for column in _CERTIFICATE_COLUMNS},
+        "support_vectors": np.count_nonzero(solution.is_support_vector),
+        "prediction_difference": np.abs(solution.fitted - best.fitted).max(),
+        "iterations": solution.iterations,
+        "build_seconds": solution.build_seconds,
+        "solve_seconds": solution.solve_seconds if timed_itself else run.seconds - solution.build_seconds,
+        "total_seconds": run.seconds,
+    }

@@ -1,0 +1,149 @@
+"""Compute a certificate from a problem and an answer, trusting nothing else that a solver says."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from qpsvr._numerics.arrays import EPS, Vector
+from qpsvr._numerics.threads import using_threads
+
+from ..dual import Dual, middle
+from ..models import FeatureModel, Model
+from ..problem import Problem, check_problem
+from ..validation import as_number, as_vector
+from .conditions import Variables, certificate_of, variables_of
+from .evaluation import evaluate, evaluate_expansion, evaluate_pair
+from .gap import Gap
+from .report import Certificate
+
+DEFAULT_TOL = 1e-8
+_TINY = float(np.finfo(np.float64).tiny)
+#: A far-out row's β is taken to be at its bound when it is this near, relatively.
+_AT_BOUND = 1e-5
+
+
+def certify(
+    problem: Problem,
+    beta: Any,
+    intercept: float | None = None,
+    *,
+    tol: float = DEFAULT_TOL,
+    w: Any = None,
+    xi_upper: Any = None,
+    xi_lower: Any = None,
+    alpha_upper: Any = None,
+    alpha_lower: Any = None,
+) -> Certificate:
+    """How near optimal f(x) = Σβᵢk(xᵢ, x) + intercept is. Without an intercept, the best one is taken.
+
+    Pass a solver's own ``w``, ξ and α to have (9), the constraints of (5) and (15–16) checked on them.
+    ``w`` is a vector for a linear or polynomial kernel, or a whole model, which has its own intercept.
+    Raises ``ValueError`` on bad input or an indefinite kernel.
+    """
+    own = {"xi_upper": xi_upper, "xi_lower": xi_lower, "alpha_upper": alpha_upper, "alpha_lower": alpha_lower}
+    return certify_answer(problem, beta, intercept, tol=tol, w=w, **own)[1]
+
+
+def certify_answer(
+    problem: Problem,
+    beta: Any,
+    intercept: float | None = None,
+    *,
+    tol: float = DEFAULT_TOL,
+    w: Any = None,
+    K_beta: Vector | None = None,
+    epsilon: float | None = None,
+    **own: Any,
+) -> tuple[Variables, Certificate]:
+    """``certify``, which also returns the variables.
+
+    ``K_beta`` is as in ``evaluate_expansion``. ``epsilon`` is ν-SVR's half-width, by default the best.
+    """
+    check_problem(problem)
+    beta, tol = as_vector(beta, "beta", problem.n_rows), as_number(tol, "tol", above=0)
+    own = {
+        name: as_vector(values, name, problem.n_rows) for name, values in own.items() if values is not None
+    }
+    if intercept is not None:
+        intercept = as_number(intercept, "intercept")
+    problem.tested_kernel()
+    feasible = beta if problem.dual is None else feasible_beta(problem, problem.dual, beta)
+    with using_threads(), np.errstate(over="ignore", invalid="ignore"):
+        if w is None:
+            model: Model = problem.expansion(beta, 0.0)
+            if np.array_equal(feasible, beta):
+                evaluation = evaluate_expansion(problem, beta, K_beta)
+            else:
+                evaluation = evaluate_pair(problem, beta, feasible)
+        else:
+            model = w if isinstance(w, Model) else _feature_model(problem, w)
+            intercept = model.offset if isinstance(w, Model) else intercept
+            evaluation = evaluate(problem, model, feasible)
+        if intercept is None:
+            intercept = best_intercept(problem, problem.y - evaluation.variation)
+        model = replace(model, offset=intercept)  # type: ignore[type-var]
+        if not problem.fit_intercept and model.intercept != 0:
+            raise ValueError(f"The problem has no intercept, but the answer has b = {model.intercept:g}.")
+        gap = Gap(problem, feasible, intercept, evaluation, tol, epsilon)
+        if evaluation.refine is not None and math.isfinite(gap.primal) and gap.hinges_on_rounding:
+            refined = evaluation.refine(np.flatnonzero(gap.sensitive))
+            gap = Gap(problem, feasible, intercept, refined, tol, epsilon)
+        if not math.isfinite(gap.primal):
+            raise ValueError("The objective overflows float64. Rescale X, y or C to moderate sizes.")
+        if abs(gap.primal) < _TINY and _natural_objective(problem) < _TINY / EPS:
+            raise ValueError("The objective underflows float64. Rescale X, y or C to moderate sizes.")
+        variables = variables_of(gap, model, beta, own)
+        certificate = certificate_of(gap, variables, own_w=w is not None)
+        return variables, _within_its_cover(problem, model, certificate, gap.length)
+
+
+def feasible_beta(problem: Problem, dual: Dual, beta: Vector) -> Vector:
+    """The feasible β that gives the lower bound. Any will do, and the nearer to optimal the better."""
+    if not problem.scales.has_far_targets:
+        return dual.project(beta, problem.fit_intercept)
+    # An interior-point method leaves β just short of its bound, which a far-out target would magnify.
+    outwards = problem.y - problem.scales.centre
+    bound = np.where(outwards > 0, dual.upper, dual.lower)
+    at_bound = (np.abs(beta - bound) <= _AT_BOUND * problem.cost) & (np.abs(outwards) > problem.scales.length)
+    return dual.project(np.where(at_bound, bound, beta), problem.fit_intercept, kept=at_bound)
+
+
+def _natural_objective(problem: Problem) -> float:
+    """The least of ‖w‖², a linear loss and a squared one at the scale of y."""
+    scale, cost = problem.y_scale, float(problem.cost.max())
+    return scale * min(scale / (float(problem.kernel_diagonal.max()) or 1.0), cost, cost * scale)
+
+
+def _within_its_cover(problem: Problem, model: Model, certificate: Certificate, length: float) -> Certificate:
+    """The certificate, less whatever it would claim about a problem that (14) does not state."""
+    if problem.dual is None:
+        certificate = certificate.without_bound(f"{problem.loss} has no dual box")
+    elif not certificate.valid_dual:
+        certificate = certificate.without_bound(f"the dual box of {problem.loss} is wrong")
+    elif problem.constraints:
+        certificate = certificate.without_bound("the dual (14) leaves out the shape constraints")
+    if not problem.constraints:
+        return certificate
+    shapes = tuple(constraint.report(model) for constraint in problem.constraints)
+    worst = max(shape.at_points for shape in shapes)
+    return replace(certificate, shapes=shapes).violated_by(worst, length)
+
+
+def best_intercept(problem: Problem, errors: Vector) -> float:
+    """The middle of the optimal b for a fixed w, given the errors y − w·φ(x)."""
+    if not problem.fit_intercept:
+        return 0.0
+    if problem.dual is None:
+        raise ValueError(f"{problem.loss} has no dual box, so the intercept must be given.")
+    return middle(problem.dual.intercept_interval(errors))
+
+
+def _feature_model(problem: Problem, w: Any) -> FeatureModel:
+    features = problem.kernel.features(problem.X.shape[1])
+    if features is None:
+        raise ValueError(f"w was given, but {problem.kernel} has no explicit features. Leave w out.")
+    return FeatureModel(features, np.zeros(features.size), as_vector(w, "w", features.size), 0.0)

@@ -1,0 +1,195 @@
+"""The duality gap of an answer, and all that could hide some of it.
+
+With v = Σβφ(x) and a feasible β, the gap between (5) and (13) is a sum of terms that are each ≥ 0:
+
+    primal − dual = ½‖w − v‖² + Σᵢ [Cᵢℓ(rᵢ) + εᵢ|βᵢ| + ½dᵢβᵢ² − βᵢrᵢ]
+
+Row i's term is the sum of its (15), (16) and (C − α)ξ. Adding these up avoids subtracting two nearly
+equal objectives, and shows how far an error in rᵢ can move the gap.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from qpsvr._numerics.arrays import EPS, Mask, Vector
+
+from ..problem import Problem
+from .evaluation import Evaluation
+from .indefinite import curvature_charge
+from .measures import Measure, answer_length, measures
+
+#: How many times its likely size a rounding error is allowed to be.
+UNLUCKY = 8
+#: The relative error that a certified objective may have, where ``tol`` is smaller still.
+_OBJECTIVE_PRECISION = 1e-6
+
+
+class Gap:
+    """For f = ``evaluation.variation`` + ``offset``, and a feasible β.
+
+    ``found_epsilon`` is ν-SVR's half-width, by default the best for this f.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        beta: Vector,
+        offset: float,
+        evaluation: Evaluation,
+        tol: float,
+        found_epsilon: float | None = None,
+    ) -> None:
+        self.problem, self.beta, self.evaluation, self.tol = problem, beta, evaluation, tol
+        centred = problem.y - offset
+        self.fitted, self.r = evaluation.variation + offset, centred - evaluation.variation
+        self.r_error = evaluation.error + EPS / 2 * np.abs(centred)
+        if found_epsilon is None:
+            found_epsilon = problem.loss.chosen_epsilon(self.r, problem.cost)
+        self.found_epsilon, dual = found_epsilon, problem.dual
+        self.epsilon = np.zeros(problem.n_rows) if dual is None else dual.epsilon + (found_epsilon or 0)
+        #: The dual, with ν-SVR's half-width as its ε.
+        self.dual = dual and replace(dual, epsilon=self.epsilon)
+        self._rent = dual.budget * found_epsilon if dual and found_epsilon else 0.0
+        self.primal = evaluation.norm / 2 + float(self.charge(self.r).sum()) + self._rent
+        self.terms = self.terms_at(self.r)
+
+    def charge(self, r: Vector) -> Vector:
+        """Cᵢℓ(rᵢ)."""
+        if self.found_epsilon:
+            r = r - np.clip(r, -self.found_epsilon, self.found_epsilon)
+        return self.problem.losses(r)
+
+    def terms_at(self, r: Vector) -> Vector:
+        """Each row's term at these residuals."""
+        if self.dual is None:
+            return np.full(len(r), np.nan)
+        # The loss's own value is what counts. Where it is what the box implies, the two must cancel exactly.
+        stated, implied = self.charge(r), self.dual.losses(r)
+        excess = stated - implied
+        return self.dual.row_gaps(self.beta, r) + np.where(np.abs(excess) <= 16 * EPS * implied, 0, excess)
+
+    @cached_property
+    def length(self) -> float:
+        """What a distance in the units of y is judged against."""
+        return answer_length(self.problem, self.fitted)
+
+    @cached_property
+    def _unspent(self) -> Vector:
+        """The term for what is left of a ν budget, shared among the rows by their weight."""
+        unspent = self._rent - (self.found_epsilon or 0) * float(np.abs(self.beta).sum())
+        return np.asarray(self.problem.cost * (unspent / self.problem.cost.sum()))
+
+    @cached_property
+    def measures(self) -> list[Measure]:
+        """The first has the objective's own weights. Usually it is the only one, and its size is (5)."""
+        if not self.problem.scales.is_lopsided:
+            return [Measure(1.0, abs(self.primal))]
+        norm = max(self.evaluation.norm - self.evaluation.norm_error, 0.0)
+        # What the gap allows to be gained is part of what a model can change, however far out it lies.
+        return [
+            Measure(shares, min(abs(self.primal), size + float(np.nansum(shares * np.abs(self.terms)))))
+            for shares, size in measures(self.problem, self.fitted, norm, self.found_epsilon or 0.0)
+        ]
+
+    def relative(self, by_row: Vector, common: float) -> float:
+        """A sum of the rows' amounts and a common one, by the measure that makes the most of it."""
+        if self.primal == 0:  # Losses are not negative, so this is optimal whatever β says.
+            return 0.0 * float(by_row.sum())
+        amounts = [(float((shares * by_row).sum()) + common, size) for shares, size in self.measures]
+        return max(
+            (amount / size if size else math.inf if amount else 0.0 for amount, size in amounts), key=abs
+        )
+
+    @property
+    def total(self) -> float:
+        """primal − dual."""
+        return (
+            float((self.terms + self._unspent).sum()) + self.evaluation.mismatch / 2 + self.curvature_charge
+        )
+
+    @property
+    def relative_total(self) -> float:
+        return self.relative(self.terms + self._unspent, self.evaluation.mismatch / 2 + self.curvature_charge)
+
+    @cached_property
+    def _sum_of_sizes(self) -> float:
+        # A term below 0 betrays a violated hard tube or a wrong dual box, and must not cancel another.
+        return self.relative(np.abs(self.terms) + np.abs(self._unspent), self.evaluation.mismatch / 2)
+
+    @property
+    def worst_case(self) -> float:
+        """The relative gap if all that could be hidden is."""
+        return self._sum_of_sizes + self.rounding + self.relative(self.overstated, self.curvature_charge)
+
+    @cached_property
+    def _hidden(self) -> Vector:
+        """How much each row's term could grow, at its steepest slope within ``UNLUCKY`` errors of r.
+
+        The error is a likely one and no bound. Without that reach, a point just clear of the edge would seem
+        safe, though under a huge C a little bad luck would cost more than the whole objective.
+        """
+        if self.dual is None:
+            return self.terms
+        shift, gaps = UNLUCKY * self.r_error, self.dual.row_gaps
+        growth = np.maximum(gaps(self.beta, self.r + shift), gaps(self.beta, self.r - shift))
+        return np.asarray(np.maximum(growth - gaps(self.beta, self.r), 0) / UNLUCKY)
+
+    @cached_property
+    def rounding(self) -> float:
+        """How much more relative gap rounding could hide."""
+        return self.relative(self._hidden, self.evaluation.mismatch_error / 2) + self._blur
+
+    @cached_property
+    def _blur(self) -> float:
+        """The relative error of the objective itself, if that is large.
+
+        It moves (5) and (13) alike, so the gap hides it, and the optimum may not lie between them.
+        """
+        error = self.relative(np.zeros(self.problem.n_rows), self.evaluation.norm_error / 2)
+        return error if error > max(self.tol, _OBJECTIVE_PRECISION) else 0.0
+
+    @property
+    def hinges_on_rounding(self) -> bool:
+        return self._sum_of_sizes - self.rounding <= self.tol < self._sum_of_sizes + self.rounding
+
+    @property
+    def sensitive(self) -> Mask:
+        """The rows whose rounding matters, which are mostly those on the tube."""
+        hidden = [shares * self._hidden for shares, _ in self.measures]
+        in_objective = (self.beta != 0) & bool(self._blur)
+        return np.asarray(np.any([each > 1e-3 * each.mean() for each in hidden], axis=0) | in_objective)
+
+    @cached_property
+    def curvature_charge(self) -> float:
+        """What the bound must give up for the negative curvature that rounding has left in K."""
+        if self.dual is None or self.problem.tested_kernel().shift is None:
+            return 0.0
+        spare = (self.tol - self._sum_of_sizes - self.rounding) * min(size for _, size in self.measures)
+        charge = curvature_charge(
+            self.problem.tested_kernel(), self.dual, self.evaluation.coef, self.r, spare
+        )
+        return min(charge, abs(self.primal))  # A bound of 0 says nothing, which is then all that is known.
+
+    @cached_property
+    def overstated(self) -> Vector:
+        """By how much a user's dual box overstates the bound on the optimum, in each row.
+
+        Weak duality needs each row's term to be ≥ 0 at every residual, not only at this one. The term
+        is convex, so steps that grow fourfold see at least a quarter of its deepest dip.
+        """
+        dips = np.zeros(self.problem.n_rows)
+        if self.dual is None or self.problem.loss.is_built_in:
+            return dips
+        reach = np.maximum(self.length, np.abs(self.r))
+        largest = max(self.length, float(np.abs(self.r[self.problem.cost > 0]).max()))
+        depth = 22 + math.ceil(math.log(largest / self.length, 4))
+        for step in np.outer(largest * 4.0 ** np.arange(1, -depth, -1), [1, -1]).ravel():
+            # No row is probed beyond the reach of the model or of its own residual.
+            r = self.r + np.clip(step, -4 * reach, 4 * reach)
+            dips = np.fmax(dips, -self.terms_at(r) - 16 * EPS * np.abs(self.beta * r))
+        return 4 * dips

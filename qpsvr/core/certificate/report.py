@@ -1,0 +1,215 @@
+"""The proof that comes with every answer, and how it prints. ``compute.certify`` makes it."""
+
+from __future__ import annotations
+
+import html
+import math
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..constraints import ShapeReport
+
+
+class Region(IntEnum):
+    """Where a point lies against the tube (17). Inside, β = 0. Outside, β is at its bound."""
+
+    INSIDE = 0
+    ON = 1
+    OUTSIDE = 2
+
+
+@dataclass(frozen=True)
+class Residual:
+    """How far one optimality condition is from holding, in its worst row.
+
+    ``value`` is in the problem's units. ``relative`` is divided by the natural size of its terms, and so
+    is unchanged when the problem is rescaled. ``row`` is ``None`` where the condition is not one per row.
+    """
+
+    value: float
+    relative: float
+    row: int | None = None
+
+    def __float__(self) -> float:
+        return self.value
+
+
+#: Each residual's attribute, its equation, and the condition that it measures.
+CONDITIONS = {
+    "stationarity": ("(9)", "w = Σβφ(x)"),
+    "balance": ("(10)", "Σβ = 0"),
+    "bounds": ("(14)", "0 ≤ α ≤ C"),
+    "feasibility": ("(5)", "−ε − ξ∨ ≤ r ≤ ε + ξ∧, ξ ≥ 0"),
+    "lower_complementarity": ("(15)", "α∨(ε + ξ∨ + r) = 0"),
+    "upper_complementarity": ("(16)", "α∧(ε + ξ∧ − r) = 0"),
+    "slack_complementarity": ("(11–12)", "(C − α)ξ = 0"),
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Certificate:
+    """The optimum lies between ``dual_objective`` (13) and ``primal_objective`` (5).
+
+    Where no dual bound is known, it and all that depends on it are NaN, and ``certified`` is false.
+    """
+
+    primal_objective: float
+    dual_objective: float
+    #: primal − dual, summed row by row so that the two objectives need not cancel.
+    gap: float
+    #: The part of the primal that a model can change. It is all of it, unless some targets are far out.
+    scale: float
+    #: gap / scale. If some rows are very heavy and the others' own ratio is worse, it is theirs.
+    relative_gap: float
+    #: How much more relative gap rounding could hide.
+    rounding: float
+    tol: float
+    #: Whether the answer is feasible, and within ``tol`` of optimal even after allowing for rounding.
+    certified: bool
+    stationarity: Residual
+    balance: Residual
+    bounds: Residual
+    feasibility: Residual
+    lower_complementarity: Residual
+    upper_complementarity: Residual
+    slack_complementarity: Residual
+    #: The largest change to an entry of β that made it feasible, for the dual bound.
+    projection: float
+    #: One ``Region`` per training row.
+    regions: NDArray[np.int8]
+    #: Every b that is optimal for this w.
+    intercept_interval: tuple[float, float]
+    #: The tube's half-width, where the problem leaves it to the solver.
+    epsilon: float | None
+    #: What the proof assumes or leaves out.
+    notes: tuple[str, ...] = ()
+    #: One report for each of the problem's shape constraints.
+    shapes: tuple[ShapeReport, ...] = ()
+    #: False where the loss's dual box was found not to belong to it.
+    valid_dual: bool = True
+
+    def without_bound(self, reason: str) -> Certificate:
+        """What is left for a problem that the dual (14) does not state: the objective and feasibility."""
+        unknown = Residual(math.nan, math.nan)
+        blanks: dict[str, Any] = {name: unknown for name in CONDITIONS if name != "feasibility"}
+        blanks |= dict.fromkeys(("dual_objective", "gap", "relative_gap", "rounding"), math.nan)
+        return replace(
+            self,
+            **blanks,
+            certified=False,
+            projection=0.0,
+            intercept_interval=(math.nan, math.nan),
+            notes=(*self.notes, f"there is no bound on the optimum, since {reason}"),
+        )
+
+    def violated_by(self, value: float, scale: float) -> Certificate:
+        """With one more constraint's violation counted under ``feasibility``."""
+        residual = Residual(value, value / scale)
+        return self if residual.relative <= self.feasibility.relative else replace(self, feasibility=residual)
+
+    @property
+    def shortfall(self) -> float:
+        """About the least ``tol`` that the answer meets. Without a dual bound only feasibility counts."""
+        return float(np.fmax(abs(self.relative_gap) + self.rounding, self.feasibility.relative))
+
+    @property
+    def residuals(self) -> dict[str, Residual]:
+        return {name: getattr(self, name) for name in CONDITIONS}
+
+    @property
+    def region_counts(self) -> dict[Region, int]:
+        return {region: int(np.count_nonzero(self.regions == region)) for region in Region}
+
+    @property
+    def _is_of_a_part(self) -> bool:
+        """Whether ``relative_gap`` is relative to much less than the objective."""
+        size = abs(self.primal_objective) / 2
+        return self.scale < size or abs(self.gap) < abs(self.relative_gap) * size
+
+    @property
+    def verdict(self) -> str:
+        """One sentence in plain words."""
+        if self.certified:
+            size = "what a model can change" if self._is_of_a_part else "its size"
+            return f"Certified: the objective is within {self.tol:g} of optimal, relative to {size}."
+        if math.isinf(self.primal_objective):
+            return "Not certified: no answer meets the constraints."
+        if not self.valid_dual:
+            return "Not certified: the loss's dual_box is not the dual of its expression."
+        if not self.feasibility.relative <= self.tol:
+            return f"Not certified: a constraint is violated by {self.feasibility.value:.2g}."
+        if math.isnan(self.dual_objective):
+            return "Not certified: the answer is feasible, but no dual bound is known for this problem."
+        if self.relative_gap < -self.tol - self.rounding:
+            return "Not certified: the dual objective exceeds the primal, so f breaks a constraint."
+        if self.relative_gap > max(self.tol, 10 * self.rounding):
+            if self._is_of_a_part:
+                distance = f"above the optimum by {self.relative_gap:.2g} of what a model can change"
+            elif self.relative_gap < 0.5:
+                distance = f"{self.relative_gap:.2g} of itself above the optimum"
+            elif self.dual_objective > 0:
+                distance = f"{self.primal_objective / self.dual_objective:,.3g} times the optimum"
+            else:
+                distance = "any number of times the optimum"
+            return f"Not certified to {self.tol:g}: the objective may be {distance}."
+        if self.rounding < self.tol / 10:
+            return f"Not certified to {self.tol:g}: the KKT conditions are not met that closely."
+        return (
+            f"Not certified to {self.tol:g}: the gap is {self.relative_gap:.2g}, and float64 rounding "
+            f"could hide {self.rounding:.2g} more."
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, for a row of a table or for JSON. Residuals are the relative ones."""
+        names = "certified", "primal_objective", "dual_objective", "relative_gap", "rounding", "tol"
+        return {
+            **{name: getattr(self, name) for name in names},
+            **{name: residual.relative for name, residual in self.residuals.items()},
+            **{region.name.lower(): count for region, count in self.region_counts.items()},
+        }
+
+    def _summary(self) -> list[tuple[str, str]]:
+        inside, on, outside = self.region_counts.values()
+        lines = [("primal objective (5)", f"{self.primal_objective:.12g}")]
+        if not math.isnan(self.dual_objective):
+            lines += [
+                ("dual objective (13)", f"{self.dual_objective:.12g}"),
+                ("relative gap", f"{self.relative_gap:.1e} (rounding: {self.rounding:.1e})"),
+                ("optimal b", "[{:.10g}, {:.10g}]".format(*self.intercept_interval)),
+            ]
+            if self.scale < abs(self.primal_objective) / 2:
+                lines.append(("gap relative to", f"{self.scale:.6g}, which leaves out far-out targets"))
+        lines.append(("points (17)", f"{inside} inside the tube, {on} on it, {outside} outside"))
+        for shape in self.shapes:
+            amounts = f"{shape.at_points:.1e} at its points, {shape.between_points:.1e} between them"
+            lines.append(("shape violation", f"{shape.constraint}: {amounts}"))
+        if self.epsilon is not None:
+            lines.append(("ε found", f"{self.epsilon:.10g}"))
+        if self.projection > 0:
+            lines.append(("β moved by", f"{self.projection:.1e}, to be feasible"))
+        return lines + [("note", note) for note in self.notes]
+
+    def _conditions(self) -> list[tuple[str, ...]]:
+        lines: list[tuple[str, ...]] = [("", "condition", "residual", "relative", "worst row")]
+        for name, residual in self.residuals.items():
+            if math.isnan(residual.value):
+                continue
+            row = "" if residual.row is None else str(residual.row)
+            lines.append((*CONDITIONS[name], f"{residual.value:.1e}", f"{residual.relative:.1e}", row))
+        return lines
+
+    def __repr__(self) -> str:
+        summary = [f"  {label:22}{text}" for label, text in self._summary()]
+        conditions = ["  {:9}{:30}{:>9}{:>10}{:>11}".format(*line).rstrip() for line in self._conditions()]
+        return "\n".join([self.verdict, *summary, "", *conditions])
+
+    def _repr_html_(self) -> str:
+        def table(lines: list[Any]) -> str:
+            rows = ("".join(f"<td>{html.escape(cell)}</td>" for cell in line) for line in lines)
+            return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
+
+        return f"<p><b>{html.escape(self.verdict)}</b></p>{table(self._summary())}{table(self._conditions())}"

@@ -1,0 +1,281 @@
+"""Test a kernel that theory does not vouch for. If it is indefinite, the primal has no minimum.
+
+With an intercept Σβ = 0, so K need only be semidefinite in those directions. A matrix that was rounded, to
+float32 or to some decimals, is slightly indefinite even so. That much is measured here, and the certificate
+pays for it. Every test is made on Kᵢⱼ / (sᵢsⱼ), where sᵢ is the size of row i, so that one huge row cannot
+pass off the others' faults as rounding.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from qpsvr._numerics.arrays import EPS, Index, Matrix, Points, Vector, dense, is_sparse
+from qpsvr._numerics.curvature import ShiftTest, least_curvatures, least_local_curvatures
+from qpsvr._numerics.threads import for_each, pieces
+
+from .base import Kernel
+from .operator import KernelOperator, Recentred
+from .supplied import Precomputed
+
+#: The bytes that the test may use, unless a solver has a budget of its own.
+DEFAULT_MEMORY = 1000 * 2**20
+#: So many rows are factored whatever the memory. A matrix that does not fit is factored in samples.
+_FEWEST_ROWS, _SAMPLES, _SAMPLE_ROWS = 500, 4, 2000
+#: What computing Kᵢⱼ and Kⱼᵢ in float32 can leave between them.
+_ASYMMETRY = 1e-5
+#: What float64 leaves in an entry of K and of its factor.
+_FLOAT64_ROUNDING = 16 * EPS
+#: Where the diagonal does not bound the entries, as for −‖x − z‖, they may be this many times sᵢsⱼ.
+_LARGEST_ENTRY = 32.0
+_TILE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class TestedKernel:
+    """What is known of K on the rows that count."""
+
+    #: K as it was stated.
+    operator: KernelOperator
+    rows: Index
+    #: Whether all that follows holds only for directions with Σδ = 0.
+    needs_balance: bool = False
+    #: λ with K + diag λ semidefinite, or ``None`` if float64's own rounding explains all that was found.
+    shift: Vector | None = None
+    #: Whether K was too large to factor whole, and what the certificate should say of the test.
+    is_sampled: bool = False
+    notes: tuple[str, ...] = ()
+    memory: float = DEFAULT_MEMORY
+
+    @cached_property
+    def typical_shift(self) -> float:
+        """About the size of K's negative eigenvalues, or 0 if it has none."""
+        return 0.0 if self.shift is None else float(np.median(self.shift[self.rows]))
+
+    @cached_property
+    def semidefinite(self) -> KernelOperator:
+        """An operator that states the same problem, and is semidefinite in every direction."""
+        return Recentred.operator(self.operator, self.rows) if self.needs_balance else self.operator
+
+    def is_definite_with(self, diagonal: Vector, vector: Vector) -> bool:
+        """Whether K + diag + vvᵀ is shown to be semidefinite, which takes a factorisation of all of it."""
+        rows, sizes = self.rows, self.operator.sizes[self.rows]
+        if len(rows) > _rows_that_fit(self.memory):
+            return False
+        N, vector = _scaled_block(self.operator, rows, sizes), vector[rows] / sizes
+        N[np.diag_indices_from(N)] += np.minimum(diagonal[rows] / sizes**2, 1)
+        for band in pieces(len(N), _TILE) if vector.any() else []:
+            N[band] += np.outer(vector[band], vector)
+        test = ShiftTest(N)
+        if self.needs_balance:
+            test.balance(1 / sizes)
+        return test.passes(_eigenvalue_error(_FLOAT64_ROUNDING, len(N)))
+
+
+class _Finding(NamedTuple):
+    """Of the scaled matrix."""
+
+    needs_balance: bool
+    shift: float
+    largest: float
+
+
+def examine(
+    kernel: Kernel, X: Points, diagonal: Vector, rows: Index, balanced: bool, memory: float = DEFAULT_MEMORY
+) -> TestedKernel:
+    """Raises ``ValueError`` unless K is semidefinite on these rows but for rounding. ``memory`` is bytes."""
+    operator, everything = KernelOperator.of(kernel, X, diagonal), np.arange(len(diagonal))
+    if kernel.known_semidefinite:
+        return TestedKernel(operator, rows)
+    stored = X if type(kernel) is Precomputed else None
+    if stored is None and len(everything) <= _rows_that_fit(memory / 2):
+        # The test needs every entry. Keeping them spares a slow function, and one that works in float32
+        # might never return quite the same values again.
+        stored = operator.block(everything, everything)
+        symmetrise(stored)
+        operator = KernelOperator.of(Precomputed(), stored, stored.diagonal())
+    sizes = _row_sizes(operator.diagonal, operator.block(everything, _spread_over(rows)), rows)
+
+    def factor(sample: Index) -> _Finding:
+        N = _scaled_block(operator, sample, sizes[sample])
+        found = _factor_test(N, sample, sizes[sample], balanced, kernel.coarsest_rounding)
+        return found._replace(shift=found.shift * math.sqrt(len(rows) / len(sample)))
+
+    notes, is_sampled = [], len(rows) > _rows_that_fit(memory)
+    if is_sampled:
+        random, size = np.random.default_rng(0), min(_rows_that_fit(memory), _SAMPLE_ROWS)
+        findings = [factor(np.sort(random.choice(rows, size, replace=False))) for _ in range(_SAMPLES)]
+        notes.append(f"K is taken as semidefinite from {_SAMPLES} samples of {size:,} rows")
+        if stored is not None:
+            findings.append(_whole_matrix_test(stored, rows, sizes, balanced, kernel.coarsest_rounding))
+            notes[0] += ", each row's neighbours and Lanczos steps"
+    else:
+        findings = [factor(rows)]
+    found = _Finding(*map(max, zip(*findings, strict=True)))
+    if found.needs_balance or found.shift:
+        operator = replace(operator, entry_bounds=sizes * math.sqrt(found.largest))
+    shift = found.shift * sizes**2 if found.shift else None
+    tested = TestedKernel(operator, rows, bool(found.needs_balance), shift, is_sampled, memory=memory)
+    if found.shift:
+        notes.append(f"the gap allows for eigenvalues of K of about −{tested.typical_shift:.1g}")
+    return replace(tested, notes=tuple(notes))
+
+
+def symmetrise(K: Points) -> None:
+    """Replace Kᵢⱼ and Kⱼᵢ by their mean, in place, wherever rounding explains their difference."""
+    if is_sparse(K) or K.shape[0] != K.shape[1]:
+        return
+    rows = np.arange(len(K))
+    sizes = _row_sizes(K.diagonal(), K[:, _spread_over(rows)], rows)
+
+    def mend(tile: tuple[slice, slice]) -> None:
+        below, above = K[tile], K.T[tile]
+        if not np.array_equal(below, above):
+            with np.errstate(over="ignore", invalid="ignore"):
+                near = np.abs(below - above) <= _ASYMMETRY * np.outer(sizes[tile[0]], sizes[tile[1]])
+                mean = below / 2 + above / 2
+            for side in below, above:
+                np.copyto(side, mean, where=near)
+
+    for_each(mend, _lower_tiles(len(K)))
+
+
+def _row_sizes(diagonal: Vector, columns: Matrix, rows: Index) -> Vector:
+    """sᵢ, given a few columns of K. It is ‖φᵢ‖, unless that is less than usual or fails to bound the row."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        diagonal, usual_entry = (
+            np.nan_to_num(np.abs(each, dtype=np.float64), posinf=0)
+            for each in (diagonal, np.median(np.abs(columns), axis=1))
+        )
+        usual = max(np.median(diagonal[rows]), np.median(usual_entry[rows])) or diagonal[rows].max() or 1.0
+        return np.asarray(np.maximum(np.sqrt(np.maximum(diagonal, usual)), usual_entry / math.sqrt(usual)))
+
+
+def _scaled_block(K: KernelOperator, rows: Index, sizes: Vector) -> Matrix:
+    N = K.block(rows, rows)
+    N /= sizes
+    N /= sizes[:, None]
+    return N
+
+
+def _factor_test(N: Matrix, rows: Index, sizes: Vector, balanced: bool, rounding: float) -> _Finding:
+    largest = float(np.maximum(N.max(), -N.min()))
+    if not math.isfinite(largest):
+        i, j = rows[np.argwhere(~np.isfinite(N))[0]]
+        raise ValueError(f"The kernel is not finite for rows {i} and {j}.")
+    _check_entries(lambda tile: N[tile], rows, N.diagonal(), sizes, balanced, rounding)
+    largest = min(max(largest, 1.0), _LARGEST_ENTRY)
+    test, harmless = ShiftTest(N), _eigenvalue_error(_FLOAT64_ROUNDING * largest, len(N))
+    if test.passes(harmless):
+        return _Finding(False, 0.0, largest)
+    if balanced:
+        test.balance(1 / sizes)
+        if test.passes(harmless):
+            return _Finding(True, 0.0, largest)
+    if not test.passes(most := _eigenvalue_error(rounding * largest, len(N))):
+        raise _indefinite("its matrix on these points has a negative eigenvalue")
+    return _Finding(balanced, test.least_shift(harmless, most), largest)
+
+
+def _whole_matrix_test(K: Points, rows: Index, sizes: Vector, balanced: bool, rounding: float) -> _Finding:
+    """``_factor_test`` for a stored matrix that is too large to factor."""
+    every_row, s = len(rows) == K.shape[0], sizes[rows]
+    diagonal = K.diagonal()[rows] / s**2
+
+    def entries(tile: tuple[slice, slice]) -> Matrix:
+        block = dense(K[tile] if every_row else K[rows[tile[0], None], rows[tile[1]]])
+        return np.asarray(block / np.outer(s[tile[0]], s[tile[1]]))
+
+    def times(vectors: Matrix) -> Matrix:
+        padded, product = np.zeros((2, K.shape[0], vectors.shape[1]))
+        padded[rows] = vectors / s[:, None]
+        for_each(lambda band: np.copyto(product[band], K[band] @ padded), _bands(K.shape[0]))
+        return np.asarray(product[rows] / s[:, None])
+
+    def picked(i: Index, j: Index) -> Vector:
+        return np.asarray(dense(K[rows[i], rows[j]]).ravel() / (s[i] * s[j]))
+
+    _check_entries(entries, rows, diagonal, s, balanced, rounding)
+    bands = (entries((band, slice(None))) for band in _bands(len(rows)))
+    local = least_local_curvatures(bands, picked, diagonal, 1 / s)
+    # Rounding on a few rows explains far less than on many.
+    if -local[int(balanced)] > _eigenvalue_error(rounding, 64):
+        raise _indefinite("its matrix on a row and the nearest others has a negative eigenvalue")
+    anywhere, where_balanced = -np.minimum(local, least_curvatures(times, 1 / s))
+    # The steps themselves err in proportion to the largest eigenvalue.
+    harmless, found = _FLOAT64_ROUNDING * _LARGEST_ENTRY * len(rows), where_balanced if balanced else anywhere
+    if found > _eigenvalue_error(rounding, len(rows)):
+        raise _indefinite("its matrix on these points has a negative eigenvalue")
+    return _Finding(balanced and anywhere > harmless, found * (found > harmless), 1.0)
+
+
+def _check_entries(
+    entries: Callable[[tuple[slice, slice]], Matrix],
+    rows: Index,
+    diagonal: Vector,
+    sizes: Vector,
+    balanced: bool,
+    rounding: float,
+) -> None:
+    """Raise ``ValueError`` at a pair of rows on which the scaled matrix is not symmetric or semidefinite."""
+    roots = np.sqrt(np.maximum(diagonal, 0))
+
+    def pair(tile: tuple[slice, slice], faults: Matrix) -> tuple[int, int]:
+        i, j = np.unravel_index(faults.argmax(), faults.shape)
+        return rows[tile[0]][i], rows[tile[1]][j]
+
+    def check(tile: tuple[slice, slice]) -> None:
+        block, (down, across) = entries(tile), tile
+        if (asymmetry := np.abs(block - entries((across, down)).T)).max() > _ASYMMETRY:
+            i, j = pair(tile, asymmetry)
+            raise ValueError(
+                f"The kernel is not symmetric, and so not positive semidefinite: K[{i}, {j}] ≠ K[{j}, {i}]. "
+                "If rounding is the cause, compute K in float64."
+            )
+        # 2Kᵢⱼ ≤ Kᵢᵢ + Kⱼⱼ is the test for δ = eᵢ − eⱼ, and |Kᵢⱼ|² ≤ KᵢᵢKⱼⱼ that for any mix of the two.
+        if balanced:
+            ratio = sizes[down, None] / sizes[across]
+            excess = block - (diagonal[down, None] * ratio + diagonal[across] / ratio) / 2
+        else:
+            excess = np.abs(block) - roots[down, None] * roots[across]
+        if excess.max() > 4 * rounding:
+            i, j = pair(tile, excess)
+            raise _indefinite(f"K[{i}, {j}] is too large beside K[{i}, {i}] and K[{j}, {j}]")
+
+    for_each(check, _lower_tiles(len(rows)))
+
+
+def _eigenvalue_error(error: float, rows: int) -> float:
+    """Entries that each err by this much, independently, move an eigenvalue by about 2√n times as much."""
+    return 2 * error * math.sqrt(rows)
+
+
+def _rows_that_fit(memory: float) -> int:
+    return max(math.isqrt(int(memory / 8)), _FEWEST_ROWS)
+
+
+def _spread_over(rows: Index) -> Index:
+    return rows[:: -(-len(rows) // 15)]
+
+
+def _bands(size: int) -> list[slice]:
+    return pieces(size, max(1, 2**18 // size))
+
+
+def _lower_tiles(size: int) -> list[tuple[slice, slice]]:
+    edges = pieces(size, _TILE)
+    return [(down, across) for place, down in enumerate(edges) for across in edges[: place + 1]]
+
+
+def _indefinite(finding: str) -> ValueError:
+    return ValueError(
+        f"The kernel is indefinite, and not positive semidefinite even allowing for rounding: {finding}. The "
+        "primal then has no minimum, and no answer can be certified. Use a kernel such as RBF, compute K in "
+        "float64, or clip the negative eigenvalues of a precomputed matrix."
+    )

@@ -1,0 +1,70 @@
+"""Explicit feature maps φ, with k(x, z) = φ(x)·φ(z), for the kernels that have a finite one."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from qpsvr._numerics.arrays import Index, Matrix, Points, Vector, dense
+from qpsvr._numerics.threads import pieces
+
+
+@dataclass(frozen=True)
+class Monomials:
+    """The features of (γ x·z + coef0)^degree: each monomial times the root of its coefficient there.
+
+    At the defaults φ(x) = x, which is the linear kernel.
+    """
+
+    inputs: int
+    degree: int = 1
+    gamma: float = 1.0
+    coef0: float = 0.0
+
+    @property
+    def size(self) -> int:
+        """The number of features."""
+        return math.comb(self.inputs + (self.coef0 > 0) + self.degree - 1, self.degree)
+
+    @property
+    def is_identity(self) -> bool:
+        return (self.degree, self.gamma, self.coef0) == (1, 1.0, 0.0)
+
+    def __call__(self, X: Points) -> Matrix:
+        """φ of each row, as a dense array."""
+        points = dense(X)
+        if self.is_identity:
+            return points
+        factors = np.column_stack(
+            [math.sqrt(self.gamma) * points, np.full(len(points), math.sqrt(self.coef0))]
+        )
+        choices, weights = self._terms
+        features = np.tile(weights, (len(points), 1))
+        for choice in choices.T:
+            features *= factors[:, choice]
+        return features
+
+    def row_pieces(self, rows: int) -> list[slice]:
+        """Slices whose features fit in a processor's cache, so that no caller needs all of φ(X) at once."""
+        return pieces(rows, max(64, 2**16 // self.size))
+
+    def mean(self, X: Points) -> Vector:
+        total = np.zeros(self.size)
+        for piece in self.row_pieces(X.shape[0]):
+            total += self(X[piece]).sum(axis=0)
+        return total / int(X.shape[0])
+
+    @cached_property
+    def _terms(self) -> tuple[Index, Vector]:
+        """For each monomial, the columns that it multiplies and the root of its multinomial coefficient."""
+        choices = list(combinations_with_replacement(range(self.inputs + (self.coef0 > 0)), self.degree))
+        orderings = [
+            math.factorial(self.degree) / math.prod(map(math.factorial, Counter(choice).values()))
+            for choice in choices
+        ]
+        return np.array(choices, dtype=np.intp), np.sqrt(orderings)

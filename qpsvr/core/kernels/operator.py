@@ -1,0 +1,116 @@
+"""The kernel matrix of a set of points, addressed by row number and never held whole."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from qpsvr._numerics.arrays import Index, Matrix, Points, Vector
+from qpsvr._numerics.costs import RECENTRING_COST
+
+from .base import Kernel
+from .tiles import careful_sums, fill_kernel_rows, fill_kernel_square, kernel_matrix, kernel_sums
+
+
+@dataclass(frozen=True, eq=False)
+class KernelOperator:
+    kernel: Kernel
+    #: As ``Kernel.indexed`` gives them.
+    points: Points
+    #: Kᵢᵢ.
+    diagonal: Vector
+    #: ``sizes``, where the diagonal does not bound the other entries.
+    entry_bounds: Vector | None = None
+
+    @classmethod
+    def of(cls, kernel: Kernel, X: Points, diagonal: Vector) -> KernelOperator:
+        return cls(kernel, kernel.indexed(X), diagonal)
+
+    @cached_property
+    def sizes(self) -> Vector:
+        """‖φᵢ‖, or what stands for it in |Kᵢⱼ| ≤ ‖φᵢ‖‖φⱼ‖."""
+        return np.sqrt(np.abs(self.diagonal)) if self.entry_bounds is None else self.entry_bounds
+
+    @property
+    def entry_cost(self) -> float:
+        return self.kernel.entry_cost(self.points)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.kernel.is_linear(self.points.shape[1])
+
+    def block(self, rows: Index, columns: Index) -> Matrix:
+        """K[rows, columns]."""
+        return kernel_matrix(self.kernel, self.points[rows], self._anchors(columns))
+
+    def fill_rows(self, out: Matrix, targets: Index, rows: Index, columns: Index) -> None:
+        """Write K[rows, columns] into the rows ``targets`` of ``out``."""
+        fill_kernel_rows(self.kernel, self.points[rows], self._anchors(columns), out, targets)
+
+    def fill_square(self, out: Matrix, rows: Index, *, mirror: bool) -> None:
+        """Write the lower triangle of K[rows, rows] into ``out`` and, with ``mirror``, the upper one too."""
+        fill_kernel_square(self.kernel, self.points[rows], self._anchors(rows), out, mirror=mirror)
+
+    def times(self, columns: Index, coef: Vector, rows: Index | slice | None = None) -> Vector:
+        """K[rows, columns] @ coef. The default is all the rows."""
+        points = self.points if rows is None else self.points[rows]
+        return kernel_sums(self.kernel, points, self._anchors(columns), coef)
+
+    def careful_times(self, columns: Index, coef: Vector, rows: Index) -> tuple[Vector, Vector]:
+        """``times`` by compensated summation, and the error that is left in each row."""
+        sizes = self.sizes[rows], self.sizes[columns]
+        return careful_sums(self.kernel, self.points[rows], self._anchors(columns), coef, *sizes)
+
+    def as_stated(self, rows: Index, coef: Vector) -> tuple[Index, Vector, float]:
+        """The rows, coefficients and constant that give Σ coefⱼK[·, rowsⱼ] in the kernel that was stated."""
+        if not isinstance(kernel := self.kernel, Recentred):
+            return rows, coef, 0.0
+        constant = float((kernel.constant - kernel.to_origin[rows]) @ coef)
+        return np.append(rows, kernel.origin), np.append(coef, -coef.sum()), constant
+
+    def _anchors(self, rows: Index) -> Points:
+        return self.kernel.anchors(self.points, rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Recentred(Kernel):
+    """k(x, z) − k(x, x₀) − k(x₀, z) + ``constant``, whose points are row numbers of ``original``.
+
+    It has the same βᵀKβ as k wherever Σβ = 0. If k is semidefinite only there, this one is so everywhere,
+    as the factorisations in the solvers need.
+    """
+
+    original: KernelOperator
+    #: The row of x₀, and k(x, x₀) for every row.
+    origin: int
+    to_origin: Vector
+    constant: float
+
+    @classmethod
+    def operator(cls, original: KernelOperator, rows: Index) -> KernelOperator:
+        """Centred on one of these rows that lies near the others, which keeps the entries small."""
+        sample = rows[:: -(-len(rows) // 64)]
+        origin = sample[
+            np.argmin(original.diagonal[sample] - 2 * original.block(sample, sample).mean(axis=1))
+        ]
+        everything = np.arange(len(original.diagonal))
+        to_origin = original.block(everything, np.array([origin]))[:, 0]
+        distances = original.diagonal - 2 * to_origin + to_origin[origin]
+        # With k(x₀, x₀) alone as the constant, the row of x₀ would be 0, and so would its pivot.
+        spare = max(float(distances[rows].mean()), 0.0)
+        kernel = cls(original, int(origin), to_origin, to_origin[origin] + spare)
+        return KernelOperator(kernel, everything[:, None], np.maximum(distances, 0) + spare)
+
+    @property
+    def thread_safe(self) -> bool:  # type: ignore[override]
+        return self.original.kernel.thread_safe
+
+    def tile(self, A: Points, B: Points) -> Matrix:
+        rows, columns, kernel, points = A[:, 0], B[:, 0], self.original.kernel, self.original.points
+        entries = kernel.tile(points[rows], kernel.anchors(points, columns))
+        return np.asarray(entries - self.to_origin[rows, None] - (self.to_origin[columns] - self.constant))
+
+    def entry_cost(self, X: Points) -> float:
+        return self.original.entry_cost + RECENTRING_COST

@@ -1,0 +1,178 @@
+"""The solutions of one problem over many values of C and ε."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import eigvalsh
+
+from qpsvr._numerics.arrays import Index, Mask
+from qpsvr._numerics.threads import using_threads
+from qpsvr.core.convergence_warning import ConvergenceWarning
+from qpsvr.core.kernels.definiteness import DEFAULT_MEMORY
+from qpsvr.core.kernels.items import distinct_rows
+from qpsvr.core.losses import Loss
+from qpsvr.core.problem import Problem, check_problem
+from qpsvr.core.solution import Solution, Solver, Status, warnings_silenced
+from qpsvr.core.validation import as_number
+from qpsvr.estimators.solving import build_solver, solve_each
+
+#: The largest matrix whose eigenvalues are taken, for a quadratic loss's degrees of freedom.
+MAX_SMOOTHER_SIZE = 4000
+#: A β this near its bound, relatively, is at it. Interior-point solvers never quite arrive.
+_AT_BOUND = 1e-6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SolutionPath:
+    """Row i of ``table`` describes ``solutions[i]``."""
+
+    table: pd.DataFrame
+    solutions: tuple[Solution, ...]
+
+    def __repr__(self) -> str:
+        return str(self.table)
+
+    def _repr_html_(self) -> str:
+        return str(self.table.to_html())
+
+
+def solution_path(
+    problem: Problem, *, C: Any = None, epsilon: Any = None, solver: Solver | str = "hybrid"
+) -> SolutionPath:
+    """Solve and certify ``problem`` at each C, each ε, or each pair of them. Rows are in the order given.
+
+    Each point starts from its neighbour's answer, and all share their kernel entries. Points that miss the
+    solver's ``tol`` have that in their status, and one ``ConvergenceWarning`` counts them.
+    """
+    check_problem(problem)
+    if C is None and epsilon is None:
+        raise ValueError("Give the values to walk: C=[...], epsilon=[...] or both.")
+    costs = [problem.C] if C is None else grid_values(C, "C", above=0)
+    widths = None if epsilon is None else grid_values(epsilon, "epsilon", at_least=0)
+    found = {}
+    with warnings_silenced():
+        for place, point, solution in walk(problem, costs, widths, build_solver(solver)):
+            found[place] = _describe(point, solution), solution
+    rows, solutions = zip(*(found[place] for place in sorted(found)), strict=True)
+    warn_of_uncertified(
+        [solution.message for solution in solutions if is_uncertified(solution)], len(solutions)
+    )
+    return SolutionPath(pd.DataFrame(rows), solutions)
+
+
+def grid_values(values: Any, name: str, **limits: float) -> list[float]:
+    """One number or several, as a list. Raises ``ValueError`` unless each is within the limits."""
+    return [as_number(value, name, **limits) for value in as_list(values, name)]
+
+
+def as_list(values: Any, name: str) -> list[Any]:
+    listed = np.atleast_1d(np.array(values, dtype=object))
+    if listed.ndim != 1 or not len(listed):
+        raise ValueError(f"{name} must be one value or a list of them, not {values!r}.")
+    return list(listed)
+
+
+def with_epsilon(loss: Loss, epsilon: float) -> Loss:
+    if not (dataclasses.is_dataclass(loss) and hasattr(loss, "epsilon")):
+        raise ValueError(f"{loss} has no epsilon to vary. Leave epsilon out.")
+    return dataclasses.replace(loss, epsilon=epsilon)
+
+
+def walk(
+    problem: Problem, costs: Sequence[float], widths: Sequence[float] | None, solver: Solver
+) -> Iterator[tuple[tuple[int, int], Problem, Solution]]:
+    """Each point's place in the C × ε grid, its problem and its solution. Use it in ``warnings_silenced``.
+
+    C rises, since a small C is the cheap end. At each C the tube narrows or widens by turns, so that every
+    point follows a neighbour.
+    """
+    losses = [problem.loss] if widths is None else [with_epsilon(problem.loss, width) for width in widths]
+    widest_first = [0] if widths is None else np.argsort(widths)[::-1].tolist()
+    places = [
+        (i, j)
+        for turn, i in enumerate(np.argsort(costs).tolist())
+        for j in (widest_first[::-1] if turn % 2 else widest_first)
+    ]
+    # Tested now, the kernel is not tested again at every point.
+    problem.tested_kernel(getattr(solver, "test_memory", DEFAULT_MEMORY))
+    points, to_solve = itertools.tee(problem.replace(C=costs[i], loss=losses[j]) for i, j in places)
+    return zip(places, points, solve_each(solver, to_solve), strict=True)
+
+
+def is_uncertified(solution: Solution) -> bool:
+    return solution.status not in (Status.OPTIMAL, Status.FEASIBLE)
+
+
+def warn_of_uncertified(messages: Sequence[str], fits: int) -> None:
+    if messages:
+        summary = f"{len(messages)} of {fits} fits are not certified. The first: {messages[0]}"
+        warnings.warn(summary, ConvergenceWarning, stacklevel=3)
+
+
+def _describe(problem: Problem, solution: Solution) -> dict[str, Any]:
+    epsilon = getattr(problem.loss, "epsilon", solution.epsilon)
+    row = {
+        "C": problem.C,
+        "epsilon": epsilon if isinstance(epsilon, float) else math.nan,
+        "status": str(solution.status),
+    }
+    support = solution.is_support_vector
+    free = support & _is_off_bounds(problem, solution)
+    measures = {
+        "objective": solution.objective,
+        "relative_gap": solution.certificate.relative_gap,
+        "support_vectors": int(support.sum()),
+        "free_vectors": int(free.sum()),
+        "degrees_of_freedom": _degrees_of_freedom(problem, solution, np.flatnonzero(free)),
+        "iterations": solution.iterations,
+    }
+    return row | (dict.fromkeys(measures, math.nan) if solution.status is Status.INFEASIBLE else measures)
+
+
+def _is_off_bounds(problem: Problem, solution: Solution) -> Mask:
+    if problem.dual is None:
+        return np.ones(problem.n_rows, dtype=bool)
+    bound = np.where(solution.beta > 0, problem.dual.upper, -problem.dual.lower)
+    return np.asarray(np.abs(solution.beta) < (1 - _AT_BOUND) * bound)
+
+
+def _degrees_of_freedom(problem: Problem, solution: Solution, free: Index) -> float:
+    """Σ ∂f(xᵢ)/∂yᵢ. Only free vectors count, since a small change to any other y changes nothing."""
+    if problem.dual is None:
+        return math.nan
+    if not len(free):
+        return 0.0
+    if problem.dual.diagonal[free].all():
+        return _smoother_trace(problem, free, 1 / problem.dual.diagonal[free])
+    # f follows y one for one at each point on the tube, less the one degree that an ε of its own takes up.
+    return float(len(distinct_rows(problem.X, free)[0]) - bool(solution.epsilon))
+
+
+def _smoother_trace(problem: Problem, free: Index, cost: Any) -> float:
+    """Of the ridge regression that the free vectors solve: 1 for b, and λ / (1 + λ) for each eigenvalue."""
+    features, shares, root = problem.kernel.features(problem.X.shape[1]), cost / cost.sum(), np.sqrt(cost)
+    with using_threads():
+        if features is not None and features.size <= min(len(free), MAX_SMOOTHER_SIZE):
+            pieces = features.row_pieces(len(free))
+            mean = sum(shares[at] @ features(problem.X[free[at]]) for at in pieces) * problem.fit_intercept
+            blocks = (root[at, None] * (features(problem.X[free[at]]) - mean) for at in pieces)
+            matrix: Any = sum(block.T @ block for block in blocks)
+        elif len(free) <= MAX_SMOOTHER_SIZE:
+            matrix = problem.tested_kernel().operator.block(free, free)
+            if problem.fit_intercept:
+                matrix -= shares @ matrix
+                matrix -= (matrix @ shares)[:, None]
+            matrix *= np.outer(root, root)
+        else:
+            return math.nan
+    eigenvalues = np.maximum(eigvalsh(matrix), 0)
+    return float(problem.fit_intercept + (eigenvalues / (1 + eigenvalues)).sum())

@@ -1,0 +1,67 @@
+"""The dual as the fast solvers see it: on centred targets, and perhaps with a narrower tube."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qpsvr._numerics.arrays import EPS, Vector
+from qpsvr.core.certificate.compute import best_intercept, feasible_beta
+from qpsvr.core.certificate.gap import UNLUCKY
+from qpsvr.core.certificate.report import Region
+from qpsvr.core.dual import Dual, middle
+from qpsvr.core.problem import Problem
+from qpsvr.core.solution import Solution
+
+from .targets import Targets
+
+
+@dataclass(frozen=True)
+class CentredProblem:
+    """Whatever is changed here, the answer is certified against ``problem``."""
+
+    problem: Problem
+    targets: Targets
+    #: The problem's own dual.
+    true_dual: Dual
+    #: The dual to solve, and its targets.
+    dual: Dual
+    y: Vector
+    margin: float
+
+    @classmethod
+    def at(cls, targets: Targets, dual: Dual, margin: float = 0.0) -> CentredProblem:
+        """``margin`` moves each edge of the tube inwards, as far as there is room."""
+        problem = targets.problem
+        y = problem.scales.centred().scaled(targets.y)
+        # A row whose β has one sign, as in the classifier, has one edge. That is moved by shifting its y.
+        one_edge = np.sign(dual.upper) + np.sign(dual.lower)
+        epsilon = np.where(one_edge, dual.epsilon, np.maximum(dual.epsilon - margin, 0))
+        narrowed = replace(dual.take(np.arange(problem.n_rows)), epsilon=epsilon)
+        return cls(problem, targets, dual, narrowed, y + margin * one_edge, margin)
+
+    def intercept(self, variation: Vector) -> float:
+        """The b for f = variation + b. The problem's own best b would put a row back on the true edge."""
+        if not (self.margin and self.problem.fit_intercept):
+            return best_intercept(self.problem, self.problem.y - variation)
+        b = middle(self.dual.intercept_interval(self.y - variation))
+        return float(self.problem.scales.centred().unscaled(b))
+
+    def inside(self, uncertified: Solution) -> CentredProblem:
+        """Far enough inside the tube to hold the points that rounding put outside it in this solution.
+
+        Such a point costs C for each unit of distance. Just inside, it costs only |β|, which under a huge C
+        is far less.
+        """
+        certificate, cost = uncertified.certificate, self.problem.cost
+        on_tube = cost * (certificate.regions == Region.ON)
+        error = float(on_tube @ uncertified.residual_errors / on_tube.sum()) if on_tube.any() else 0.0
+        outside = certificate.slack_complementarity
+        distance = 0.0 if outside.row is None else outside.value / cost[outside.row]
+        least = EPS * (abs(uncertified.model.offset) + 4 * UNLUCKY * self.problem.scales.length)
+        margin = 2 * max(UNLUCKY * error, distance, certificate.feasibility.value, least)
+        return CentredProblem.at(self.targets, self.true_dual, margin)
+
+    def feasible(self, beta: Vector) -> Vector:
+        return feasible_beta(self.problem, self.true_dual, beta)

@@ -1,0 +1,1 @@
+"""An interior-point method, which ``Hybrid`` uses for kernels with few explicit features."""

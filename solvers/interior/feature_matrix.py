@@ -1,0 +1,129 @@
+"""Φ, the centred features of the training rows, a piece at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from qpsvr._numerics.arrays import Index, Matrix, Points, Vector, is_sparse
+from qpsvr._numerics.cholesky import cholesky_in_place
+from qpsvr._numerics.orthogonal import principal_axes, triangle
+from qpsvr._numerics.threads import for_each, pieces
+from qpsvr.core.kernels.features import Monomials
+
+#: Entries in a piece, and pieces whose results are held at once.
+_PIECE, _BATCH = 2**18, 8
+#: A pivot this small against its column keeps only four digits.
+_LEAST_PIVOT = 1e-6
+
+
+class FeatureMatrix:
+    """The pieces are kept where they fit in ``memory``, unless the input is sparse.
+
+    If some columns are nearly dependent, such as a year and its square, the axes are turned to make them
+    orthogonal. That leaves ‖w‖ as it is, and makes the columns merely unequal in size, which a Cholesky
+    factorisation does not mind. It also leaves no more columns than there are rows.
+    """
+
+    def __init__(
+        self, features: Monomials, X: Points, centred: bool, memory: float, checkpoint: Callable[[], object]
+    ) -> None:
+        #: Is called between pieces of work, and may raise.
+        self.checkpoint = checkpoint
+        self._features, self._X, rows = features, X, X.shape[0]
+        self.centre = features.mean(X) if centred else np.zeros(features.size)
+        self._rows = pieces(rows, max(_PIECE // features.size, min(features.size, 1024)))
+        self._kept: list[Matrix] = []
+        if not is_sparse(X) and 16 * rows * features.size <= memory:
+            self._kept = [self._piece(number) for number in range(len(self._rows))]
+        self._turn = self._orthogonal_axes() if rows <= features.size or self._nearly_dependent() else None
+        self.size = features.size if self._turn is None else self._turn.shape[1]
+        #: What is still to be applied to each piece.
+        self._pending_turn = None if self._kept else self._turn
+        for number, piece in enumerate(self._kept):
+            checkpoint()
+            self._kept[number] = _times(piece, self._turn)
+        #: The mean of ‖φ‖² over the rows.
+        self.mean_square = float(self._sum(lambda piece, _: np.vdot(piece, piece))) / rows
+
+    def original(self, w: Vector) -> Vector:
+        """w on the features' own axes."""
+        return w if self._turn is None else self._turn @ w
+
+    def times(self, w: Vector) -> Vector:
+        w = w if self._pending_turn is None else self._pending_turn @ w
+        product = np.empty(self._rows[-1].stop)
+        for_each(lambda k: np.matmul(self._piece(k), w, out=product[self._rows[k]]), range(len(self._rows)))
+        return product
+
+    def transposed_times(self, beta: Vector) -> Vector:
+        return _times(self._sum(lambda piece, rows: beta[rows] @ piece), self._pending_turn)
+
+    def weighted_factor(self, weights: Vector, more_columns: Matrix, diagonal: Vector) -> Matrix:
+        """A Cholesky factor of Aᵀ diag(weights) A + diag(diagonal), where A = [Φ, more_columns]."""
+
+        def scaled(piece: Matrix, rows: slice) -> Matrix:
+            block = np.empty((len(piece), len(diagonal)))
+            roots = np.sqrt(weights[rows, None])
+            np.multiply(_times(piece, self._pending_turn), roots, out=block[:, : self.size])
+            np.multiply(more_columns[rows], roots, out=block[:, self.size :])
+            return block
+
+        L = self._sum(lambda piece, rows: _square(scaled(piece, rows))) + np.diag(diagonal)
+        lengths = np.sqrt(L.diagonal())
+        if cholesky_in_place(L, checkpoint=self.checkpoint) and (L.diagonal() > _LEAST_PIVOT * lengths).all():
+            return L
+        # A few rows outweigh the rest so far that the square has lost the others. A QR never forms it.
+        blocks = (scaled(self._piece(number), rows) for number, rows in enumerate(self._rows))
+        return self._triangle(np.diag(np.sqrt(diagonal)), blocks).T.copy()
+
+    def rows(self, positions: Index) -> Matrix:
+        return _times(self._features(self._X[positions]) - self.centre, self._turn)
+
+    def _piece(self, number: int) -> Matrix:
+        self.checkpoint()
+        return self._kept[number] if self._kept else self._features(self._X[self._rows[number]]) - self.centre
+
+    def _sum(self, term: Callable[[Matrix, slice], Any]) -> Matrix:
+        """The terms are added in order, so that threads do not change the rounding."""
+        total, terms = np.zeros(()), {}
+
+        def compute(number: int) -> None:
+            terms[number] = term(self._piece(number), self._rows[number])
+
+        for batch in pieces(len(self._rows), _BATCH):
+            numbers = range(batch.start, batch.stop)
+            for_each(compute, numbers)
+            for number in numbers:
+                total = total + terms.pop(number)
+        return total
+
+    def _nearly_dependent(self) -> bool:
+        """Whether some column is within a thousandth of its length of being a mix of the others."""
+        square = self._sum(lambda piece, _: _square(piece))
+        lengths = square.diagonal()
+        square[np.diag_indices_from(square)] = np.where(lengths > 0, lengths * (1 - 1e-6), 1.0)
+        return not cholesky_in_place(square, checkpoint=self.checkpoint)
+
+    def _orthogonal_axes(self) -> Matrix:
+        """Forming ΦᵀΦ would lose the faint ones, so they come from Φ itself or from its QR."""
+        size, blocks = self._features.size, map(self._piece, range(len(self._rows)))
+        is_wide = self._X.shape[0] <= size
+        reduced = np.vstack(list(blocks)) if is_wide else self._triangle(np.empty((0, size)), blocks)
+        return principal_axes(reduced, self.checkpoint)
+
+    def _triangle(self, first: Matrix, blocks: Iterable[Matrix]) -> Matrix:
+        """The R of a QR factorisation of all these rows."""
+        for block in blocks:
+            first = triangle(np.vstack([block, first]), self.checkpoint)
+        return first
+
+
+def _square(matrix: Matrix) -> Matrix:
+    return matrix.T @ matrix
+
+
+def _times(matrix: Matrix, turn: Matrix | None) -> Matrix:
+    return matrix if turn is None else matrix @ turn

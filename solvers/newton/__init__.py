@@ -1,0 +1,1 @@
+"""Newton steps on the free variables, by which ``Hybrid`` finishes what SMO began."""

@@ -1,0 +1,146 @@
+"""One damped Newton step on the free set, kept within the bounds.
+
+Once it is known which variables are free, and on which side of 0, the dual is a plain quadratic and one
+linear system solves it. Variables that the solution would carry past a kink or a bound are pinned there, and
+it is solved again. Only those that would get there first are pinned at once, since that turns many of the
+others back.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from qpsvr._numerics.arrays import EPS, Index, Mask, Vector
+from qpsvr._numerics.costs import ROUND_OVERHEAD
+from qpsvr._numerics.jit import compiled
+
+from ..smo.kkt import KKTState
+from ..smo.subproblem import Subproblem
+from .factor import Breakdown, ConstrainedStep, FreeFactor
+
+#: The share of the overshooting variables that are pinned at once.
+_PINNED_AT_ONCE = 0.6
+
+
+class Face(NamedTuple):
+    """Some variables, each on one side of its kink, where the objective is smooth."""
+
+    beta: Vector
+    sign: Vector
+    #: The ends between which each may move.
+    low: Vector
+    high: Vector
+    #: The objective's slope along each, less the multipliers' share.
+    slope: Vector
+
+    @classmethod
+    def of(cls, sub: Subproblem, kkt: KKTState, positions: Index) -> Face:
+        beta, epsilon = sub.beta[positions], sub.dual.epsilon[positions]
+        sign = np.copysign(1.0, np.where(beta, beta, kkt.rising[positions] - kkt.falling[positions]))
+        low, high = sub.dual.lower[positions], sub.dual.upper[positions]
+        side = sign * (math.isfinite(sub.dual.budget) or epsilon > 0)
+        low[side > 0], high[side < 0] = 0.0, 0.0
+        return cls(beta, sign, low, high, sub.g[positions] + kkt.b + sign * (epsilon + kkt.tube))
+
+
+class NewtonStep:
+    """The step of the factor's ``members``, of which the ``resting`` ones stay where they are.
+
+    Raises ``Breakdown`` if it cannot be computed, or would not lower the objective.
+    """
+
+    def __init__(self, factor: FreeFactor, sub: Subproblem, kkt: KKTState, members: Index, resting: Mask):
+        self._factor, self._sub, self._face = factor, sub, Face.of(sub, kkt, members)
+        slope = np.where(resting, 0.0, self._face.slope)
+        self._system = ConstrainedStep(factor, slope)
+        self._beta, self.pinned = self._face.beta.copy(), resting.copy()
+        self._budget_binds = kkt.tube > 0
+        self._pin_until_feasible()
+
+        change = self._beta - self._face.beta
+        left = factor.ridge * change  # Minus the slope that the ridge leaves.
+        if not slope @ change + (self._system.curvature - change @ left) / 2 < 0:
+            raise Breakdown
+        left[self.pinned] = 0.0
+        #: The share of the slope that the ridge leaves unsolved.
+        self.unsolved = math.sqrt((left @ left) / (slope @ slope))
+
+    def _pin_until_feasible(self) -> None:
+        face, system, monitor = self._face, self._system, self._factor.monitor
+        if self.pinned.any():
+            system.pin(np.flatnonzero(self.pinned), np.zeros(np.count_nonzero(self.pinned)))
+        if self._sub.balanced:
+            system.require(np.ones(len(face.beta)), 0.0)
+        if self._budget_binds:
+            system.require(face.sign, 0.0)
+        arrivals = np.empty(len(face.beta))
+        while True:
+            monitor.check_limits()
+            monitor.spend(ROUND_OVERHEAD)
+            change = system.solve()
+            if overshooting := _advance(face, change, self.pinned, self._beta, arrivals):
+                count = math.ceil(overshooting * _PINNED_AT_ONCE)
+                first = np.sort(arrivals.argpartition(count - 1)[:count])
+                self.pinned[first] = True
+                system.pin(first, self._beta[first] - face.beta[first])
+            elif not self._budget_binds and face.sign @ change > self._sub.slack:
+                self._budget_binds = True
+                system.require(face.sign, self._sub.slack)
+            else:
+                return
+
+    def remove_ridge(self, unsolved: float, most_steps: int) -> None:
+        """Go on towards the undamped step until this share is unsolved, or a variable meets its end."""
+        if unsolved >= self.unsolved:
+            return
+        reduction, face = unsolved / self.unsolved, self._face._replace(beta=self._beta)
+        change = self._beta - self._face.beta
+        correction, reached = self._system.remove_ridge(change, self._factor.ridge, reduction, most_steps)
+        correction[self.pinned] = 0.0
+        arrivals = np.empty(len(change))
+        _advance(face, correction, self.pinned, face.beta.copy(), arrivals)
+        share = min(max(float(arrivals.min()), 0.0), 1.0)
+        if not self._budget_binds and face.sign @ (change + share * correction) > self._sub.slack:
+            return
+        self._beta = np.clip(self._beta + share * correction, face.low, face.high)
+        self.unsolved *= max(1 - share, reached)
+
+    def beta(self) -> Vector:
+        """Where the step ends. What rounding added to Σβ and ‖β‖₁ goes to the variable with most room."""
+        face, beta, balanced, slack = self._face, self._beta, self._sub.balanced, self._sub.slack
+        if not self._budget_binds:
+            rules = [(np.ones(len(beta)), 0.0)] * balanced
+        elif balanced:
+            rules = [(np.maximum(face.sign, 0), slack / 2), (np.minimum(face.sign, 0), slack / 2)]
+        else:
+            rules = [(face.sign, slack)]
+        for weights, wanted in rules:
+            excess = float(weights @ (beta - face.beta)) - wanted
+            room = np.where(self.pinned | (weights == 0), 0, np.minimum(beta - face.low, face.high - beta))
+            roomiest = room.argmax()
+            if room[roomiest] > abs(excess):
+                beta[roomiest] -= excess * weights[roomiest]
+            elif abs(excess) > 4 * EPS * np.abs(beta).sum():
+                raise Breakdown
+        return beta
+
+
+@compiled
+def _advance(face: Face, change: Vector, pinned: Mask, beta: Vector, arrivals: Vector) -> int:
+    """Set each unpinned β to where the step takes it, or to the end that it would pass. Counts the latter.
+
+    Their arrival is the share of the step at which they get there. Those there already go by their speed.
+    """
+    count = 0
+    for k in range(len(beta)):
+        arrivals[k] = np.inf
+        if not pinned[k]:
+            beta[k] = face.beta[k] + change[k]
+            if beta[k] < face.low[k] or beta[k] > face.high[k]:
+                beta[k] = face.low[k] if change[k] < 0 else face.high[k]
+                arrivals[k] = (beta[k] - face.beta[k]) / change[k] or -abs(change[k])
+                count += 1
+    return count

@@ -1,0 +1,171 @@
+"""What the two CVXPY references share: their options, and trying until an answer is certified."""
+
+from __future__ import annotations
+
+import math
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from qpsvr.core.basis import explicit_features
+from qpsvr.core.certificate.compute import DEFAULT_TOL
+from qpsvr.core.certificate.diagnosis import obstacle
+from qpsvr.core.problem import Problem
+from qpsvr.core.scales import median
+from qpsvr.core.solution import Solution, Status, best_of
+from qpsvr.core.validation import as_count, as_number
+
+from ..salvage import no_worse_than_a_constant
+from ..targets import MOST_MOVES, Targets
+from .backends import BACKENDS, run
+
+#: The most entries of K, or of the explicit features, that a back end is given: K of 4,000 rows.
+MOST_ENTRIES = 16_000_000
+#: Each row adds several variables and constraints, however few the features.
+MOST_ROWS = 200_000
+#: A back end's tolerances are relative to its largest numbers, so far-out targets are kept this near.
+_TARGET_MARGIN = 30
+
+
+class ScaledProgram(ABC):
+    """One problem in CVXPY's terms."""
+
+    problem: Problem
+    #: The range of y as the back end saw it in the last program.
+    y_range: float = 1.0
+    #: The share of that program's objective that a model can change, by the answer that was last read.
+    changeable: float = 1.0
+
+    @abstractmethod
+    def program(self, targets: Targets, earlier: Solution | None) -> Any:
+        """The ``cp.Problem``, scaled so that its numbers are near 1. An earlier answer shows their sizes."""
+
+    @abstractmethod
+    def read(self, tol: float, solver: str) -> Solution:
+        """Certify the values that the back end left in the last program."""
+
+    @property
+    def is_constrained(self) -> bool:
+        """Whether there are constraints beyond those of the loss, and so may be no feasible f."""
+        return False
+
+    @property
+    def has_dual(self) -> bool:
+        """Whether (14) states the same problem, so that an answer can be certified."""
+        return True
+
+
+@dataclass(frozen=True)
+class Reference:
+    """``backend`` is "clarabel" or "osqp". ``max_iter`` bounds its iterations over all attempts."""
+
+    backend: str = "clarabel"
+    tol: float = DEFAULT_TOL
+    max_iter: int | None = None
+    _side: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        if self.backend not in tuple(BACKENDS):
+            raise ValueError(f"backend must be {' or '.join(map(repr, BACKENDS))}, not {self.backend!r}.")
+        as_number(self.tol, "tol", above=0)
+        if self.max_iter is not None:
+            as_count(self.max_iter, "max_iter", at_least=1)
+
+    @property
+    def name(self) -> str:
+        return f"{BACKENDS[self.backend].name} {self._side}"
+
+    def check(self, problem: Problem, extra_points: int = 0) -> None:
+        """Raise ``ValueError`` if the problem is far too large, or its kernel is indefinite."""
+        features, rows = explicit_features(problem), problem.n_rows + extra_points
+        if rows > MOST_ROWS or rows * (rows if features is None else features.size) > MOST_ENTRIES:
+            raise ValueError(
+                f"{rows:,} rows are too many for {self.name}, a reference that holds the whole problem in "
+                f"memory (at most {math.isqrt(MOST_ENTRIES):,} rows for a kernel matrix). Use Hybrid."
+            )
+        problem.tested_kernel()
+
+    def attempt(self, scaled: ScaledProgram, started: float) -> Solution:
+        """The best answer over the back end's tolerances. ``started`` is a ``time.perf_counter()``."""
+        backend, problem = BACKENDS[self.backend], scaled.problem
+        best: Solution | None = None
+        iterations, seconds, claims = 0, 0.0, []
+        targets, accuracies, moves = Targets.of(problem, _TARGET_MARGIN), list(backend.accuracies), 0
+        while accuracies:
+            accuracy = accuracies.pop(0)
+            allowed = backend.default_max_iter if self.max_iter is None else self.max_iter - iterations
+            program = scaled.program(targets, best)
+            outcome = run(backend, program, accuracy * self.tol, allowed)
+            iterations, seconds = iterations + outcome.iterations, seconds + outcome.seconds
+            claims.append(outcome.claim)
+            if outcome.has_values:
+                answer = scaled.read(self.tol, self.name)
+                following = Targets.of(problem, _TARGET_MARGIN, answer)
+                misjudged = targets.are_reached_by(answer) or following.unit < targets.unit / _TARGET_MARGIN
+                # Without a dual bound, the back end's word that it converged is all there is.
+                converged = outcome.claim is Status.OPTIMAL and accuracy <= self._coarsest(
+                    scaled, program, answer
+                )
+                if answer.status is Status.FEASIBLE and (misjudged or not converged):
+                    answer = replace(answer, status=Status.INACCURATE)
+                best = answer if best is None else best_of(answer, best)
+                if misjudged and moves < MOST_MOVES:  # The tolerance has not had a fair try.
+                    accuracies, moves = [accuracy, *accuracies], moves + 1
+                targets = following if moves < MOST_MOVES and (misjudged or best is answer) else targets
+                if best.status in (Status.OPTIMAL, Status.FEASIBLE) or not best.certificate.valid_dual:
+                    break
+            elif problem.scales.has_far_targets and targets.unit < problem.scales.span:
+                # An addition may hold the far-out targets too, or make f follow them.
+                targets = Targets(problem, problem.y, problem.scales.span)
+                accuracies, moves = [accuracy, *accuracies], MOST_MOVES
+            elif outcome.claim is Status.INFEASIBLE and scaled.is_constrained:
+                break
+            if iterations >= (self.max_iter or math.inf) or outcome.claim is Status.MAX_ITER:
+                break
+        if scaled.is_constrained and claims[-1] is Status.INFEASIBLE:
+            message = f"The constraints are infeasible, on the word of {self.name}: no f meets them all."
+            best = Solution.infeasible(problem, message, self.tol, self.name)
+        elif best is None or best.status is Status.INACCURATE:
+            limited = iterations >= (self.max_iter or math.inf) or claims[-1] is Status.MAX_ITER
+            best = self._missed(scaled, best, limited)
+        building = max(time.perf_counter() - started - seconds, 0.0)
+        return replace(best, iterations=iterations, build_seconds=building, solve_seconds=seconds)
+
+    def _coarsest(self, scaled: ScaledProgram, program: Any, answer: Solution) -> float:
+        """The largest accuracy that amounts to ``tol``. Below 1 a back end's tolerances are absolute."""
+        problem = scaled.problem
+        typical = problem.scales.length * min(problem.scales.length, median(problem.cost[problem.cost > 0]))
+        all_but_zero = abs(answer.objective) <= self.tol * typical
+        size = 1.0 if all_but_zero else min(1.0, abs(float(program.value))) * scaled.changeable
+        return min(size, scaled.y_range)
+
+    def _missed(self, scaled: ScaledProgram, best: Solution | None, limited: bool) -> Solution:
+        problem, remedy = scaled.problem, BACKENDS[self.backend].remedy
+        if scaled.has_dual:
+            # No iterate is within a relative gap of an optimum of 0, but the flat f is.
+            flat = Solution.from_dual(problem, np.zeros(problem.n_rows), tol=self.tol, solver=self.name)
+            if flat.status is Status.OPTIMAL:
+                return flat
+            best = best or flat
+        if best is None:
+            raise ValueError(
+                f"{self.name} returned no answer. The model may be unbounded or barely feasible. {remedy}."
+            )
+        if not best.certificate.valid_dual:
+            return best
+        if limited and scaled.has_dual:
+            best = no_worse_than_a_constant(problem, replace(best, status=Status.MAX_ITER))
+            if best.status is Status.OPTIMAL:
+                return best
+        if limited:
+            status, cause, remedy = Status.MAX_ITER, "reached max_iter", f"{remedy}, or raise max_iter"
+        else:
+            status, cause = Status.INACCURATE, "could get no nearer"
+        if scaled.has_dual and not problem.loss.is_built_in:
+            remedy += ", and check the loss's dual_box"
+        remedy = obstacle(problem, best, best.certificate) or f"{remedy}."
+        message = f"{self.name} {cause}. {best.certificate.verdict} {remedy}"
+        return replace(best, status=status, message=message)

@@ -1,0 +1,1 @@
+"""The fast SMO: compiled steps on blocks, with shrinking and a cache of kernel rows."""

@@ -1,0 +1,197 @@
+"""Sequential minimal optimisation, and all that it shares with ``Hybrid``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from qpsvr._numerics.arrays import Vector
+from qpsvr._numerics.threads import check_n_jobs, using_threads
+from qpsvr.core.certificate.compute import DEFAULT_TOL
+from qpsvr.core.dual import Dual
+from qpsvr.core.problem import Problem, check_problem
+from qpsvr.core.solution import Progress, Solution, Status, best_of
+from qpsvr.core.validation import as_count, as_number, as_vector
+
+from ..centred import CentredProblem
+from ..feasibility import infeasible_solution
+from ..monitor import Halt, Monitor, progress_display
+from ..salvage import no_worse_than_a_constant
+from ..targets import MOST_MOVES, Targets
+from .cache import KernelCache
+from .descent import Descent
+from .subproblem import Subproblem
+
+#: The share of ``cache_size`` for the block of a working set.
+_BLOCK_SHARE = 0.05
+#: The share of ``cache_size`` in which to test a kernel that theory does not vouch for.
+_TEST_SHARE = 0.5
+#: These solvers hardly mind a target this many times as far out as f, and f will seldom reach it.
+_TARGET_MARGIN = 1e4
+#: Passes over K that a path of solves takes at the least.
+_PATH_PASSES = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class SMO:
+    """Solves the dual (14) by SMO steps and nothing else.
+
+    ``tol`` is the relative duality gap to certify. ``max_iter`` bounds the steps and ``max_time`` the
+    seconds. ``cache_size`` is the memory for kernel entries and factors, in MB, and ``n_jobs`` bounds the
+    threads. ``trace`` records a ``Progress`` for each round, and ``verbose`` shows it. ``callback`` is
+    given it, and stops the solve by returning true.
+    """
+
+    tol: float = DEFAULT_TOL
+    max_iter: int | None = None
+    max_time: float | None = None
+    cache_size: float = 2000
+    n_jobs: int | None = None
+    selection: Literal["second-order", "first-order"] = "second-order"
+    shrinking: bool = True
+    trace: bool = False
+    callback: Callable[[Progress], object] | None = None
+    verbose: bool = False
+
+    #: The share of ``cache_size`` for kernel entries.
+    _KERNEL_SHARE: ClassVar[float] = 1 - _BLOCK_SHARE
+
+    def __post_init__(self) -> None:
+        as_number(self.tol, "tol", above=0)
+        as_number(self.cache_size, "cache_size", above=0)
+        check_n_jobs(self.n_jobs)
+        if self.max_iter is not None:
+            as_count(self.max_iter, "max_iter", at_least=0)
+        if self.max_time is not None:
+            as_number(self.max_time, "max_time", at_least=0)
+        if self.selection not in ("second-order", "first-order"):
+            raise ValueError(f'selection must be "second-order" or "first-order", not {self.selection!r}.')
+        if self.shrinking not in (True, False):
+            raise ValueError(f"shrinking must be True or False, not {self.shrinking!r}.")
+        if self.callback is not None and not callable(self.callback):
+            raise ValueError(f"callback must be a function of one Progress, not {self.callback!r}.")
+
+    @property
+    def name(self) -> str:
+        unusual = ["first-order"] * (self.selection == "first-order")
+        unusual += ["no shrinking"] * (not self.shrinking)
+        return type(self).__name__ + (f" ({', '.join(unusual)})" if unusual else "")
+
+    @property
+    def test_memory(self) -> float:
+        """The bytes in which a kernel is tested for this solver."""
+        return self._memory(_TEST_SHARE)
+
+    def solve(self, problem: Problem, start: Any = None) -> Solution:
+        """``start`` is a β to begin from, feasible or not. It warns if the answer is not certified."""
+        check_problem(problem)
+        monitor = Monitor(self.max_iter, self.max_time)
+        return self._solve(problem, self._cache(problem), start, monitor).warn_if_uncertified()
+
+    def solve_path(self, problems: Iterable[Problem]) -> Iterator[Solution]:
+        """Solve problems made by ``Problem.replace``, each from the last one's answer and kernel entries."""
+        points, cache, start = None, None, None
+        for problem in problems:
+            check_problem(problem)
+            monitor = Monitor(self.max_iter, self.max_time)
+            if cache is None or points is not problem.X:
+                points, cache, start = problem.X, self._cache(problem), None
+                if self.max_time is None:  # Storing all of K cannot be cut short.
+                    with using_threads(self.n_jobs):
+                        cache.expect_passes(_PATH_PASSES)
+            solution = self._solve(problem, cache, start, monitor).warn_if_uncertified()
+            start = solution.beta
+            yield solution
+
+    def _cache(self, problem: Problem) -> KernelCache:
+        with using_threads(self.n_jobs):
+            tested = problem.tested_kernel(self.test_memory)  # Refuses an indefinite kernel.
+        return KernelCache.of(tested.semidefinite, self._memory(self._KERNEL_SHARE))
+
+    def _solve(self, problem: Problem, cache: KernelCache, start: Any, monitor: Monitor) -> Solution:
+        dual = problem.require_dual(self.name)
+        beta = np.zeros(problem.n_rows) if start is None else as_vector(start, "start", problem.n_rows)
+        trace: list[Progress] = []
+        listeners = monitor.listeners
+        if self.trace:
+            listeners.append(trace.append)
+        cache.spend = monitor.spend
+        with using_threads(self.n_jobs), ExitStack() as displays:
+            if self.callback is not None:
+                listeners.append(self.callback)
+            if self.verbose:
+                listeners.append(displays.enter_context(progress_display(self.name)))
+            solution = None
+            with suppress(Halt):  # Out of time, the solve below returns at once and says so.
+                solution = infeasible_solution(problem, self.tol, self.name, monitor.check_time)
+            if solution is None:
+                solution = no_worse_than_a_constant(
+                    problem, self._persist(problem, dual, cache, beta, monitor)
+                )
+        return replace(solution, iterations=monitor.steps, solve_seconds=monitor.seconds, trace=tuple(trace))
+
+    def _persist(
+        self, problem: Problem, dual: Dual, cache: KernelCache, beta: Vector, monitor: Monitor
+    ) -> Solution:
+        """Optimise, and do so again for as long as moved targets may be why the answer is not certified."""
+        solution = None
+        for _ in range(MOST_MOVES):
+            centred = CentredProblem.at(Targets.of(problem, _TARGET_MARGIN, solution), dual)
+            solution = self._optimise(centred, cache, beta if solution is None else solution.beta, monitor)
+            if solution.status is not Status.INACCURATE:
+                return solution
+            if not centred.targets.are_reached_by(solution):
+                break
+        assert solution is not None
+        return best_of(self._optimise(centred.inside(solution), cache, solution.beta, monitor), solution)
+
+    def _optimise(
+        self, centred: CentredProblem, cache: KernelCache, beta: Vector, monitor: Monitor
+    ) -> Solution:
+        return self._descend(centred, cache, beta, self._descent(monitor))
+
+    def _descent(self, monitor: Monitor, **more: Any) -> Descent:
+        return Descent(
+            monitor,
+            second_order=self.selection == "second-order",
+            shrinking=self.shrinking,
+            block_memory=self._memory(_BLOCK_SHARE),
+            **more,
+        )
+
+    def _memory(self, share: float) -> float:
+        """In bytes."""
+        return share * self.cache_size * 2**20
+
+    def _descend(
+        self, centred: CentredProblem, cache: KernelCache, beta: Vector, descent: Descent
+    ) -> Solution:
+        """Descend and certify. Rounding drifts the running gradient, so a miss goes on from a fresh one."""
+        beta, target, best = centred.feasible(beta), self.tol / 2, None
+        K_beta = _product(cache, beta)
+        while True:
+            whole, status = Subproblem.whole(centred, cache, beta, K_beta), Status.INACCURATE
+            try:
+                descent.run(whole, target)
+            except Halt as halt:
+                status = halt.status
+            beta = centred.feasible(whole.beta)
+            K_beta = _product(cache, beta)
+            b = centred.intercept(K_beta - cache.K.as_stated(cache.rows, beta)[2]) if centred.margin else None
+            solution = Solution.from_dual(
+                centred.problem, beta, b, tol=self.tol, solver=self.name, otherwise=status, K_beta=K_beta
+            )
+            if solution.status is not Status.INACCURATE or centred.targets.are_reached_by(solution):
+                return solution
+            if best is not None and not solution.certificate.shortfall < best.certificate.shortfall / 2:
+                return best_of(solution, best)
+            target, best = target / 8, solution
+
+
+def _product(cache: KernelCache, beta: Vector) -> Vector:
+    support = np.flatnonzero(beta)
+    return cache.times(support, beta[support])

@@ -1,0 +1,180 @@
+"""SMO steps on a dense block of the dual (14), in the general form of ``qpsvr.core.dual``.
+
+With H = K + diag d and g = Hβ − y, the objective's slope along βᵢ is gᵢ ± εᵢ, with a kink at βᵢ = 0.
+``up`` and ``down`` hold that ±εᵢ for a move in each direction, and ±∞ where a bound forbids the move.
+β is optimal when no variable can rise at a lower slope than another can fall.
+
+Under a spent ν budget a step may not add to ‖β‖₁, so one of its two variables must move towards 0.
+Row ``ANY`` of the offsets allows every move, and row ``SHRINKING`` only those.
+
+The pair is chosen as in Fan, Chen and Lin (2005), "Working set selection using second order information".
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qpsvr._numerics.arrays import Matrix, Vector
+from qpsvr._numerics.jit import compiled, inlined
+from qpsvr._numerics.simd import WIDTH, absolute, keep_larger, largest, load, spread, store, where
+
+ANY, SHRINKING = 0, 1
+#: Equal rows have no curvature between them. This share of the diagonal stands in, to keep a step finite.
+_LEAST_CURVATURE = 1e-14
+_TINY = 1e-300
+
+
+class Block(NamedTuple):
+    """The variables of a working set. Each row is padded to whole vectors with variables fixed at 0."""
+
+    H: Matrix
+    curvature: Vector
+    beta: Vector
+    g: Vector
+    lower: Vector
+    upper: Vector
+    epsilon: Vector
+    up: Matrix
+    down: Matrix
+
+
+@compiled
+def pair_steps(block: Block, slack: float, goal: float, max_steps: int, second_order: bool) -> int:
+    """Step until the violation is at most ``goal``. ``slack`` is what is left of the ν budget."""
+    H, curvature, beta, g, _, _, _, up, down = block
+    for k in range(len(beta)):
+        _set_offsets(block, k)
+    steps, idle = 0, 0
+    i, j, length = 0, 0, 0.0
+    rising, falling = ANY, ANY
+    while steps < max_steps and idle < 2:
+        if slack > 0:
+            rising, falling = ANY, ANY
+        else:  # The two take turns at being the one that shrinks, so it takes two idle turns to stop.
+            rising, falling = 1 - rising, rising
+        slope, i = _move_gradient_and_find_steepest(g, H[i], H[j], length, up[rising])
+        violation, j = _find_partner(g, down[falling], H[i], curvature, i, slope, second_order)
+        if not violation > goal:
+            idle, length = idle + 1, 0.0
+            continue
+
+        # βᵢ rises and βⱼ falls by the same length, which keeps (10), as far as the next kink or bound.
+        stop_i, stop_j = _next_stop(block, i, 1.0), _next_stop(block, j, -1.0)
+        bend = max(H[i, i] + H[j, j] - 2 * H[i, j], _LEAST_CURVATURE * H[i, i] + _TINY)
+        length = min((g[j] + down[ANY, j] - slope) / bend, stop_i - beta[i], beta[j] - stop_j)
+        # The change of ‖β‖₁ for each unit of length.
+        growth = (1 if beta[i] >= 0 else -1) + (1 if beta[j] <= 0 else -1)
+        if growth > 0:
+            length = min(length, slack / growth)
+        slack -= growth * length
+        _move(block, i, length, stop_i)
+        _move(block, j, -length, stop_j)
+        steps, idle = steps + 1, 0
+    _move_gradient_and_find_steepest(g, H[i], H[j], length, up[ANY])
+    return steps
+
+
+@inlined
+def _move_gradient_and_find_steepest(
+    g: Vector, row_i: Vector, row_j: Vector, length: float, up: Vector
+) -> tuple[float, int]:
+    """Apply the last step to g and, in the same pass, find the least slope at which a variable can rise."""
+    best, starts = spread(-np.inf), spread(0.0)
+    for k in range(0, len(g), WIDTH):
+        gradient = load(g, k) + length * (load(row_i, k) - load(row_j, k))
+        store(g, k, gradient)
+        best, starts = keep_larger(best, starts, 0.0 - (gradient + load(up, k)), k)
+    descent, i = largest(best, starts)
+    return -descent, i
+
+
+@inlined
+def _find_partner(
+    g: Vector, down: Vector, row_i: Vector, curvature: Vector, i: int, slope: float, second_order: bool
+) -> tuple[float, int]:
+    """The largest violation, and the j with the largest gain (slopeⱼ − slopeᵢ)² / (Hᵢᵢ + Hⱼⱼ − 2Hᵢⱼ)."""
+    least_bend = _LEAST_CURVATURE * curvature[i] + _TINY
+    best, starts, worst = spread(-np.inf), spread(0.0), spread(-np.inf)
+    for k in range(0, len(g), WIDTH):
+        gain = excess = load(g, k) + load(down, k) - slope
+        worst = where(excess > worst, excess, worst)
+        if second_order:
+            bend = load(curvature, k) + curvature[i] - 2.0 * load(row_i, k)
+            gain = excess * absolute(excess) / where(bend > least_bend, bend, least_bend)
+        best, starts = keep_larger(best, starts, gain, k)
+    gain, j = largest(best, starts)
+    return (largest(worst, starts)[0] if gain > 0 else 0.0), j
+
+
+@compiled
+def single_steps(block: Block, slack: float, goal: float, max_steps: int, second_order: bool) -> int:
+    """``pair_steps`` without an intercept, where (10) is gone and one variable can move alone.
+
+    Only under a spent ν budget does a growing variable need a partner, which shrinks to pay for it.
+    """
+    H, curvature, beta, g, _, _, _, up, down = block
+    for k in range(len(beta)):
+        _set_offsets(block, k)
+    steps = 0
+    while steps < max_steps:
+        descent, i, way_i = _steepest_single(g, up[ANY], down[ANY])
+        growth = 1 if way_i * beta[i] >= 0 else -1
+        j, way_j, room = i, 0.0, np.inf
+        if growth > 0 and not slack > 0:
+            rebate, j, way_j = _steepest_single(g, up[SHRINKING], down[SHRINKING])
+            descent, growth, room = descent + rebate, 0, abs(beta[j])
+            if rebate > descent / 2:  # It gains more by shrinking alone.
+                descent, i, way_i, way_j, growth = rebate, j, way_j, 0.0, -1
+        if not descent > goal:
+            break
+        bend = curvature[i] + way_j * (way_j * curvature[j] + 2 * way_i * H[i, j])
+        stop = _next_stop(block, i, way_i)
+        length = min(descent / max(bend, _LEAST_CURVATURE * curvature[i] + _TINY), abs(stop - beta[i]), room)
+        if growth > 0:
+            length = min(length, slack)
+        slack -= growth * length
+        _move(block, i, way_i * length, stop)
+        if way_j != 0:
+            _move(block, j, way_j * length, 0.0)
+        for k in range(0, len(g), WIDTH):
+            store(g, k, load(g, k) + length * (way_i * load(H, (i, k)) + way_j * load(H, (j, k))))
+        steps += 1
+    return steps
+
+
+@inlined
+def _steepest_single(g: Vector, up: Vector, down: Vector) -> tuple[float, int, float]:
+    """The fastest descent along one variable, that variable, and +1 if it rises or −1 if it falls."""
+    best, starts = spread(-np.inf), spread(0.0)
+    for k in range(0, len(g), WIDTH):
+        rising, falling = 0.0 - (load(g, k) + load(up, k)), load(g, k) + load(down, k)
+        best, starts = keep_larger(best, starts, where(rising > falling, rising, falling), k)
+    descent, i = largest(best, starts)
+    return descent, i, (-1.0 if descent == g[i] + down[i] else 1.0)
+
+
+@inlined
+def _next_stop(block: Block, k: int, way: float) -> float:
+    """The kink or bound that βₖ meets first."""
+    if way * block.beta[k] < 0:
+        return 0.0
+    return block.upper[k] if way > 0 else block.lower[k]  # type: ignore[no-any-return]
+
+
+@inlined
+def _move(block: Block, k: int, change: float, stop: float) -> None:
+    # Landing exactly on the stop is what makes zeros and bounds exact.
+    arrived = abs(change) >= abs(stop - block.beta[k])
+    block.beta[k] = stop if arrived else block.beta[k] + change
+    _set_offsets(block, k)
+
+
+@inlined
+def _set_offsets(block: Block, k: int) -> None:
+    beta, epsilon = block.beta[k], block.epsilon[k]
+    block.up[ANY, k] = np.inf if beta >= block.upper[k] else epsilon if beta >= 0 else -epsilon
+    block.down[ANY, k] = -np.inf if beta <= block.lower[k] else epsilon if beta > 0 else -epsilon
+    block.up[SHRINKING, k] = -epsilon if beta < 0 else np.inf
+    block.down[SHRINKING, k] = epsilon if beta > 0 else -np.inf

@@ -1,0 +1,249 @@
+import cvxpy as cp
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import svm
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.datasets import make_friedman1
+from sklearn.metrics import mean_absolute_error, mean_pinball_loss
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from qpsvr import SVR, SVRCV, Loss, NuTube, Pinball, load, save
+from qpsvr.core.convergence_warning import ConvergenceWarning
+
+pytestmark = pytest.mark.filterwarnings("ignore:The best point is on the edge")
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(75, 3))
+Y = np.sin(2 * X[:, 0]) + X[:, 1] / 2 + 0.3 * rng.normal(size=75)
+WEIGHTS = rng.uniform(0.5, 2, size=75)
+GRID = {"C": [3, 0.3], "epsilon": [0.05, 0.3, 0.1], "gamma": [0.1, 0.5]}
+FOLDS = KFold(3, shuffle=True, random_state=0)
+#: LIBSVM's float32 kernel, or two gaps of 1e-8, move a score by about this much at most.
+SCORE_ERROR = 1e-4
+
+
+def scores(search):
+    return search.cv_results_["mean_test_score"]
+
+
+@parametrize_with_checks([SVRCV(C=[1, 10], epsilon=0.1, gamma="scale", cv=2)])
+def test_scikit_learns_checks_pass(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("scoring", [None, "neg_mean_absolute_error"])
+def test_the_results_are_those_of_a_grid_search(scoring):
+    ours = SVRCV(**GRID, cv=FOLDS, scoring=scoring).fit(X, Y)
+    theirs = GridSearchCV(svm.SVR(tol=1e-9), GRID, cv=FOLDS, scoring=scoring).fit(X, Y)
+    assert ours.cv_results_["params"] == theirs.cv_results_["params"]
+    assert set(ours.cv_results_) >= set(theirs.cv_results_)
+    for key in theirs.cv_results_:
+        if key.endswith("test_score") or key.startswith("param_"):
+            assert_allclose(ours.cv_results_[key], theirs.cv_results_[key], atol=SCORE_ERROR)
+    assert (ours.best_params_, ours.best_index_) == (theirs.best_params_, theirs.best_index_)
+    assert ours.best_score_ == pytest.approx(theirs.best_score_, abs=SCORE_ERROR)
+    assert ours.score(X, Y) == pytest.approx(theirs.score(X, Y), abs=SCORE_ERROR)
+    assert_array_equal(ours.predict(X), SVR(**ours.best_params_).fit(X, Y).predict(X))
+    assert ours.certificate_.certified
+    assert ours.cv_results_["max_relative_gap"].max() <= 1e-8
+
+
+def test_weights_count_in_fits_and_scores_and_groups_shape_the_folds():
+    groups, cv = np.arange(75) % 7, GroupKFold(3)
+    search = SVRCV(2, 0.1, "scale", cv=cv, scoring="neg_mean_absolute_error").fit(X, Y, WEIGHTS, groups)
+    for fold, (train, test) in enumerate(cv.split(X, Y, groups)):
+        f = SVR(C=2).fit(X[train], Y[train], WEIGHTS[train]).predict(X[test])
+        error = mean_absolute_error(Y[test], f, sample_weight=WEIGHTS[test])
+        assert search.cv_results_[f"split{fold}_test_score"] == pytest.approx(-error, abs=SCORE_ERROR)
+
+
+def test_a_scorer_sees_each_points_model_and_one_without_weights_is_reported():
+    with pytest.warns(UserWarning, match="unweighted"):
+        search = SVRCV(
+            [1, 2], [0.1, 0.2], 0.5, cv=2, scoring=lambda model, X, y: model.C + model.epsilon
+        ).fit(X, Y, WEIGHTS)
+    assert_allclose(scores(search), [1.1, 1.2, 2.1, 2.2])
+
+
+def test_scaling_is_fitted_inside_each_fold():
+    frame, y = pd.DataFrame(X * [1, 100, 1e4] + 50, columns=list("abc")), 30 * Y + 1000
+    options = {"cv": FOLDS, "scoring": "neg_mean_absolute_error"}
+    ours = SVRCV(**GRID, scale=True, **options).fit(frame, y)
+    scaled = TransformedTargetRegressor(make_pipeline(StandardScaler(), SVR()), transformer=StandardScaler())
+    grid = {f"regressor__svr__{name}": values for name, values in GRID.items()}
+    theirs = GridSearchCV(scaled, grid, **options).fit(frame, y)
+    assert_allclose(scores(ours), scores(theirs), atol=30 * SCORE_ERROR)
+    assert_allclose(ours.predict(frame), theirs.predict(frame), atol=30 * SCORE_ERROR)
+    assert_array_equal(ours.best_estimator_.predict(frame), ours.predict(frame))
+
+
+def test_sparse_and_precomputed_input_give_the_scores_of_dense():
+    grid = {"C": [1, 5], "epsilon": [0.1, 0.2], "cv": FOLDS}
+    expected = scores(SVRCV(gamma=0.5, **grid).fit(X, Y))
+    assert_allclose(scores(SVRCV(gamma=0.5, **grid).fit(sparse.coo_matrix(X), Y)), expected, atol=SCORE_ERROR)
+    for container in np.asarray, sparse.csr_array:
+        search = SVRCV(kernel="precomputed", **grid).fit(container(rbf_kernel(X, gamma=0.5)), Y)
+        assert_allclose(scores(search), expected, atol=SCORE_ERROR)
+        assert set(search.best_params_) == {"C", "epsilon"}
+
+
+@pytest.mark.parametrize(
+    "arguments", [{}, {"kernel": "linear"}, {"kernel": "laplacian", "loss": "squared_epsilon_insensitive"}]
+)
+def test_the_default_grid_follows_the_units_of_the_data(arguments):
+    cv = [(np.arange(20), np.arange(20, 40))]
+    plain = SVRCV(cv=cv, **arguments).fit(X[:40], Y[:40])
+    moved = SVRCV(cv=cv, **arguments).fit(X[:40] * 300 + [0, 2000, -50], Y[:40] / 1000 + 7)
+    assert moved.best_score_ == pytest.approx(plain.best_score_, abs=SCORE_ERROR)
+    assert_allclose(np.median(scores(moved)), np.median(scores(plain)), atol=10 * SCORE_ERROR)
+
+
+def test_a_loss_object_has_its_epsilon_varied_only_on_request():
+    assert set(SVRCV([1, 2], gamma=0.5, loss=NuTube(0.3), cv=2).fit(X, Y).best_params_) == {"C", "gamma"}
+    search = SVRCV(1, [0.05, 9], 0.5, loss=Pinball(0.6), cv=2).fit(X, Y)
+    assert search.best_estimator_.loss == Pinball(0.6, 0.05)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_best_point_on_the_edge_is_reported_unless_nothing_lies_beyond():
+    with pytest.warns(UserWarning, match="C=0.1 is the largest"):
+        SVRCV([0.001, 0.01, 0.1], 0.1, 0.5, cv=FOLDS).fit(X, Y)
+    assert SVRCV([0.01, 2, 1000], [0, 2], 0.5, cv=FOLDS).fit(X, Y).best_params_["epsilon"] == 0
+
+
+@pytest.mark.parametrize("backend", ["sequential", "threading", "loky"])
+def test_misses_inside_workers_are_reported_once(backend):
+    with joblib.parallel_config(backend), pytest.warns(ConvergenceWarning) as caught:
+        search = SVRCV([5, 10], 0.1, [0.3, 0.5], cv=3, max_iter=2, n_jobs=2, refit=False).fit(X, Y)
+    [miss] = [warning for warning in caught if warning.category is ConvergenceWarning]
+    assert "12 of 12 fits" in str(miss.message)
+    assert "max_iter" in str(miss.message)
+    assert_array_equal(search.cv_results_["uncertified_fits"], 3)
+    with pytest.raises(ValueError, match="refit=False"):
+        search.predict(X)
+
+
+def test_threads_change_no_score():
+    assert_array_equal(scores(SVRCV(**GRID, n_jobs=2).fit(X, Y)), scores(SVRCV(**GRID, n_jobs=1).fit(X, Y)))
+
+
+def test_a_dask_cluster_gives_the_result_of_a_local_run():
+    distributed = pytest.importorskip("distributed")
+    local = SVRCV(**GRID, cv=FOLDS).fit(X, Y)
+    loopback = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
+    no_dashboard = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.LocalCluster(
+            n_workers=1, threads_per_worker=2, scheduler_kwargs=no_dashboard, **loopback
+        ) as cluster,
+        distributed.Client(cluster) as client,
+        distributed.get_task_stream(client) as stream,
+        joblib.parallel_config(backend="dask"),
+    ):
+        remote = SVRCV(**GRID, cv=FOLDS).fit(X, Y)
+    assert len(stream.data) >= 6  # Three folds by two values of gamma.
+    assert_array_equal(scores(remote), scores(local))
+    assert remote.best_params_ == local.best_params_
+
+
+@pytest.mark.parametrize("verbose", [None, True])
+def test_the_progress_bar_goes_to_standard_error_when_asked_for(verbose, capsys):
+    SVRCV(1, 0.1, 0.5, verbose=verbose).fit(X, Y)
+    captured = capsys.readouterr()
+    assert ("100%" in captured.err) == bool(verbose)
+    assert not captured.out
+
+
+@pytest.mark.filterwarnings("ignore:R.2 score is not well-defined")
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"C": [1, -1]}, "C must"),
+        ({"epsilon": []}, "epsilon must"),
+        ({"gamma": ["wide"]}, "gamma must"),
+        ({"kernel": "linear"}, "takes no gamma"),
+        ({"loss": NuTube()}, "no epsilon to vary"),
+        ({"scoring": ["r2", "neg_max_error"]}, "scoring must"),
+        ({"refit": "r2"}, "refit must"),
+        ({"kernel": "precomputed", "scale": True}, "no features to standardise"),
+        ({"cv": LeaveOneOut()}, "No point of the grid has a score"),
+    ],
+)
+def test_a_search_that_cannot_be_done_is_refused_by_name(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        SVRCV(**{"C": 1, "epsilon": 0.1, "gamma": 0.5, **arguments}).fit(X[:12], Y[:12])
+
+
+@pytest.mark.parametrize(
+    ("cv", "message"),
+    [
+        ([], "no splits"),
+        ([(range(60), range(60, 99))], "positions among X's 75 rows"),
+        ([(range(20, 75), range(20))], "Split 0 of cv has no test row"),
+        ([(range(50), range(50, 75)), (range(20), range(20, 75))], "Split 1 of cv has no training row"),
+    ],
+)
+def test_splits_that_cannot_be_scored_are_refused_by_name(cv, message):
+    with pytest.raises(ValueError, match=message):
+        SVRCV(1, 0.1, 0.5, cv=cv).fit(X, Y, np.arange(75) >= 20)
+
+
+def test_a_splitter_is_given_the_callers_own_table():
+    class ByYear:
+        def split(self, X, y, groups):
+            yield X.index < 2000, y.index >= 2000
+
+    frame = pd.DataFrame(X, index=range(1950, 2025))
+    search = SVRCV(1, 0.1, 0.5, cv=ByYear()).fit(frame, pd.Series(Y, frame.index))
+    expected = SVR(gamma=0.5).fit(X[:50], Y[:50]).score(X[50:], Y[50:])
+    assert search.best_score_ == pytest.approx(expected, abs=SCORE_ERROR)
+
+
+def test_a_scaled_winner_reads_columns_by_name_also_from_a_file(tmp_path):
+    frame = pd.DataFrame(X, columns=["a", "A", " a b"])
+    search = SVRCV(1, 0.1, 0.5, scale=True).fit(frame, Y)
+    save(search, tmp_path / "search.model")
+    for best in search.best_estimator_, load(tmp_path / "search.model").best_estimator_:
+        assert_array_equal(best.predict(frame.iloc[:, ::-1]), search.predict(frame))
+
+
+class Expectile(Loss):
+    def __init__(self, tau):
+        self.tau = tau
+
+    def expression(self, residual, y):
+        return self.tau * cp.square(cp.pos(residual)) + (1 - self.tau) * cp.square(cp.neg(residual))
+
+
+def test_a_quantile_is_tuned_and_scored_by_its_own_loss(tmp_path):
+    points, targets = make_friedman1(1200, 5, noise=2, random_state=0)
+    new, truth = points[200:], targets[200:]
+    low, high = (
+        SVRCV(gamma=[0.04, 0.2], loss=Pinball(tau), scale=True, cv=3).fit(points[:200], targets[:200])
+        for tau in (0.05, 0.95)
+    )
+    assert np.mean((low.predict(new) <= truth) & (truth <= high.predict(new))) > 0.75
+    save(high, tmp_path / "model")
+    for search in high, load(tmp_path / "model"):
+        assert search.score(new, truth) == pytest.approx(
+            -mean_pinball_loss(truth, high.predict(new), alpha=0.95)
+        )
+
+
+def test_a_loss_of_your_own_is_its_own_score():
+    search = SVRCV(C=1, gamma=0.5, loss=Expectile(0.9), solver="cvxpy-primal", cv=2).fit(X, Y)
+    assert search.score(X, Y) == pytest.approx(-Expectile(0.9).value(Y - search.predict(X), Y).mean())
+
+
+def test_a_search_runs_on_joblibs_multiprocessing_backend():
+    with joblib.parallel_config("multiprocessing"):
+        found = SVRCV(**GRID, cv=FOLDS, n_jobs=2).fit(X, Y)
+    assert_array_equal(scores(found), scores(SVRCV(**GRID, cv=FOLDS).fit(X, Y)))
