@@ -17,6 +17,7 @@ import numpy as np
 from qpsvr._numerics.arrays import EPS, Index, Mask, Matrix, Vector, squared_norms
 from qpsvr._numerics.interruptible import interruptibly
 from qpsvr._numerics.threads import using_threads
+from qpsvr.core.basis import pivoted_factor
 from qpsvr.core.kernels.items import distinct_rows
 from qpsvr.core.problem import Problem, check_problem
 from qpsvr.core.solution import Solution
@@ -187,8 +188,6 @@ class _Fits:
 def _low_rank_factor(problem: Problem, rows: Index) -> Matrix | None:
     """F with FFᵀ = K / max Kᵢᵢ on these rows, or ``None`` past ``MOST_RANK``. K is never held whole."""
     from scipy.linalg import solve_triangular
-
-    from qpsvr.core.basis import pivoted_factor
 
     K, noise = problem.tested_kernel().semidefinite, problem.tested_kernel().typical_shift
     diagonal = K.diagonal[rows]

@@ -20,6 +20,7 @@ from typing import TypeVar
 from .blas_threads import SharedHold, own_blas_on_one_thread
 
 Task = TypeVar("Task")
+Result = TypeVar("Result")
 
 _allowed: ContextVar[int | None] = ContextVar("threads", default=None)
 if sys.platform == "linux":
@@ -124,6 +125,17 @@ def for_each(function: Callable[[Task], object], tasks: Sequence[Task], *, paral
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
+
+
+def map_in_order(
+    function: Callable[[Task], Result], tasks: Sequence[Task], *, batch: int, parallel: bool = True
+) -> Iterator[Result]:
+    """The results in the tasks' order, so that threads cannot change a sum. ``batch`` are held at once."""
+    results: dict[int, Result] = {}
+    for piece in pieces(len(tasks), batch):
+        numbers = range(piece.start, piece.stop)
+        for_each(lambda number: results.update({number: function(tasks[number])}), numbers, parallel=parallel)
+        yield from map(results.pop, numbers)
 
 
 def pieces(count: int, size: int, *, even: bool = False) -> list[slice]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from qpsvr.core.certificate.compute import OWN_VARIABLES
 from qpsvr.core.kernels.items import numbers_in
 from qpsvr.core.models import FeatureModel, KernelModel, Model
 from qpsvr.core.problem import Problem
@@ -17,7 +18,6 @@ from qpsvr.solvers import infeasible_solution
 
 #: The statuses of an attempt that left no answer, beside those of ``Status``.
 REFUSED, ERROR = "refused", "error"
-_OWN_VARIABLES = "xi_upper", "xi_lower", "alpha_upper", "alpha_lower"
 _OWN_RECORDS = "iterations", "build_seconds", "solve_seconds", "trace"
 
 
@@ -102,7 +102,7 @@ def certify_afresh(problem: Problem, answer: Any, name: str, tol: float) -> Solu
     # Without a w of its own, the slacks may belong to another kernel's residuals, and are derived again.
     own: dict[str, Any] = {}
     if _has_own_w(problem, answer.model, answer):
-        own = {"w": answer.model} | {variable: getattr(answer, variable) for variable in _OWN_VARIABLES}
+        own = {"w": answer.model} | {variable: getattr(answer, variable) for variable in OWN_VARIABLES}
     solution = Solution.from_dual(
         problem,
         answer.beta,

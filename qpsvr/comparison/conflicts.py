@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from qpsvr._numerics.arrays import EPS, Vector
+from qpsvr._numerics.arrays import EPS
+from qpsvr.core.certificate.dual_box import dual_box_fault
 from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution, Status
 
@@ -61,32 +62,3 @@ def _conflict(problem: Problem, one: Attempt, other: Attempt) -> str:
                 f"where their gaps allow {allowed:.2g}."
             )
     return ""
-
-
-def dual_box_fault(problem: Problem) -> str:
-    """A sentence on where the loss and its dual box differ, or an empty string if they match.
-
-    They match when Cᵢℓ(r) = max over the box of βr − ε|β| − ½dβ². Every certificate rests on that, so it is
-    tried on residuals of many sizes, and not just on those that an answer happens to have.
-    """
-    dual = problem.dual
-    if dual is None or dual.is_hard or math.isfinite(dual.budget):
-        return ""  # In these the loss's value alone does not state the primal.
-    sizes = problem.scales.length * np.geomspace(1e-4, 4, 24)
-    worst, fault = 1e-9, ""
-    for residual in np.concatenate([sizes, -sizes]):
-        r = np.full(problem.n_rows, residual)
-        beyond = r - np.clip(r, -dual.epsilon, dual.epsilon)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            beta: Vector = np.clip(np.where(beyond == 0, 0, beyond / dual.diagonal), dual.lower, dual.upper)
-        implied = beta * r - dual.conjugate(beta)
-        stated = problem.cost * problem.loss.value(r, problem.y)
-        size = np.abs(stated) + np.abs(beta * r) + problem.cost * abs(residual)
-        errors = np.divide(np.abs(stated - implied), size, out=np.zeros_like(size), where=size > 0)
-        if errors[row := np.argmax(errors)] > worst:
-            worst = errors[row]
-            fault = (
-                f"The dual_box of {type(problem.loss).__name__} is not the dual of its loss: at r = "
-                f"{residual:.3g} in row {row} it implies a cost of {implied[row]:.6g}, not {stated[row]:.6g}."
-            )
-    return fault

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -14,12 +15,11 @@ from scipy.linalg import lapack, solve_triangular
 from qpsvr._numerics.arrays import EPS, Index, Matrix, Points, Vector, is_sparse
 
 from .kernels import Kernel, KernelOperator
-from .kernels.definiteness import examine
+from .kernels.definiteness import TestedKernel
 from .kernels.features import Monomials
 from .kernels.items import numbers_in
 from .kernels.operator import Recentred
 from .models import FeatureModel, KernelModel, Model
-from .problem import Problem
 
 #: Explicit features are used while a dense array of them has at most this many entries.
 _MOST_ENTRIES = 20_000_000
@@ -63,6 +63,12 @@ class FeatureBasis(Basis):
     mean: Vector
     is_explicit = True
 
+    @classmethod
+    def of(cls, features: Monomials, points: Points, centred_on: Index | None) -> FeatureBasis:
+        raw = features(points)
+        mean = np.zeros(features.size) if centred_on is None else raw[centred_on].mean(axis=0)
+        return cls(raw - mean, features, mean)
+
     def model(self, w: Vector, offset: float) -> Model:
         return FeatureModel(self.features, self.mean, w, offset)
 
@@ -81,6 +87,15 @@ class FactorBasis(Basis):
     K: KernelOperator
     pivots: Index
 
+    @classmethod
+    def of(cls, kernel: Kernel, points: Points, tested: TestedKernel) -> FactorBasis:
+        rows = np.arange(points.shape[0])
+        F, pivots = pivoted_factor(tested.semidefinite.block(rows, rows), tested.typical_shift)
+        # CVXPY has no empty variables, so a kernel that is 0 everywhere gets one column of zeros.
+        return cls(
+            F if len(pivots) else np.zeros((len(rows), 1)), kernel, points, tested.semidefinite, pivots
+        )
+
     def model(self, w: Vector, offset: float) -> Model:
         rank = len(self.pivots)
         coef = solve_triangular(self.coordinates[self.pivots, :rank], w[:rank], lower=True, trans="T")
@@ -97,32 +112,15 @@ class FactorBasis(Basis):
         return np.asarray(-solve_triangular(self.coordinates[self.pivots], constants, lower=True))
 
 
-def explicit_features(problem: Problem) -> Monomials | None:
-    """The kernel's feature map, where it is a better way to state the problem than K is."""
-    features = problem.kernel.features(problem.X.shape[1])
-    if features is None or features.size > max(problem.n_rows, _FEW_FEATURES):
+def few_features(kernel: Kernel, X: Points) -> Monomials | None:
+    """The kernel's feature map, where it is a better way to state a problem on X than K is."""
+    rows, features = X.shape[0], kernel.features(X.shape[1])
+    if features is None or features.size > max(rows, _FEW_FEATURES):
         return None
-    return features if features.size * problem.n_rows <= _MOST_ENTRIES else None
+    return features if features.size * rows <= _MOST_ENTRIES else None
 
 
-def basis_for(problem: Problem, extra: list[Matrix] | None = None) -> Basis:
-    """Coordinates of the training rows and then of the ``extra`` points."""
-    points: Points = problem.X
-    if extra:
-        points = numbers_in(points)
-        blocks = [points, *extra]
-        points = sparse.csr_array(sparse.vstack(blocks)) if is_sparse(points) else np.vstack(blocks)
-    if (features := explicit_features(problem)) is not None:
-        raw = features(points)
-        mean = raw[np.flatnonzero(problem.cost)].mean(axis=0) * problem.fit_intercept
-        return FeatureBasis(raw - mean, features, mean)
-    rows = np.arange(points.shape[0])
-    tested = problem.tested_kernel()
-    if extra:  # The problem has tested the kernel on its own rows only.
-        points = problem.kernel.read(points)
-        tested = examine(problem.kernel, points, problem.kernel.diagonal(points), rows, problem.fit_intercept)
-    F, pivots = pivoted_factor(tested.semidefinite.block(rows, rows), tested.typical_shift)
-    # CVXPY has no empty variables, so a kernel that is 0 everywhere gets one column of zeros.
-    return FactorBasis(
-        F if len(pivots) else np.zeros((len(rows), 1)), problem.kernel, points, tested.semidefinite, pivots
-    )
+def stacked(X: Points, extra: Sequence[Matrix]) -> Points:
+    """The rows of X, which must be numbers, and then the extra points."""
+    blocks: list[Points] = [numbers_in(X), *extra]
+    return sparse.csr_array(sparse.vstack(blocks)) if is_sparse(blocks[0]) else np.vstack(blocks)

@@ -18,7 +18,7 @@ from qpsvr._numerics.jit import compiled
 
 @dataclass(frozen=True, eq=False)
 class DualBox:
-    """All that the dual needs to know of a loss. Each of the first four is a number, or one a row.
+    """All that the dual needs to know of a loss. Each of the first four is a number, or one per row.
 
     ``lower ≤ 0 ≤ upper`` may be infinite, and ``diagonal`` is d. ``budget`` serves ν-SVR.
     """
@@ -32,7 +32,7 @@ class DualBox:
 
 @dataclass(frozen=True, eq=False)
 class Dual:
-    """A ``DualBox`` with one value a row, and what follows from it."""
+    """A ``DualBox`` with one value per row, and what follows from it."""
 
     lower: Vector
     upper: Vector
@@ -86,6 +86,11 @@ class Dual:
         shared, against = np.maximum(along, 0), np.maximum(-along, 0)
         gaps = (alpha - shared) * (beyond - self.diagonal * (alpha + shared) / 2)
         return np.asarray(gaps + against * (np.abs(r) + self.epsilon + self.diagonal * against / 2))
+
+    def is_infeasible_at(self, r: Vector) -> Mask:
+        """Where r lies outside a hard tube."""
+        is_unbounded = np.isinf(np.where(r > 0, self.upper, self.lower)) & (self.diagonal == 0)
+        return np.asarray(is_unbounded & (np.abs(r) > self.epsilon))
 
     def linear_from(self, r: Vector) -> Vector:
         """How far beyond the tube's edge, on the side of r, β reaches its bound. It may be infinite."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,17 +14,22 @@ import numpy as np
 from qpsvr._numerics.arrays import Matrix, Points, Vector, dense, frozen
 from qpsvr._numerics.threads import using_threads
 
+from .basis import Basis, FactorBasis, FeatureBasis, few_features, stacked
 from .constraints import Constraint
 from .dual import Dual
 from .kernels import Kernel, Precomputed, as_kernel
-from .kernels.definiteness import DEFAULT_MEMORY, TestedKernel, examine, symmetrise
+from .kernels.definiteness import DEFAULT_MEMORY, TestedKernel, examine
+from .kernels.features import Monomials
 from .kernels.items import Items, numbers_in
+from .kernels.symmetry import symmetrise
 from .losses import EpsilonInsensitive, Loss
 from .models import KernelModel
 from .scales import Scales
 from .validation import as_flag, as_number, as_points, as_vector, as_weights
 
 _DEFAULT_LOSS = EpsilonInsensitive()
+#: The most rows whose whole kernel matrix the plain path holds.
+PLAIN_ROWS = 4000
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -173,6 +178,32 @@ class Problem:
             vars(self).update(_tested=tested)
         known: TestedKernel = vars(self)["_tested"]
         return known
+
+    def with_tested_kernel(self, tested: TestedKernel) -> Problem:
+        """The same problem, whose K is read from another operator on the same points."""
+        other = copy.copy(self)
+        vars(other).update(_tested=tested)
+        return other
+
+    def on_plain_kernel(self) -> Problem:
+        """The same problem with K by the kernel's plain formula, if it has at most ``PLAIN_ROWS`` rows."""
+        return self if self.n_rows > PLAIN_ROWS else self.with_tested_kernel(self.tested_kernel().plain)
+
+    @property
+    def explicit_features(self) -> Monomials | None:
+        return few_features(self.kernel, self.X)
+
+    def basis(self, extra: Sequence[Matrix] = ()) -> Basis:
+        """Finite coordinates φ of the training rows, and then of the ``extra`` points."""
+        points, tested = stacked(self.X, extra) if extra else self.X, self.tested_kernel()
+        if self.explicit_features:
+            return FeatureBasis.of(
+                self.explicit_features, points, tested.rows if self.fit_intercept else None
+            )
+        if extra:  # The kernel has been tested on the training rows only.
+            points, rows = self.kernel.read(points), np.arange(points.shape[0])
+            tested = examine(self.kernel, points, self.kernel.diagonal(points), rows, self.fit_intercept)
+        return FactorBasis.of(self.kernel, points, tested.plain)
 
     def __repr__(self) -> str:
         parts = [

@@ -9,8 +9,9 @@ import numpy as np
 
 from qpsvr._numerics.arrays import Index, Matrix, Vector
 from qpsvr.comparison.attempts import attempt
-from qpsvr.comparison.conflicts import dual_box_fault, prediction_error
+from qpsvr.comparison.conflicts import prediction_error
 from qpsvr.core.certificate.compute import certify
+from qpsvr.core.certificate.dual_box import dual_box_fault
 from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Status
 

@@ -10,7 +10,7 @@ import numpy as np
 from qpsvr._numerics.arrays import Index, Matrix, Points, Vector, is_sparse
 from qpsvr._numerics.cholesky import cholesky_in_place
 from qpsvr._numerics.orthogonal import principal_axes, triangle
-from qpsvr._numerics.threads import for_each, pieces
+from qpsvr._numerics.threads import for_each, map_in_order, pieces
 from qpsvr.core.kernels.features import Monomials
 
 #: Entries in a piece, and pieces whose results are held at once.
@@ -87,18 +87,10 @@ class FeatureMatrix:
         return self._kept[number] if self._kept else self._features(self._X[self._rows[number]]) - self.centre
 
     def _sum(self, term: Callable[[Matrix, slice], Any]) -> Matrix:
-        """The terms are added in order, so that threads do not change the rounding."""
-        total, terms = np.zeros(()), {}
-
-        def compute(number: int) -> None:
-            terms[number] = term(self._piece(number), self._rows[number])
-
-        for batch in pieces(len(self._rows), _BATCH):
-            numbers = range(batch.start, batch.stop)
-            for_each(compute, numbers)
-            for number in numbers:
-                total = total + terms.pop(number)
-        return total
+        numbers = range(len(self._rows))
+        return sum(
+            map_in_order(lambda k: term(self._piece(k), self._rows[k]), numbers, batch=_BATCH), np.zeros(())
+        )
 
     def _nearly_dependent(self) -> bool:
         """Whether some column is within a thousandth of its length of being a mix of the others."""

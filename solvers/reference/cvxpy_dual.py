@@ -1,4 +1,4 @@
-"""The dual (14), stated in CVXPY as it is written. For the other losses, see ``qpsvr.core.dual``."""
+"""Solve the dual (14): rescale it, factor K where that is needed, and read the answer back."""
 
 from __future__ import annotations
 
@@ -8,111 +8,115 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
-from qpsvr._numerics.arrays import Vector
-from qpsvr.core.basis import basis_for
+from qpsvr._numerics.arrays import Matrix
 from qpsvr.core.dual import Dual
 from qpsvr.core.problem import Problem, check_problem
+from qpsvr.core.program import Program
 from qpsvr.core.solution import Solution
 
 from ..feasibility import infeasible_solution
 from ..targets import Targets
-from .retries import Reference, ScaledProgram
+from .dual import dual, with_box
+from .retries import Reference, ScaledProgram, with_plain_matrix
+
+#: Up to this many rows the back end gets K itself even if its rank is low. Above, a factor is far quicker.
+_QUICK_ROWS = 500
 
 
 @dataclass(frozen=True)
 class CvxpyDual(Reference):
-    """Solves (14) for α∧ and α∨, with ``backend`` "clarabel" or "osqp", to a relative gap of ``tol``."""
+    """Solves (14) for α∧ and α∨ to a relative gap of ``tol``. ``backend`` is any QP solver of CVXPY."""
 
     _side = "dual"
 
     def solve(self, problem: Problem) -> Solution:
         """Raises ``ValueError`` for too many rows, an indefinite kernel, constraints or no dual box."""
         check_problem(problem)
-        started, dual = time.perf_counter(), problem.require_dual(self.name)
+        started, box = time.perf_counter(), problem.require_dual(self.name)
         self.check(problem)
+        problem = with_plain_matrix(problem)
         solution = infeasible_solution(problem, self.tol, self.name)
-        return (solution or self.attempt(_Dual(problem, dual), started)).warn_if_uncertified()
+        return (solution or self.attempt(_ScaledDual(problem, box), started)).warn_if_uncertified()
 
 
-class _Dual(ScaledProgram):
-    def __init__(self, problem: Problem, dual: Dual) -> None:
-        self.problem, self.basis = problem, basis_for(problem)
-        self.tried = False
-        self.rows = np.flatnonzero(problem.cost)
-        self.dual, self.F = dual.take(self.rows), self.basis.coordinates[self.rows]
-        # With Σβ = 0 a constant drops out of yᵀβ.
-        self.shift = problem.scales.centre
+class _ScaledDual(ScaledProgram):
+    def __init__(self, problem: Problem, box: Dual) -> None:
+        self.problem, self.basis, self.rows = problem, problem.basis(), np.flatnonzero(problem.cost)
+        #: K = FFᵀ on these rows.
+        self.box, self.F = box.take(self.rows), self.basis.coordinates[self.rows]
+        self.is_retry = False
 
     def program(self, targets: Targets, earlier: Solution | None) -> cp.Problem:
         # α is measured in ``unit`` and y in ``scale``, and the objective is divided by both.
-        self.unit, self.scale = unit, scale = self._units(targets.unit, earlier)
-        dual, rows = self.dual, len(self.rows)
-        y, epsilon = (targets.y[self.rows] - self.shift) / scale, dual.epsilon / scale
-        F, d = self.F * np.sqrt(unit / scale), dual.diagonal * unit / scale
+        unit, scale = self._sizes(targets.unit, earlier)
+        self.unit, self.y_units, old = unit, self.problem.scales.centred(scale), self.box
+        box = Dual(
+            old.lower / unit,
+            old.upper / unit,
+            old.epsilon / scale,
+            old.diagonal * unit / scale,
+            old.budget / unit,
+        )
+        y, is_factored = self.y_units.scaled(targets.y[self.rows]), self._factor_is_better()
+        K = sparse.csc_array((len(y), len(y))) if is_factored else self._matrix() * (unit / scale)
 
-        self.alpha_upper = alpha_upper = cp.Variable(rows, name="alpha_upper")
-        self.alpha_lower = alpha_lower = cp.Variable(rows, name="alpha_lower")
-        beta = alpha_upper - alpha_lower  # (17)
-        constraints = [*_between(alpha_upper, dual.upper / unit), *_between(alpha_lower, -dual.lower / unit)]
-        self.balance = cp.sum(beta) == 0  # (10)
-        if self.problem.fit_intercept:
-            constraints.append(self.balance)
-        if np.isfinite(dual.budget):
-            constraints.append(cp.sum(alpha_upper + alpha_lower) <= dual.budget / unit)
+        stated = with_box(dual(K, y, box.upper, box.epsilon, self.problem.fit_intercept), box)
+        self.stated = self._through_factor(stated, self.F * np.sqrt(unit / scale)) if is_factored else stated
+        self.is_retry = True
+        return cp.Problem(cp.Minimize(self.stated.total), list(self.stated.constraints.values()))
 
-        self.stationarity = None
-        retrying, self.tried = self.tried, True
-        if 4 * F.shape[1] < rows or (retrying and (F.shape[1] < rows or self.basis.is_explicit)):
-            # βᵀKβ = ‖Fᵀβ‖² is cheaper at low rank, and keeps the digits that forming K would lose.
-            self.sizes = np.maximum(np.abs(F).max(axis=0), 1)
-            v = cp.Variable(F.shape[1], name="v")
-            self.stationarity = (F / self.sizes).T @ beta == v / self.sizes  # (9)
-            constraints.append(self.stationarity)
-            curvature = cp.sum_squares(v)
-        else:
-            curvature = cp.quad_form(beta, cp.psd_wrap(F @ F.T))
-        if d.any():  # α∧ + α∨ is |β| at the optimum. Charging for it keeps the two apart even at ε = 0.
-            curvature += d @ cp.square(alpha_upper + alpha_lower)
-        linear = (epsilon - y) @ alpha_upper + (epsilon + y) @ alpha_lower
-        return cp.Problem(cp.Minimize(curvature / 2 + linear), constraints)  # (14)
+    def _factor_is_better(self) -> bool:
+        """βᵀKβ = ‖Fᵀβ‖² is cheaper at low rank, and keeps the digits that forming K would lose."""
+        rows, rank = self.F.shape
+        if self.is_retry:
+            return rank < rows or self.basis.is_explicit
+        return 4 * rank < rows and (rows > _QUICK_ROWS or self.basis.is_explicit)
 
-    def _units(self, scale: float, earlier: Solution | None) -> tuple[float, float]:
+    def _matrix(self) -> Matrix:
+        """K itself, unless the features define it better, or rounding has left it indefinite."""
+        tested = self.problem.tested_kernel()
+        if self.basis.is_explicit or tested.typical_shift:
+            return self.F @ self.F.T
+        return tested.semidefinite.block(self.rows, self.rows)
+
+    def _through_factor(self, stated: Program, F: Matrix) -> Program:
+        """With ‖v‖² in the place of βᵀKβ, where v is the right side of (9)."""
+        self.column_sizes = sizes = np.maximum(np.abs(F).max(axis=0), 1)
+        v = cp.Variable(len(sizes), name="v")
+        return stated.changed(
+            objective={"quadratic": cp.sum_squares(v) / 2},
+            constraints={"stationarity": (F / sizes).T @ stated.symbols["beta"] == v / sizes},
+        )
+
+    def _sizes(self, scale: float, earlier: Solution | None) -> tuple[float, float]:
         if earlier is not None and earlier.beta.any() and earlier.certificate.scale > 0:
             unit = float(np.abs(earlier.beta).max())
             return unit, min(scale, earlier.certificate.scale / unit)
-        bounds = np.maximum(self.dual.upper, -self.dual.lower)
+        bounds = np.maximum(self.box.upper, -self.box.lower)
         if np.isfinite(bounds).all() and bounds.any():
             shares = self.problem.scales.shares
             return float(np.mean(bounds if shares is None else bounds * shares[self.rows])), scale / 10
-        return scale / float(
-            self.dual.diagonal.mean() or np.square(self.F).sum(axis=1).mean() or 1
-        ), scale / 10
+        curvature = float(self.box.diagonal.mean() or np.square(self.F).sum(axis=1).mean() or 1)
+        return scale / curvature, scale / 10
 
     def read(self, tol: float, solver: str) -> Solution:
-        problem = self.problem
-        upper, lower = np.zeros((2, problem.n_rows))
-        upper[self.rows], lower[self.rows] = (
-            self.unit * self.alpha_upper.value,
-            self.unit * self.alpha_lower.value,
-        )
-        b = self.shift + self.scale * float(self.balance.dual_value) if problem.fit_intercept else 0.0
-        own: dict[str, Any] = {"alpha_upper": upper, "alpha_lower": lower}
+        problem, symbols, constraints = self.problem, self.stated.symbols, self.stated.constraints
+        own: dict[str, Any] = {name: np.zeros(problem.n_rows) for name in ("alpha_upper", "alpha_lower")}
+        for name, alpha in own.items():
+            alpha[self.rows] = self.unit * symbols[name].value
+        beta = own["alpha_upper"] - own["alpha_lower"]
+        b = self.y_units.unscaled(float(constraints["balance"].dual_value)) if problem.fit_intercept else 0.0
         if self.basis.is_explicit:  # The features are centred, so b belongs with a w for them.
-            if self.stationarity is None:
-                w = (upper - lower) @ self.basis.coordinates
-            else:  # The multiplier of (9) is w, without the cancellation in Σβφ(x).
-                w = self.stationarity.dual_value / self.sizes * np.sqrt(self.unit * self.scale)
+            w = beta @ self.basis.coordinates
+            if "stationarity" in constraints:  # Its multiplier is w, without the cancellation in Σβφ(x).
+                w = (
+                    constraints["stationarity"].dual_value
+                    / self.column_sizes
+                    * np.sqrt(self.unit * self.y_units.unit)
+                )
             own["w"] = self.basis.model(w, b)
         else:
-            b += problem.tested_kernel().semidefinite.as_stated(self.rows, (upper - lower)[self.rows])[2]
-        return Solution.from_dual(problem, upper - lower, b, tol=tol, solver=solver, **own)
-
-
-def _between(alpha: cp.Variable, bound: Vector) -> list[cp.Constraint]:
-    """0 ≤ α ≤ bound. A bound of 0 is an equality, since an interior-point method needs room in the rest."""
-    fixed, free = np.flatnonzero(bound == 0), np.flatnonzero(bound)
-    capped = free[np.isfinite(bound[free])]
-    constraints = [alpha[fixed] == 0] if len(fixed) else []
-    constraints += [alpha[free] >= 0] if len(free) else []
-    return constraints + ([alpha[capped] <= bound[capped]] if len(capped) else [])
+            b += problem.tested_kernel().semidefinite.as_stated(self.rows, beta[self.rows])[2]
+        return Solution.from_dual(problem, beta, b, tol=tol, solver=solver, **own)

@@ -1,4 +1,4 @@
-"""The primal (5), stated in CVXPY and left open for your own constraints and penalties."""
+"""Solve the primal (5): rescale it, add the user's constraints and penalties, and read the answer back."""
 
 from __future__ import annotations
 
@@ -10,26 +10,29 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from qpsvr._numerics.arrays import Matrix
-from qpsvr.core.basis import Basis, basis_for
+from qpsvr._numerics.arrays import Matrix, Vector
+from qpsvr.core.basis import Basis
 from qpsvr.core.certificate.compute import certify_answer
 from qpsvr.core.certificate.measures import answer_length
 from qpsvr.core.certificate.report import Certificate
-from qpsvr.core.losses.base import Expression
+from qpsvr.core.losses import Loss
 from qpsvr.core.problem import Problem, check_problem
+from qpsvr.core.program import Expression, Program
+from qpsvr.core.scales import Units
 from qpsvr.core.solution import Solution, Status
 
 from ..feasibility import infeasible_solution
 from ..targets import Targets
-from .retries import Reference, ScaledProgram
+from .primal import primal
+from .retries import Reference, ScaledProgram, with_plain_matrix
 
-#: The variables that a loss may have, by their names in ``PrimalTerms``.
+#: The variables that a loss may have, by their names in the primal's symbols.
 _OF_THE_LOSS = "xi_upper", "xi_lower", "epsilon"
 
 
 @dataclass(frozen=True)
 class CvxpyPrimal(Reference):
-    """Solves (5) for w, b, ξ∧ and ξ∨, with ``backend`` "clarabel" or "osqp", to a relative gap of ``tol``.
+    """Solves (5) for w, b, ξ∧ and ξ∨, to a relative gap of ``tol``. ``backend`` is any QP solver of CVXPY.
 
     It alone takes shape constraints, and a loss without a dual box.
     """
@@ -63,10 +66,10 @@ class OpenPrimal(ScaledProgram):
 
     def __init__(self, problem: Problem, solver: CvxpyPrimal) -> None:
         solver.check(problem)
-        self.problem, self._solver, self._identity = problem, solver, object()
-        terms = problem.loss.primal(cp.Variable(problem.n_rows), problem.cost, problem.y)
+        self.problem, self._solver, self._identity = with_plain_matrix(problem), solver, object()
+        symbols = self._stated(np.zeros((problem.n_rows, 1)), problem.y, problem.cost, problem.loss).symbols
         self.xi_upper, self.xi_lower, self.epsilon = self._of_the_loss = [
-            None if (own := getattr(terms, name)) is None else self._stand_in(own.shape, name)
+            self._stand_in(own.shape, name) if isinstance(own := symbols.get(name), cp.Expression) else None
             for name in _OF_THE_LOSS
         ]
         self.fitted = self._stand_in(problem.n_rows, "fitted")
@@ -120,7 +123,7 @@ class OpenPrimal(ScaledProgram):
         return self.result().warn_if_uncertified()
 
     def result(self) -> Solution:
-        """``solve``, without the warning on a miss."""
+        """``solve``, without the warning that an answer is not certified."""
         started, solver = time.perf_counter(), self._solver
         return infeasible_solution(self.problem, solver.tol, solver.name) or solver.attempt(self, started)
 
@@ -132,54 +135,56 @@ class OpenPrimal(ScaledProgram):
     def has_dual(self) -> bool:
         return self.problem.dual is not None and not (self.is_constrained or self._penalties)
 
+    def _stated(
+        self, Phi: Matrix, y: Vector, cost: Vector, loss: Loss, y_of_loss: Vector | None = None
+    ) -> Program:
+        """(5), as this loss changes it."""
+        program = primal(Phi, y, cost, loss.epsilon_in_primal(), self.problem.fit_intercept)
+        return loss.primal(program, cost, y if y_of_loss is None else y_of_loss)
+
     def program(self, targets: Targets, earlier: Solution | None) -> cp.Problem:
         problem, (basis, _) = self.problem, self._in_basis()
-        # The variables state the problem for (y − shift) / scale.
         rescaled = problem.loss.in_units_of(targets.unit / 10)
-        self._scale = scale = 1.0 if rescaled is None else targets.unit / 10
+        scale = 1.0 if rescaled is None else targets.unit / 10
         loss, factor = rescaled or (problem.loss, 1.0)
         movable = problem.fit_intercept and problem.loss.shift_invariant
-        self._shift = shift = problem.scales.centre if movable else 0.0
+        self._units = units = problem.scales.centred(scale) if movable else Units(0.0, scale)
         self._targets, self.y_range = targets, targets.unit / scale
         self._cost = np.where(targets.idle, 0, factor * problem.cost)
         # A weightless row's y may be anything, so it is kept from setting the size of the numbers.
-        y = np.where((self._cost > 0) | (not movable), (targets.y - shift) / scale, 0)
+        y = np.where((self._cost > 0) | (not movable), units.scaled(targets.y), 0)
 
+        Phi, *elsewhere = np.split(
+            basis.coordinates, np.cumsum([problem.n_rows, *map(len, self._points)])[:-1]
+        )
+        stated = self._stated(Phi, y, self._cost, loss, None if movable else problem.y / scale)
         # Scaled so that no column is large, whatever the units of X.
         sizes = np.maximum(np.abs(basis.coordinates).max(axis=0), 1)
-        w = cp.Variable(len(sizes), name="w") / sizes
-        self._offset = b = cp.Variable(name="b") if problem.fit_intercept else cp.Constant(0.0)
-        r = cp.Variable(problem.n_rows, name="r")
-        ends = np.cumsum([problem.n_rows, *map(len, self._points)])
-        f, *elsewhere = (phi @ w + b for phi in np.split(basis.coordinates, ends[:-1]))
-
-        self._terms = terms = loss.primal(r, self._cost, y if movable else problem.y / scale)
-        # The loss brings ξ and the edges of (5).
-        self._own_objective = cp.sum_squares(w) / 2 + terms.objective
-        self._definition = y - f == r  # Its multiplier is β.
+        self._primal = stated = stated.substituted("w", cp.Variable(len(sizes), name="w") / sizes)
+        w, b, r = (stated.symbols[name] for name in "wbr")
 
         # Putting w·φ + b in the place of f(points), instead of equating the two, keeps the digits of
         # differences between near points.
         self._meanings = [
             (self.w, scale * w),
-            (self.b, shift + scale * (b - basis.centre @ w if basis.centre.any() else b)),
-            (self.fitted, shift + scale * (y - r)),
-            *((values, shift + scale * there) for values, there in zip(self._values, elsewhere, strict=True)),
+            (self.b, units.unscaled(b - basis.centre @ w if basis.centre.any() else b)),
+            (self.fitted, units.unscaled(y - r)),
+            *((f, units.unscaled(phi @ w + b)) for f, phi in zip(self._values, elsewhere, strict=True)),
         ]
         # A slack also has to span the distance by which its target was pulled nearer.
         pulled = np.maximum(problem.y - targets.y, 0), np.maximum(targets.y - problem.y, 0), 0.0
         for stand_in, name, more in zip(self._of_the_loss, _OF_THE_LOSS, pulled, strict=True):
             if stand_in is not None:
-                self._meanings.append((stand_in, scale * getattr(terms, name) + more))
+                self._meanings.append((stand_in, scale * stated.symbols[name] + more))
         actual = {id(stand_in): meaning for stand_in, meaning in self._meanings}
         penalties = sum(penalty.tree_copy(actual) for penalty in self._penalties) / scale**2
         shapes = [values / scale <= limits / scale for values, limits in self._shapes]
-        self._stated = [constraint.tree_copy(actual) for constraint in self._added + shapes]
+        self._additions = [constraint.tree_copy(actual) for constraint in self._added + shapes]
 
         self._size = self._expected_size(earlier)
-        self._objective = self._own_objective + penalties
+        self._objective = stated.total + penalties
         objective = cp.Minimize(self._objective / self._size)
-        program = cp.Problem(objective, [self._definition, *terms.constraints, *self._stated])
+        program = cp.Problem(objective, [*stated.constraints.values(), *self._additions])
         if any(isinstance(variable, _StandIn) for variable in program.variables()):
             raise ValueError("w was used before a call of f(points) changed its coordinates. Call f first.")
         return program
@@ -206,7 +211,7 @@ class OpenPrimal(ScaledProgram):
     def _expected_size(self, earlier: Solution | None) -> float:
         """What to divide the objective by. Below 1 the back ends' tolerances are absolute."""
         if earlier is not None and earlier.certificate.scale > 0:
-            return earlier.certificate.scale / self._scale**2 / self.problem.n_rows
+            return earlier.certificate.scale / self._units.unit**2 / self.problem.n_rows
         dual, shares = self.problem.dual, self.problem.scales.shares
         return (
             1.0 if dual and dual.is_hard else float(np.mean(self._cost * (1 if shares is None else shares)))
@@ -216,24 +221,25 @@ class OpenPrimal(ScaledProgram):
         """Coordinates that span the training rows and all the points so far, and w in them."""
         known = self._coordinates
         if known is None or len(known[0].coordinates) != self.problem.n_rows + sum(map(len, self._points)):
-            basis = basis_for(self.problem, self._points)
+            basis = self.problem.basis(self._points)
             is_same_w = known is not None and basis.is_explicit
             w = known[1] if known and is_same_w else self._stand_in(basis.coordinates.shape[1], "w")
             known = self._coordinates = basis, w
         return known
 
     def read(self, tol: float, solver: str) -> Solution:
-        problem, terms, scale, counted = self.problem, self._terms, self._scale, self.problem.cost > 0
+        problem, scale, counted = self.problem, self._units.unit, self.problem.cost > 0
+        multipliers = {name: each.dual_value for name, each in self._primal.constraints.items()}
         for stand_in, meaning in self._meanings:
             if isinstance(stand_in, _StandIn):
                 stand_in.save_value(meaning.value)
-        offset = self._shift + scale * float(self._offset.value)
+        offset = self._units.unscaled(float(self._primal.symbols["b"].value))
         model = self._in_basis()[0].model(self.w.value, offset)
         unit = scale * self._size * counted
         own: dict[str, Any] = {"w": model}
-        if terms.upper_edge is not None and terms.lower_edge is not None and self.has_dual:
-            own["alpha_upper"] = unit * terms.upper_edge.dual_value
-            own["alpha_lower"] = unit * terms.lower_edge.dual_value
+        if "upper edge" in multipliers and self.has_dual:
+            own["alpha_upper"] = unit * multipliers["upper edge"]
+            own["alpha_lower"] = unit * multipliers["lower edge"]
         # Where a range of ε is optimal, ν-SVR's own ξ belong to another ε than the certificate's.
         has_same_epsilon = self.epsilon is None or self._restricts_the_loss
         if self.xi_upper is not None and self.xi_lower is not None and has_same_epsilon:
@@ -243,7 +249,7 @@ class OpenPrimal(ScaledProgram):
         if self.has_dual and problem.tested_kernel().typical_shift:
             # The factor leaves out what rounding made indefinite, and only Σβφ(x) can be charged for that.
             own = {name: own[name] for name in own if name.startswith("alpha")}
-        variables, certificate = certify_answer(problem, unit * self._definition.dual_value, tol=tol, **own)
+        variables, certificate = certify_answer(problem, unit * multipliers["residuals"], tol=tol, **own)
         if problem.scales.is_lopsided:
             whole = abs(float(self._objective.value)) * scale**2
             self.changeable = min(1.0, certificate.scale / whole) if certificate.scale and whole else 1.0
@@ -262,10 +268,10 @@ class OpenPrimal(ScaledProgram):
             true, pulled = (
                 problem.loss.value(y - self.fitted.value, problem.y) for y in (problem.y, self._targets.y)
             )
-            total = self._own_objective.value * self._scale**2 + problem.cost @ (true - pulled)
+            total = self._primal.total.value * self._units.unit**2 + problem.cost @ (true - pulled)
         total = float(total + sum(np.sum(penalty.value) for penalty in self._penalties))
         certificate = certificate.without_bound("the dual (14) leaves out what was added to the model")
-        for constraint, stated in zip(self._added, self._stated, strict=False):
+        for constraint, stated in zip(self._added, self._additions, strict=False):
             violations = np.asarray(constraint.violation())
             sides = [np.abs(side.value) for side in constraint.args]
             # Each entry is judged by its own size where it has one, so that a huge entry hides no other.
@@ -276,5 +282,5 @@ class OpenPrimal(ScaledProgram):
                 float(violations.flat[worst]), float(np.ravel(sizes)[worst])
             )
             for multiplier, found in zip(constraint.dual_variables, stated.dual_variables, strict=True):
-                multiplier.save_value(found.value * self._size * self._scale**2)
+                multiplier.save_value(found.value * self._size * self._units.unit**2)
         return replace(certificate, primal_objective=total)

@@ -10,10 +10,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from qpsvr.core.basis import explicit_features
 from qpsvr.core.certificate.compute import DEFAULT_TOL
 from qpsvr.core.certificate.diagnosis import obstacle
-from qpsvr.core.problem import Problem
+from qpsvr.core.problem import PLAIN_ROWS, Problem
 from qpsvr.core.scales import median
 from qpsvr.core.solution import Solution, Status, best_of
 from qpsvr.core.validation import as_count, as_number
@@ -22,12 +21,17 @@ from ..salvage import no_worse_than_a_constant
 from ..targets import MOST_MOVES, Targets
 from .backends import BACKENDS, run
 
-#: The most entries of K, or of the explicit features, that a back end is given: K of 4,000 rows.
-MOST_ENTRIES = 16_000_000
+#: The most entries of K, or of the explicit features, that a back end is given.
+MOST_ENTRIES = PLAIN_ROWS**2
 #: Each row adds several variables and constraints, however few the features.
 MOST_ROWS = 200_000
 #: A back end's tolerances are relative to its largest numbers, so far-out targets are kept this near.
 _TARGET_MARGIN = 30
+
+
+def with_plain_matrix(problem: Problem) -> Problem:
+    """The problem as a reference states and certifies it. Explicit features are plain NumPy already."""
+    return problem if problem.explicit_features else problem.on_plain_kernel()
 
 
 class ScaledProgram(ABC):
@@ -80,11 +84,11 @@ class Reference:
 
     def check(self, problem: Problem, extra_points: int = 0) -> None:
         """Raise ``ValueError`` if the problem is far too large, or its kernel is indefinite."""
-        features, rows = explicit_features(problem), problem.n_rows + extra_points
+        features, rows = problem.explicit_features, problem.n_rows + extra_points
         if rows > MOST_ROWS or rows * (rows if features is None else features.size) > MOST_ENTRIES:
             raise ValueError(
                 f"{rows:,} rows are too many for {self.name}, a reference that holds the whole problem in "
-                f"memory (at most {math.isqrt(MOST_ENTRIES):,} rows for a kernel matrix). Use Hybrid."
+                f"memory (at most {PLAIN_ROWS:,} rows for a kernel matrix). Use Hybrid."
             )
         problem.tested_kernel()
 
@@ -130,7 +134,7 @@ class Reference:
             best = Solution.infeasible(problem, message, self.tol, self.name)
         elif best is None or best.status is Status.INACCURATE:
             limited = iterations >= (self.max_iter or math.inf) or claims[-1] is Status.MAX_ITER
-            best = self._missed(scaled, best, limited)
+            best = self._explained(scaled, best, limited)
         building = max(time.perf_counter() - started - seconds, 0.0)
         return replace(best, iterations=iterations, build_seconds=building, solve_seconds=seconds)
 
@@ -142,7 +146,7 @@ class Reference:
         size = 1.0 if all_but_zero else min(1.0, abs(float(program.value))) * scaled.changeable
         return min(size, scaled.y_range)
 
-    def _missed(self, scaled: ScaledProgram, best: Solution | None, limited: bool) -> Solution:
+    def _explained(self, scaled: ScaledProgram, best: Solution | None, limited: bool) -> Solution:
         problem, remedy = scaled.problem, BACKENDS[self.backend].remedy
         if scaled.has_dual:
             # No iterate is within a relative gap of an optimum of 0, but the flat f is.

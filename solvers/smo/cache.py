@@ -17,6 +17,11 @@ from qpsvr.core.kernels import KernelOperator
 _SMALL = 2**21
 
 
+def pays_to_store(K: KernelOperator, passes: float) -> bool:
+    """Whether so many passes over K cost more than storing it, at half the price by symmetry."""
+    return not K.is_linear and passes * (K.entry_cost - READ_COST) > K.entry_cost / 2 + WRITE_COST
+
+
 class KernelCache:
     """K for the training rows ``rows``, indexed by position among them.
 
@@ -67,8 +72,7 @@ class KernelCache:
 
     def expect_passes(self, passes: float) -> None:
         """Store the whole matrix, at half the cost by symmetry, if so many passes over it make that pay."""
-        saved = passes * (self.entry_cost - READ_COST) - self.entry_cost / 2 - WRITE_COST
-        if self._can_store_whole and (self.size**2 <= _SMALL or (saved > 0 and not self._is_linear)):
+        if self._can_store_whole and (self.size**2 <= _SMALL or pays_to_store(self.K, passes)):
             self._compute_square(self._store, self.rows, mirror=True)
             self._slots, self._filled = np.arange(self.size), self.size
 

@@ -13,6 +13,7 @@ from qpsvr._numerics.arrays import Vector
 from qpsvr._numerics.threads import check_n_jobs, using_threads
 from qpsvr.core.certificate.compute import DEFAULT_TOL
 from qpsvr.core.dual import Dual
+from qpsvr.core.kernels.definiteness import TestedKernel
 from qpsvr.core.problem import Problem, check_problem
 from qpsvr.core.solution import Progress, Solution, Status, best_of
 from qpsvr.core.validation import as_count, as_number, as_vector
@@ -22,7 +23,7 @@ from ..feasibility import infeasible_solution
 from ..monitor import Halt, Monitor, progress_display
 from ..salvage import no_worse_than_a_constant
 from ..targets import MOST_MOVES, Targets
-from .cache import KernelCache
+from .cache import KernelCache, pays_to_store
 from .descent import Descent
 from .subproblem import Subproblem
 
@@ -32,8 +33,8 @@ _BLOCK_SHARE = 0.05
 _TEST_SHARE = 0.5
 #: These solvers hardly mind a target this many times as far out as f, and f will seldom reach it.
 _TARGET_MARGIN = 1e4
-#: Passes over K that a path of solves takes at the least.
-_PATH_PASSES = 10
+#: Passes over K that a path takes at the least: for its steps, and for its certificates.
+_PATH_PASSES, _PATH_CERTIFICATES = 10, 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,23 +95,36 @@ class SMO:
 
     def solve_path(self, problems: Iterable[Problem]) -> Iterator[Solution]:
         """Solve problems made by ``Problem.replace``, each from the last one's answer and kernel entries."""
-        points, cache, start = None, None, None
+        points, start = None, None
         for problem in problems:
             check_problem(problem)
             monitor = Monitor(self.max_iter, self.max_time)
-            if cache is None or points is not problem.X:
-                points, cache, start = problem.X, self._cache(problem), None
-                if self.max_time is None:  # Storing all of K cannot be cut short.
-                    with using_threads(self.n_jobs):
-                        cache.expect_passes(_PATH_PASSES)
-            solution = self._solve(problem, cache, start, monitor).warn_if_uncertified()
+            if points is not problem.X:
+                points, start = problem.X, None
+                tested, cache = self._kernel_for_path(problem)
+            solution = self._solve(
+                problem.with_tested_kernel(tested), cache, start, monitor
+            ).warn_if_uncertified()
             start = solution.beta
             yield solution
 
-    def _cache(self, problem: Problem) -> KernelCache:
+    def _cache(self, problem: Problem, reserved: float = 0.0) -> KernelCache:
         with using_threads(self.n_jobs):
             tested = problem.tested_kernel(self.test_memory)  # Refuses an indefinite kernel.
-        return KernelCache.of(tested.semidefinite, self._memory(self._KERNEL_SHARE))
+        return KernelCache.of(tested.semidefinite, self._memory(self._KERNEL_SHARE) - reserved)
+
+    def _kernel_for_path(self, problem: Problem) -> tuple[TestedKernel, KernelCache]:
+        """K for the certificates and K for the steps. Each keeps its own entries, where that pays."""
+        cache, tested, size = self._cache(problem), problem.tested_kernel(), 8 * problem.n_rows**2
+        if self.max_time is not None:  # Storing all of K cannot be cut short.
+            return tested, cache
+        with using_threads(self.n_jobs):
+            if 2 * size <= self._memory(self._KERNEL_SHARE) and pays_to_store(
+                tested.operator, _PATH_CERTIFICATES
+            ):
+                cache, tested = self._cache(problem, reserved=size), tested.stored()
+            cache.expect_passes(_PATH_PASSES)
+        return tested, cache
 
     def _solve(self, problem: Problem, cache: KernelCache, start: Any, monitor: Monitor) -> Solution:
         dual = problem.require_dual(self.name)
@@ -170,20 +184,19 @@ class SMO:
     def _descend(
         self, centred: CentredProblem, cache: KernelCache, beta: Vector, descent: Descent
     ) -> Solution:
-        """Descend and certify. Rounding drifts the running gradient, so a miss goes on from a fresh one."""
+        """Descend and certify. Rounding drifts the running gradient, so a retry starts from a fresh one."""
         beta, target, best = centred.feasible(beta), self.tol / 2, None
-        K_beta = _product(cache, beta)
         while True:
-            whole, status = Subproblem.whole(centred, cache, beta, K_beta), Status.INACCURATE
+            whole, status = Subproblem.whole(centred, cache, beta, _product(cache, beta)), Status.INACCURATE
             try:
                 descent.run(whole, target)
             except Halt as halt:
                 status = halt.status
-            beta = centred.feasible(whole.beta)
-            K_beta = _product(cache, beta)
-            b = centred.intercept(K_beta - cache.K.as_stated(cache.rows, beta)[2]) if centred.margin else None
+            beta, b = centred.feasible(whole.beta), None
+            if centred.margin:
+                b = centred.intercept(_product(cache, beta) - cache.K.as_stated(cache.rows, beta)[2])
             solution = Solution.from_dual(
-                centred.problem, beta, b, tol=self.tol, solver=self.name, otherwise=status, K_beta=K_beta
+                centred.problem, beta, b, tol=self.tol, solver=self.name, otherwise=status
             )
             if solution.status is not Status.INACCURATE or centred.targets.are_reached_by(solution):
                 return solution

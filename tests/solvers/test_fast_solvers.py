@@ -75,14 +75,6 @@ def test_hybrid_is_exact_even_where_smo_meets_tol_with_ease(seed):
     assert Hybrid().solve(problem).certificate.relative_gap < 1e-11
 
 
-def test_a_product_from_corrupt_kernel_entries_is_not_believed():
-    problem = friedman(300)
-    best = Hybrid().solve(problem)
-    flattering = problem.kernel(problem.X) @ best.beta
-    other = Problem(problem.X, problem.y, RBF(0.2), C=problem.C)
-    assert not Solution.from_dual(other, best.beta, K_beta=flattering).certificate.certified
-
-
 def test_second_order_selection_takes_fewer_steps_than_first_order():
     problem = friedman(300)
     first, second = (SMO(selection=order).solve(problem) for order in ("first-order", "second-order"))

@@ -21,6 +21,8 @@ from .gap import Gap
 from .report import Certificate
 
 DEFAULT_TOL = 1e-8
+#: The variables that a solver may give beside β, b and w.
+OWN_VARIABLES = "xi_upper", "xi_lower", "alpha_upper", "alpha_lower"
 _TINY = float(np.finfo(np.float64).tiny)
 #: A far-out row's β is taken to be at its bound when it is this near, relatively.
 _AT_BOUND = 1e-5
@@ -55,15 +57,16 @@ def certify_answer(
     *,
     tol: float = DEFAULT_TOL,
     w: Any = None,
-    K_beta: Vector | None = None,
     epsilon: float | None = None,
     **own: Any,
 ) -> tuple[Variables, Certificate]:
     """``certify``, which also returns the variables.
 
-    ``K_beta`` is as in ``evaluate_expansion``. ``epsilon`` is ν-SVR's half-width, by default the best.
+    ``epsilon`` is ν-SVR's half-width, by default the best.
     """
     check_problem(problem)
+    if unknown := own.keys() - set(OWN_VARIABLES):
+        raise TypeError(f"An answer has no {min(unknown)!r}. It may have w, {', '.join(OWN_VARIABLES)}.")
     beta, tol = as_vector(beta, "beta", problem.n_rows), as_number(tol, "tol", above=0)
     own = {
         name: as_vector(values, name, problem.n_rows) for name, values in own.items() if values is not None
@@ -76,7 +79,7 @@ def certify_answer(
         if w is None:
             model: Model = problem.expansion(beta, 0.0)
             if np.array_equal(feasible, beta):
-                evaluation = evaluate_expansion(problem, beta, K_beta)
+                evaluation = evaluate_expansion(problem, beta)
             else:
                 evaluation = evaluate_pair(problem, beta, feasible)
         else:

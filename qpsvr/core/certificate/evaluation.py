@@ -1,6 +1,7 @@
 """What a certificate needs to know about w and β in feature space, each with its likely rounding error.
 
-Throughout, v = Σβφ(x) is the right side of (9).
+Throughout, v = Σβφ(x) is the right side of (9). Every product with K is formed here, by the problem's own
+operator. Nothing that a solver has computed or stored is used.
 """
 
 from __future__ import annotations
@@ -13,11 +14,8 @@ import numpy as np
 
 from qpsvr._numerics.arrays import EPS, Index, Vector
 
-from ..kernels.tiles import careful_sums
 from ..models import FeatureModel, KernelModel, Model
 from ..problem import Problem
-
-_SPOT_CHECKS = 16
 
 
 @dataclass(frozen=True)
@@ -42,17 +40,12 @@ class Evaluation:
         return replace(change(self), refine=refine and (lambda rows: refine(rows).changed(change)))
 
 
-def evaluate_expansion(problem: Problem, beta: Vector, K_beta: Vector | None = None) -> Evaluation:
-    """For w = v. ``K_beta`` is a product just formed from stored entries of K, used if spot checks agree."""
+def evaluate_expansion(problem: Problem, beta: Vector) -> Evaluation:
+    """For w = v."""
     K, support = problem.tested_kernel().operator, np.flatnonzero(beta)
     coef, terms = beta[support], K.sizes * beta
     # |Kᵢⱼ| ≤ ‖φᵢ‖‖φⱼ‖, so this is one rounding of the largest partial sum, and the entries' own errors.
     error = EPS * K.sizes * (np.abs(terms).sum() + K.kernel.roundings(K.points) * np.linalg.norm(terms))
-
-    def agrees(product: Vector) -> bool:
-        # Each stored row of K adds to every entry of the product, so a few entries test them all.
-        rows = slice(None, None, -(-problem.n_rows // _SPOT_CHECKS))
-        return bool((np.abs(product[rows] - K.times(support, coef, rows)) <= 8 * error[rows]).all())
 
     def of(variation: Vector, error: Vector) -> Evaluation:
         norm, norm_error = float(beta @ variation), float(np.linalg.norm(beta * error))
@@ -60,7 +53,7 @@ def evaluate_expansion(problem: Problem, beta: Vector, K_beta: Vector | None = N
         deficit = max(-norm, 0.0) if problem.tested_kernel().typical_shift else 0.0
         return Evaluation(variation, error, max(norm, 0.0), norm_error, deficit, coef=beta)
 
-    variation = K.times(support, coef) if K_beta is None or K.is_linear or not agrees(K_beta) else K_beta
+    variation = K @ beta
 
     def refine(rows: Index) -> Evaluation:
         better, smaller = variation.copy(), error.copy()
@@ -92,8 +85,8 @@ def evaluate(problem: Problem, model: Model, beta: Vector) -> Evaluation:
     if K.entry_bounds is not None:
         own_sizes = np.maximum(own_sizes, np.median(K.sizes))
     terms = model.anchors, own_coef
-    variation, error = careful_sums(problem.kernel, problem.X, *terms, K.sizes, own_sizes)
-    at_anchors, anchor_error = careful_sums(problem.kernel, model.anchors, *terms, own_sizes, own_sizes)
+    variation, error = K.careful_sums(problem.X, *terms, K.sizes, own_sizes)
+    at_anchors, anchor_error = K.careful_sums(model.anchors, *terms, own_sizes, own_sizes)
     norm = max(float(own_coef @ at_anchors), 0.0)
     v = _carefully(problem, beta)
     mismatch = max(norm - 2 * float(beta @ variation) + v.norm, 0.0)

@@ -19,6 +19,7 @@ import numpy as np
 from qpsvr._numerics.arrays import EPS, Mask, Vector
 
 from ..problem import Problem
+from .dual_box import box_error, probes
 from .evaluation import Evaluation
 from .indefinite import curvature_charge
 from .measures import Measure, answer_length, measures
@@ -54,24 +55,22 @@ class Gap:
         self.epsilon = np.zeros(problem.n_rows) if dual is None else dual.epsilon + (found_epsilon or 0)
         #: The dual, with ν-SVR's half-width as its ε.
         self.dual = dual and replace(dual, epsilon=self.epsilon)
-        self._rent = dual.budget * found_epsilon if dual and found_epsilon else 0.0
+        self._rent = problem.loss.price_of_epsilon(problem.cost) * found_epsilon if found_epsilon else 0.0
         self.primal = evaluation.norm / 2 + float(self.charge(self.r).sum()) + self._rent
         self.terms = self.terms_at(self.r)
 
     def charge(self, r: Vector) -> Vector:
         """Cᵢℓ(rᵢ)."""
-        if self.found_epsilon:
-            r = r - np.clip(r, -self.found_epsilon, self.found_epsilon)
-        return self.problem.losses(r)
+        return self.problem.losses(self._beyond_found_tube(r))
+
+    def _beyond_found_tube(self, r: Vector) -> Vector:
+        return r - np.clip(r, -self.found_epsilon, self.found_epsilon) if self.found_epsilon else r
 
     def terms_at(self, r: Vector) -> Vector:
-        """Each row's term at these residuals."""
-        if self.dual is None:
+        """Each row's term at these residuals. The loss's own value is what counts, whatever the box says."""
+        if self.dual is None or (box := self.problem.dual) is None:
             return np.full(len(r), np.nan)
-        # The loss's own value is what counts. Where it is what the box implies, the two must cancel exactly.
-        stated, implied = self.charge(r), self.dual.losses(r)
-        excess = stated - implied
-        return self.dual.row_gaps(self.beta, r) + np.where(np.abs(excess) <= 16 * EPS * implied, 0, excess)
+        return self.dual.row_gaps(self.beta, r) + box_error(self.problem, box, self._beyond_found_tube(r))
 
     @cached_property
     def length(self) -> float:
@@ -179,17 +178,11 @@ class Gap:
     def overstated(self) -> Vector:
         """By how much a user's dual box overstates the bound on the optimum, in each row.
 
-        Weak duality needs each row's term to be ≥ 0 at every residual, not only at this one. The term
-        is convex, so steps that grow fourfold see at least a quarter of its deepest dip.
+        Weak duality needs each row's term to be ≥ 0 at every residual, not only at this one.
         """
         dips = np.zeros(self.problem.n_rows)
         if self.dual is None or self.problem.loss.is_built_in:
             return dips
-        reach = np.maximum(self.length, np.abs(self.r))
-        largest = max(self.length, float(np.abs(self.r[self.problem.cost > 0]).max()))
-        depth = 22 + math.ceil(math.log(largest / self.length, 4))
-        for step in np.outer(largest * 4.0 ** np.arange(1, -depth, -1), [1, -1]).ravel():
-            # No row is probed beyond the reach of the model or of its own residual.
-            r = self.r + np.clip(step, -4 * reach, 4 * reach)
+        for r in probes(self.problem, self.r, self.length):
             dips = np.fmax(dips, -self.terms_at(r) - 16 * EPS * np.abs(self.beta * r))
         return 4 * dips

@@ -29,7 +29,7 @@ class Kernel(ABC):
     def __init_subclass__(cls) -> None:
         shortcuts = (
             *("thread_safe", "coarsest_rounding", "known_semidefinite", "indexed", "tile_sums", "diagonal"),
-            *("features", "entry_cost", "roundings", "error_scale"),
+            *("plain_tile", "features", "entry_cost", "roundings", "error_scale"),
         )
         if not cls.__module__.startswith(f"{__package__}."):
             drop_outdated_shortcuts(cls, Kernel, ["tile", "of", "read"], shortcuts)
@@ -37,6 +37,10 @@ class Kernel(ABC):
     @abstractmethod
     def tile(self, A: Points, B: Points) -> Matrix:
         """k(a, b) for every row a of A and b of B, on checked input of a modest size."""
+
+    def plain_tile(self, A: Points, B: Points) -> Matrix:
+        """``tile`` as its formula reads, in plain NumPy. The references use it, and so check ``tile``."""
+        return self.tile(A, B)
 
     def __call__(self, A: Any, B: Any = None) -> Matrix:
         """The kernel matrix of the rows of A against those of B, which defaults to A."""

@@ -1,4 +1,4 @@
-"""The built-in kernels."""
+"""The built-in kernels. Each has its formula in ``plain_tile``, and a fast ``tile`` that must equal it."""
 
 from __future__ import annotations
 
@@ -7,8 +7,17 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+from scipy import sparse
 
-from qpsvr._numerics.arrays import Matrix, Points, Vector, is_sparse, squared_norms
+from qpsvr._numerics.arrays import (
+    Matrix,
+    Points,
+    Vector,
+    dense,
+    is_sparse,
+    squared_norms,
+    without_empty_columns,
+)
 from qpsvr._numerics.costs import (
     ABSOLUTE_FEATURE_COST,
     DECAY_COST,
@@ -28,6 +37,22 @@ from .sparse_tiles import same_kind, sparse_decay_tile, sparse_dot_tile
 def _summation_roundings(X: Points) -> float:
     """The errors of a sum over the features add up like a random walk."""
     return max(1.0, stored_columns(X) ** 0.5 / 4)
+
+
+def _distances(A: Points, B: Points, power: int) -> Matrix:
+    """Σₖ|aₖ − bₖ|^power for every row a of A and b of B."""
+    if is_sparse(A) or is_sparse(B):  # A sparse row does not broadcast, so it is repeated.
+        A, B = sparse.csr_array(A), sparse.csr_array(B)
+        differences = (A[np.full(B.shape[0], i)] - B for i in range(A.shape[0]))
+    else:
+        differences = (a - B for a in A)
+    return np.array([(abs(difference) ** power).sum(axis=1) for difference in differences])
+
+
+def _dots(A: Points, B: Points) -> Matrix:
+    """a·b for every row a of A and b of B."""
+    A, B = without_empty_columns(A, B)
+    return dense(A @ B.T)
 
 
 @dataclass(frozen=True)
@@ -77,12 +102,18 @@ class RBF(_Decay):
 
     _squared = True
 
+    def plain_tile(self, A: Points, B: Points) -> Matrix:
+        return np.exp(-self.gamma * _distances(A, B, power=2))
+
 
 @dataclass(frozen=True)
 class Laplacian(_Decay):
     """k(x, z) = exp(−γ‖x − z‖₁)."""
 
     _squared = False
+
+    def plain_tile(self, A: Points, B: Points) -> Matrix:
+        return np.exp(-self.gamma * _distances(A, B, power=1))
 
 
 class _OfDotProduct(Kernel):
@@ -118,6 +149,9 @@ class _OfDotProduct(Kernel):
 class Linear(_OfDotProduct):
     """k(x, z) = x·z."""
 
+    def plain_tile(self, A: Points, B: Points) -> Matrix:
+        return _dots(A, B)
+
     @property
     def known_semidefinite(self) -> bool:
         return True
@@ -141,6 +175,9 @@ class Polynomial(_OfDotProduct):
         object.__setattr__(self, "degree", as_count(self.degree, "degree", at_least=0))
         object.__setattr__(self, "gamma", as_number(self.gamma, "gamma", at_least=0))
         object.__setattr__(self, "coef0", as_number(self.coef0, "coef0"))
+
+    def plain_tile(self, A: Points, B: Points) -> Matrix:
+        return (self.gamma * _dots(A, B) + self.coef0) ** self.degree
 
     @property
     def known_semidefinite(self) -> bool:
@@ -173,6 +210,9 @@ class Sigmoid(_OfDotProduct):
     def __post_init__(self) -> None:
         object.__setattr__(self, "gamma", as_number(self.gamma, "gamma", at_least=0))
         object.__setattr__(self, "coef0", as_number(self.coef0, "coef0"))
+
+    def plain_tile(self, A: Points, B: Points) -> Matrix:
+        return np.tanh(self.gamma * _dots(A, B) + self.coef0)
 
     def of(self, dots: Matrix) -> Matrix:
         return np.tanh(self.gamma * dots + self.coef0)

@@ -16,25 +16,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpsvr._numerics.arrays import EPS, Index, Matrix, Points, Vector, dense, is_sparse
+from qpsvr._numerics.arrays import EPS, Index, Matrix, Points, Vector, dense
 from qpsvr._numerics.curvature import ShiftTest, least_curvatures, least_local_curvatures
 from qpsvr._numerics.threads import for_each, pieces
 
 from .base import Kernel
 from .operator import KernelOperator, Recentred
+from .stored import PlainOperator, StoredOperator
 from .supplied import Precomputed
+from .symmetry import ASYMMETRY, lower_tiles, row_sizes, spread_over
 
 #: The bytes that the test may use, unless a solver has a budget of its own.
 DEFAULT_MEMORY = 1000 * 2**20
 #: So many rows are factored whatever the memory. A matrix that does not fit is factored in samples.
 _FEWEST_ROWS, _SAMPLES, _SAMPLE_ROWS = 500, 4, 2000
-#: What computing Kᵢⱼ and Kⱼᵢ in float32 can leave between them.
-_ASYMMETRY = 1e-5
 #: What float64 leaves in an entry of K and of its factor.
 _FLOAT64_ROUNDING = 16 * EPS
 #: Where the diagonal does not bound the entries, as for −‖x − z‖, they may be this many times sᵢsⱼ.
 _LARGEST_ENTRY = 32.0
-_TILE = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +62,20 @@ class TestedKernel:
         """An operator that states the same problem, and is semidefinite in every direction."""
         return Recentred.operator(self.operator, self.rows) if self.needs_balance else self.operator
 
+    @cached_property
+    def plain(self) -> TestedKernel:
+        """The same, with all of K from the kernel's plain formula."""
+        K = self.operator
+        has_one_formula = type(K.kernel).plain_tile is Kernel.plain_tile
+        if isinstance(K, PlainOperator) or (isinstance(K, StoredOperator) and has_one_formula):
+            return self
+        return replace(self, operator=PlainOperator.of_all(K))
+
+    def stored(self) -> TestedKernel:
+        """The same, with all of K computed and kept, for a series of certificates."""
+        K = self.operator
+        return self if isinstance(K, StoredOperator) else replace(self, operator=StoredOperator.of_all(K))
+
     def is_definite_with(self, diagonal: Vector, vector: Vector) -> bool:
         """Whether K + diag + vvᵀ is shown to be semidefinite, which takes a factorisation of all of it."""
         rows, sizes = self.rows, self.operator.sizes[self.rows]
@@ -70,7 +83,7 @@ class TestedKernel:
             return False
         N, vector = _scaled_block(self.operator, rows, sizes), vector[rows] / sizes
         N[np.diag_indices_from(N)] += np.minimum(diagonal[rows] / sizes**2, 1)
-        for band in pieces(len(N), _TILE) if vector.any() else []:
+        for band in pieces(len(N), 256) if vector.any() else []:
             N[band] += np.outer(vector[band], vector)
         test = ShiftTest(N)
         if self.needs_balance:
@@ -97,10 +110,9 @@ def examine(
     if stored is None and len(everything) <= _rows_that_fit(memory / 2):
         # The test needs every entry. Keeping them spares a slow function, and one that works in float32
         # might never return quite the same values again.
-        stored = operator.block(everything, everything)
-        symmetrise(stored)
-        operator = KernelOperator.of(Precomputed(), stored, stored.diagonal())
-    sizes = _row_sizes(operator.diagonal, operator.block(everything, _spread_over(rows)), rows)
+        operator = StoredOperator.of_all(operator)
+        stored = operator.matrix
+    sizes = row_sizes(operator.diagonal, operator.block(everything, spread_over(rows)), rows)
 
     def factor(sample: Index) -> _Finding:
         N = _scaled_block(operator, sample, sizes[sample])
@@ -125,36 +137,6 @@ def examine(
     if found.shift:
         notes.append(f"the gap allows for eigenvalues of K of about −{tested.typical_shift:.1g}")
     return replace(tested, notes=tuple(notes))
-
-
-def symmetrise(K: Points) -> None:
-    """Replace Kᵢⱼ and Kⱼᵢ by their mean, in place, wherever rounding explains their difference."""
-    if is_sparse(K) or K.shape[0] != K.shape[1]:
-        return
-    rows = np.arange(len(K))
-    sizes = _row_sizes(K.diagonal(), K[:, _spread_over(rows)], rows)
-
-    def mend(tile: tuple[slice, slice]) -> None:
-        below, above = K[tile], K.T[tile]
-        if not np.array_equal(below, above):
-            with np.errstate(over="ignore", invalid="ignore"):
-                near = np.abs(below - above) <= _ASYMMETRY * np.outer(sizes[tile[0]], sizes[tile[1]])
-                mean = below / 2 + above / 2
-            for side in below, above:
-                np.copyto(side, mean, where=near)
-
-    for_each(mend, _lower_tiles(len(K)))
-
-
-def _row_sizes(diagonal: Vector, columns: Matrix, rows: Index) -> Vector:
-    """sᵢ, given a few columns of K. It is ‖φᵢ‖, unless that is less than usual or fails to bound the row."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        diagonal, usual_entry = (
-            np.nan_to_num(np.abs(each, dtype=np.float64), posinf=0)
-            for each in (diagonal, np.median(np.abs(columns), axis=1))
-        )
-        usual = max(np.median(diagonal[rows]), np.median(usual_entry[rows])) or diagonal[rows].max() or 1.0
-        return np.asarray(np.maximum(np.sqrt(np.maximum(diagonal, usual)), usual_entry / math.sqrt(usual)))
 
 
 def _scaled_block(K: KernelOperator, rows: Index, sizes: Vector) -> Matrix:
@@ -232,7 +214,7 @@ def _check_entries(
 
     def check(tile: tuple[slice, slice]) -> None:
         block, (down, across) = entries(tile), tile
-        if (asymmetry := np.abs(block - entries((across, down)).T)).max() > _ASYMMETRY:
+        if (asymmetry := np.abs(block - entries((across, down)).T)).max() > ASYMMETRY:
             i, j = pair(tile, asymmetry)
             raise ValueError(
                 f"The kernel is not symmetric, and so not positive semidefinite: K[{i}, {j}] ≠ K[{j}, {i}]. "
@@ -248,7 +230,7 @@ def _check_entries(
             i, j = pair(tile, excess)
             raise _indefinite(f"K[{i}, {j}] is too large beside K[{i}, {i}] and K[{j}, {j}]")
 
-    for_each(check, _lower_tiles(len(rows)))
+    for_each(check, lower_tiles(len(rows)))
 
 
 def _eigenvalue_error(error: float, rows: int) -> float:
@@ -260,17 +242,8 @@ def _rows_that_fit(memory: float) -> int:
     return max(math.isqrt(int(memory / 8)), _FEWEST_ROWS)
 
 
-def _spread_over(rows: Index) -> Index:
-    return rows[:: -(-len(rows) // 15)]
-
-
 def _bands(size: int) -> list[slice]:
     return pieces(size, max(1, 2**18 // size))
-
-
-def _lower_tiles(size: int) -> list[tuple[slice, slice]]:
-    edges = pieces(size, _TILE)
-    return [(down, across) for place, down in enumerate(edges) for across in edges[: place + 1]]
 
 
 def _indefinite(finding: str) -> ValueError:

@@ -1,4 +1,8 @@
-"""The kernel matrix of a set of points, addressed by row number and never held whole."""
+"""The kernel matrix of a set of points, addressed by row number.
+
+Solvers and certificates meet K only through this interface. An operator is immutable and works in float64.
+``KernelOperator`` computes each entry when it is asked for, and ``stored`` has two that hold all of K.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,17 @@ from qpsvr._numerics.arrays import Index, Matrix, Points, Vector
 from qpsvr._numerics.costs import RECENTRING_COST
 
 from .base import Kernel
-from .tiles import careful_sums, fill_kernel_rows, fill_kernel_square, kernel_matrix, kernel_sums
+from .tiles import (
+    careful_sums,
+    fill_kernel_rows,
+    fill_kernel_square,
+    kernel_matrix,
+    kernel_sums,
+    symmetric_sums,
+)
+
+#: With fewer support vectors than this, one rectangular pass is quicker than many square tiles.
+_SYMMETRIC_FROM = 700
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +52,16 @@ class KernelOperator:
         return self.kernel.entry_cost(self.points)
 
     @property
+    def thread_safe(self) -> bool:
+        return self.kernel.thread_safe
+
+    @property
     def is_linear(self) -> bool:
         return self.kernel.is_linear(self.points.shape[1])
+
+    def tile(self, rows: Index, columns: Index) -> Matrix:
+        """``block`` of a modest size, on the calling thread."""
+        return self.kernel.tile(self.points[rows], self._anchors(columns))
 
     def block(self, rows: Index, columns: Index) -> Matrix:
         """K[rows, columns]."""
@@ -53,15 +75,33 @@ class KernelOperator:
         """Write the lower triangle of K[rows, rows] into ``out`` and, with ``mirror``, the upper one too."""
         fill_kernel_square(self.kernel, self.points[rows], self._anchors(rows), out, mirror=mirror)
 
-    def times(self, columns: Index, coef: Vector, rows: Index | slice | None = None) -> Vector:
+    def times(self, columns: Index, coef: Vector, rows: Index | None = None) -> Vector:
         """K[rows, columns] @ coef. The default is all the rows."""
         points = self.points if rows is None else self.points[rows]
         return kernel_sums(self.kernel, points, self._anchors(columns), coef)
 
+    def __matmul__(self, beta: Vector) -> Vector:
+        """Kβ. Among the rows where β is not 0, symmetry saves half the entries."""
+        support, others = np.flatnonzero(beta), np.flatnonzero(beta == 0)
+        coef, product = beta[support], np.empty(len(beta))
+        # A kernel that had to be tested may be symmetric only up to its rounding.
+        if self.is_linear or not self.kernel.known_semidefinite or len(support) < _SYMMETRIC_FROM:
+            return self.times(support, coef)
+        product[support] = symmetric_sums(self.kernel, self.points[support], self._anchors(support), coef)
+        if len(others):
+            product[others] = self.times(support, coef, others)
+        return product
+
     def careful_times(self, columns: Index, coef: Vector, rows: Index) -> tuple[Vector, Vector]:
         """``times`` by compensated summation, and the error that is left in each row."""
         sizes = self.sizes[rows], self.sizes[columns]
-        return careful_sums(self.kernel, self.points[rows], self._anchors(columns), coef, *sizes)
+        return self.careful_sums(self.points[rows], self._anchors(columns), coef, *sizes)
+
+    def careful_sums(
+        self, A: Points, B: Points, coef: Vector, size_a: Vector, size_b: Vector
+    ) -> tuple[Vector, Vector]:
+        """``careful_times`` between any points A and anchors B, whose ‖φ‖ are given."""
+        return careful_sums(self.kernel, A, B, coef, size_a, size_b)
 
     def as_stated(self, rows: Index, coef: Vector) -> tuple[Index, Vector, float]:
         """The rows, coefficients and constant that give Σ coefⱼK[·, rowsⱼ] in the kernel that was stated."""
@@ -105,11 +145,11 @@ class Recentred(Kernel):
 
     @property
     def thread_safe(self) -> bool:  # type: ignore[override]
-        return self.original.kernel.thread_safe
+        return self.original.thread_safe
 
     def tile(self, A: Points, B: Points) -> Matrix:
-        rows, columns, kernel, points = A[:, 0], B[:, 0], self.original.kernel, self.original.points
-        entries = kernel.tile(points[rows], kernel.anchors(points, columns))
+        rows, columns = A[:, 0], B[:, 0]
+        entries = self.original.tile(rows, columns)
         return np.asarray(entries - self.to_origin[rows, None] - (self.to_origin[columns] - self.constant))
 
     def entry_cost(self, X: Points) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from qpsvr._numerics.arrays import EPS, Index, Matrix, Points, Vector, is_sparse, without_empty_columns
 from qpsvr._numerics.costs import LARGEST_TILE_TASK, SMALLEST_TILE_TASK
 from qpsvr._numerics.jit import compiled
-from qpsvr._numerics.threads import for_each, pieces
+from qpsvr._numerics.threads import for_each, map_in_order, pieces
 
 _TILE_ROWS, _TILE_COLUMNS = 384, 1024
 
@@ -48,10 +48,7 @@ def fill_kernel_rows(kernel: Tiled, A: Points, B: Points, out: Matrix, targets: 
 
 def fill_kernel_square(kernel: Tiled, A: Points, B: Points, out: Matrix, *, mirror: bool) -> None:
     """For a B that stands for the points of A: the lower triangle of K and, with ``mirror``, all of it."""
-    size = A.shape[0]
-    # The smaller the tiles, the less of the upper triangle they cover. Sparse ones are slow to set up.
-    edges = pieces(size, 768 if is_sparse(A) else min(max(176, size // 8), 320))
-    sides = [(edge, A[edge], B[edge]) for edge in edges]
+    sides = _square_sides(A, B)
 
     def fill(task: tuple[int, int]) -> None:
         (rows, points, _), (columns, _, anchors) = sides[task[0]], sides[task[1]]
@@ -59,7 +56,7 @@ def fill_kernel_square(kernel: Tiled, A: Points, B: Points, out: Matrix, *, mirr
         if mirror and rows != columns:
             out[columns, rows] = tile.T
 
-    tasks = [(i, j) for i in range(len(edges)) for j in range(i + 1)]
+    tasks = [(i, j) for i in range(len(sides)) for j in range(i + 1)]
     for_each(
         fill, tasks, parallel=kernel.thread_safe and out.size * kernel.entry_cost(A) > 2 * SMALLEST_TILE_TASK
     )
@@ -86,6 +83,22 @@ def kernel_sums(kernel: Tiled, A: Points, B: Points, coef: Vector) -> Vector:
     return sums
 
 
+def symmetric_sums(kernel: Tiled, A: Points, B: Points, coef: Vector) -> Vector:
+    """``kernel_sums`` for a B that stands for the points of A. Each tile serves for its mirror image too."""
+    sides, sums = _square_sides(A, B), np.zeros(len(coef))
+
+    def both_ways(task: tuple[int, int]) -> list[tuple[slice, Vector]]:
+        (rows, points, _), (columns, _, anchors) = sides[task[0]], sides[task[1]]
+        tile = kernel.tile(points, anchors)
+        return [(rows, tile @ coef[columns]), (columns, coef[rows] @ tile)][: 1 + (rows != columns)]
+
+    tasks = [(i, j) for i in range(len(sides)) for j in range(i + 1)]
+    for parts in map_in_order(both_ways, tasks, batch=256, parallel=kernel.thread_safe):
+        for rows, part in parts:
+            sums[rows] += part
+    return sums
+
+
 def careful_sums(
     kernel: Tiled, A: Points, B: Points, coef: Vector, size_a: Vector, size_b: Vector
 ) -> tuple[Vector, Vector]:
@@ -106,6 +119,13 @@ def careful_sums(
 
     for_each(add, pieces(A.shape[0], 64), parallel=kernel.thread_safe)
     return sums + carries, EPS * kernel.roundings(A) * np.sqrt(variances)
+
+
+def _square_sides(A: Points, B: Points) -> list[tuple[slice, Points, Points]]:
+    size = A.shape[0]
+    # The smaller the tiles, the less of the upper triangle they cover. Sparse ones are slow to set up.
+    edges = pieces(size, 768 if is_sparse(A) else min(max(176, size // 8), 320))
+    return [(edge, A[edge], B[edge]) for edge in edges]
 
 
 def _row_pieces(kernel: Tiled, A: Points, B: Points) -> list[slice]:

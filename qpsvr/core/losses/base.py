@@ -2,31 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeAlias
+import math
+from typing import ClassVar
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Vector
+from qpsvr._numerics.arrays import Mask, Vector
 
 from ..dual import DualBox
 from ..overriding import drop_outdated_shortcuts
-
-#: A CVXPY expression or constraint.
-Expression: TypeAlias = Any
-
-
-@dataclass(frozen=True)
-class PrimalTerms:
-    """A loss's part of the CVXPY primal. The dual values of the two edges are α∧ and α∨."""
-
-    objective: Expression
-    constraints: list[Expression] = field(default_factory=list)
-    xi_upper: Expression | None = None
-    xi_lower: Expression | None = None
-    upper_edge: Expression | None = None
-    lower_edge: Expression | None = None
-    epsilon: Expression | None = None
+from ..program import Expression, Program
 
 
 class Loss:
@@ -41,7 +26,10 @@ class Loss:
 
     def __init_subclass__(cls) -> None:
         # An inherited dual box stays, since each certificate tests it against the expression.
-        shortcuts = "primal", "value", "in_units_of", "chosen_epsilon", "shift_invariant"
+        shortcuts = (
+            *("primal", "value", "is_infeasible_at", "in_units_of", "shift_invariant"),
+            *("epsilon_in_primal", "price_of_epsilon", "chosen_epsilon"),
+        )
         drop_outdated_shortcuts(cls, Loss, ["expression"], shortcuts)
 
     @property
@@ -58,13 +46,19 @@ class Loss:
         """The loss's part of the dual, given each row's Cᵢ, or ``None`` if it is not known."""
         return None
 
-    def primal(self, residual: Expression, cost: Vector, y: Vector) -> PrimalTerms:
-        return PrimalTerms(cost @ self._checked_expression(residual, y))
+    def epsilon_in_primal(self) -> Expression:
+        """The ε with which (5) is stated for this loss: numbers, or a CVXPY variable."""
+        return 0.0
+
+    def primal(self, program: Program, cost: Vector, y: Vector) -> Program:
+        """Given (5), the primal of this loss."""
+        loss = cost @ self._checked_expression(program.symbols["r"], y)
+        return without_tube(program).changed(objective={"loss": loss})
 
     def _checked_expression(self, residual: Expression, y: Vector) -> Expression:
         losses = self.expression(residual, y)
         if getattr(losses, "shape", None) != residual.shape:
-            raise ValueError(f"{self}.expression must return a CVXPY expression with one loss a residual.")
+            raise ValueError(f"{self}.expression must return a CVXPY expression with one loss per residual.")
         if not losses.is_convex():
             raise ValueError(f"{self}.expression is not convex by CVXPY's rules.")
         return losses
@@ -74,6 +68,10 @@ class Loss:
         import cvxpy as cp
 
         return np.asarray(self._checked_expression(cp.Constant(residual), y).value, dtype=np.float64)
+
+    def is_infeasible_at(self, residual: Vector) -> Mask:
+        """Where the loss forbids this residual, and does not merely charge for it."""
+        return np.zeros(len(residual), dtype=bool)
 
     def check_targets(self, y: Vector) -> None:
         """Raise ``ValueError`` if the loss does not apply to these targets."""
@@ -94,9 +92,21 @@ class Loss:
         homogeneous = np.isfinite(expected).all() and np.allclose(values, expected, rtol=1e-12, atol=0)
         return (self, float(scale ** (power - 2))) if homogeneous else None
 
+    def price_of_epsilon(self, cost: Vector) -> float:
+        """What each unit of ε adds to the primal, where ε is a variable. Elsewhere it cannot be bought."""
+        return math.inf
+
     def chosen_epsilon(self, residual: Vector, cost: Vector) -> float | None:
         """The best ε for these residuals, where ε is a variable of the primal."""
         return None
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
+
+
+def without_tube(program: Program) -> Program:
+    """(5) less its slacks, and the constraints that hold them."""
+    return program.changed(
+        symbols=dict.fromkeys(("xi_lower", "xi_upper")),
+        constraints=dict.fromkeys(("lower edge", "upper edge", "lower slack", "upper slack")),
+    )

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Vector, frozen
+from qpsvr._numerics.arrays import Mask, Vector, frozen
 
 from ..dual import DualBox, middle, quantile_interval
+from ..program import Expression, Program
 from ..validation import as_nonnegative_vector, as_number
-from .base import Expression, Loss, PrimalTerms
+from .base import Loss, without_tube
 
 
 class _TubeLoss(Loss):
@@ -41,8 +42,12 @@ class _TubeLoss(Loss):
     def _charge(self, xi_upper: Any, xi_lower: Any) -> Any:
         """ℓ in terms of the slacks, for NumPy arrays and CVXPY variables alike."""
 
-    def primal(self, residual: Expression, cost: Vector, y: Vector) -> PrimalTerms:
-        return _soft_tube(self, residual, self.epsilon, cost)
+    def epsilon_in_primal(self) -> Expression:
+        return self.epsilon
+
+    def primal(self, program: Program, cost: Vector, y: Vector) -> Program:
+        charges = self._charge(program.symbols["xi_upper"], program.symbols["xi_lower"])
+        return program.changed(objective={"loss": cost @ charges})
 
     def value(self, residual: Vector, y: Vector) -> Vector:
         slacks = np.maximum(residual - self.epsilon, 0), np.maximum(-residual - self.epsilon, 0)
@@ -52,30 +57,21 @@ class _TubeLoss(Loss):
         return replace(self, epsilon=self.epsilon / scale), 1 / scale  # type: ignore[type-var]
 
 
-def _soft_tube(loss: _TubeLoss, r: Expression, epsilon: Expression, cost: Vector) -> PrimalTerms:
-    """The slacks and the constraints of (5)."""
-    import cvxpy as cp
-
-    xi_upper, xi_lower = cp.Variable(r.shape, name="xi_upper"), cp.Variable(r.shape, name="xi_lower")
-    upper_edge = r <= epsilon + xi_upper
-    lower_edge = -epsilon - xi_lower <= r
-    constraints = [upper_edge, lower_edge, xi_upper >= 0, xi_lower >= 0]
-    objective = cost @ loss._charge(xi_upper, xi_lower)
-    return PrimalTerms(objective, constraints, xi_upper, xi_lower, upper_edge, lower_edge)
-
-
 def _inverse(cost: Vector) -> Vector:
     return np.asarray(np.divide(1, cost, out=np.zeros_like(cost), where=cost > 0))
 
 
 @dataclass(frozen=True, eq=False)
 class EpsilonInsensitive(_TubeLoss):
-    """ℓ(r) = max(0, |r| − ε), which is (3). ``epsilon`` is in the units of y: one number, or one a row."""
+    """ℓ(r) = max(0, |r| − ε), which is (3). ``epsilon`` is in the units of y: one number, or one per row."""
 
     epsilon: Vector | float = 0.1
 
     def _charge(self, xi_upper: Any, xi_lower: Any) -> Any:
         return xi_upper + xi_lower
+
+    def primal(self, program: Program, cost: Vector, y: Vector) -> Program:
+        return program
 
     def dual_box(self, cost: Vector, y: Vector) -> DualBox:
         return DualBox(-cost, cost, self.epsilon)
@@ -90,13 +86,16 @@ class HardTube(_TubeLoss):
     def _charge(self, xi_upper: Any, xi_lower: Any) -> Any:
         return 0 * xi_upper  # Leaving the tube is infeasible, not costly.
 
-    def primal(self, residual: Expression, cost: Vector, y: Vector) -> PrimalTerms:
+    def is_infeasible_at(self, residual: Vector) -> Mask:
+        return np.abs(residual) > self.epsilon
+
+    def primal(self, program: Program, cost: Vector, y: Vector) -> Program:
         import cvxpy as cp
 
         # A weightless row becomes 0 ≤ 1, which leaves an interior-point method room even at ε = 0.
-        counted, epsilon = cp.multiply(cost > 0, residual), np.where(cost > 0, self.epsilon, 1)
-        upper_edge, lower_edge = counted <= epsilon, -epsilon <= counted
-        return PrimalTerms(0.0, [upper_edge, lower_edge], upper_edge=upper_edge, lower_edge=lower_edge)
+        r, epsilon = cp.multiply(cost > 0, program.symbols["r"]), np.where(cost > 0, self.epsilon, 1)
+        edges = {"lower edge": -epsilon <= r, "upper edge": r <= epsilon}  # (4)
+        return without_tube(program).changed(objective={"loss": None}, constraints=edges)
 
     def dual_box(self, cost: Vector, y: Vector) -> DualBox:
         return DualBox(-np.inf, np.inf, self.epsilon)
@@ -175,12 +174,16 @@ class NuTube(Loss):
     def __post_init__(self) -> None:
         object.__setattr__(self, "nu", as_number(self.nu, "nu", above=0, at_most=1))
 
-    def primal(self, residual: Expression, cost: Vector, y: Vector) -> PrimalTerms:
+    def epsilon_in_primal(self) -> Expression:
         import cvxpy as cp
 
-        epsilon = cp.Variable(name="epsilon", nonneg=True)
-        tube = _soft_tube(EpsilonInsensitive(), residual, epsilon, cost)
-        return replace(tube, objective=tube.objective + self.nu * cost.sum() * epsilon, epsilon=epsilon)
+        return cp.Variable(name="epsilon", nonneg=True)
+
+    def price_of_epsilon(self, cost: Vector) -> float:
+        return self.nu * float(cost.sum())
+
+    def primal(self, program: Program, cost: Vector, y: Vector) -> Program:
+        return program.changed(objective={"width": self.price_of_epsilon(cost) * program.symbols["epsilon"]})
 
     def dual_box(self, cost: Vector, y: Vector) -> DualBox:
         return DualBox(-cost, cost, budget=self.nu * cost.sum())
@@ -206,12 +209,15 @@ class Hinge(Loss):
             row = np.argmax(np.abs(y) != 1)
             raise ValueError(f"The hinge loss needs y to be −1 or +1, but row {row} is {y[row]:g}.")
 
-    def primal(self, residual: Expression, cost: Vector, y: Vector) -> PrimalTerms:
+    def primal(self, program: Program, cost: Vector, y: Vector) -> Program:
         import cvxpy as cp
 
-        xi = cp.Variable(residual.shape, name="xi")
-        margin = cp.multiply(y, y - residual) >= 1 - xi
-        return PrimalTerms(cost @ xi, [margin, xi >= 0], cp.multiply(y > 0, xi), cp.multiply(y < 0, xi))
+        xi, f = cp.Variable(len(y), name="xi"), y - program.symbols["r"]
+        return without_tube(program).changed(
+            symbols={"xi_upper": cp.multiply(y > 0, xi), "xi_lower": cp.multiply(y < 0, xi)},
+            objective={"loss": cost @ xi},  # (1)
+            constraints={"margin": cp.multiply(y, f) >= 1 - xi, "slack": xi >= 0},  # (2)
+        )
 
     def dual_box(self, cost: Vector, y: Vector) -> DualBox:
         return DualBox(np.minimum(0, cost * y), np.maximum(0, cost * y))

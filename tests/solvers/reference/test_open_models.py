@@ -249,7 +249,7 @@ def test_a_new_expression_on_a_built_in_loss_is_what_is_scored():
 
 
 @pytest.mark.parametrize(
-    ("expression", "message"), [(cp.norm1, "one loss a residual"), (cp.sqrt, "not convex")]
+    ("expression", "message"), [(cp.norm1, "one loss per residual"), (cp.sqrt, "not convex")]
 )
 def test_a_bad_expression_is_named(expression, message):
     loss = type("Mine", (Loss,), {"expression": lambda self, residual, y: expression(residual)})()

@@ -1,0 +1,66 @@
+"""Test a loss's dual box against the loss itself. Every certificate rests on their being a pair.
+
+They are one when Cᵢℓ(r) = max over the box of βr − ε|β| − ½dβ², at every residual r.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from qpsvr._numerics.arrays import EPS, Vector
+
+from ..dual import Dual
+from ..problem import Problem
+
+#: A difference counts as a fault beyond this share of the terms that were compared.
+_FAULT = 1e-9
+
+
+def box_error(problem: Problem, dual: Dual, r: Vector) -> Vector:
+    """What the loss states less what the box implies. It is exactly 0 where they agree but for rounding."""
+    implied = dual.losses(r)
+    error = problem.losses(r) - implied
+    return np.where(np.abs(error) <= 16 * EPS * implied, 0, error)
+
+
+def probes(problem: Problem, r: Vector, length: float) -> Iterator[Vector]:
+    """Residuals on both sides of r. None lies beyond the reach of the model or of its own row's r.
+
+    Both sides of the test are convex, so steps that grow fourfold see at least a quarter of any dip.
+    """
+    reach = np.maximum(length, np.abs(r))
+    largest = float(reach[problem.cost > 0].max())
+    depth = 22 + math.ceil(math.log(largest / length, 4))
+    for step in np.outer(largest * 4.0 ** np.arange(1, -depth, -1), [1, -1]).ravel():
+        yield r + np.clip(step, -4 * reach, 4 * reach)
+
+
+def dual_box_fault(problem: Problem) -> str:
+    """A sentence on where the loss and its dual box differ, or an empty string if they match.
+
+    A certificate probes only around its answer, and only for a bound that is too high. This probes around
+    both edges of the tube, for any difference.
+    """
+    dual, loss, cost = problem.dual, problem.loss, problem.cost
+    if dual is None:
+        return ""
+    fault = f"The dual_box of {type(loss).__name__} is not the dual of its loss:"
+    if not math.isclose(dual.budget, price := loss.price_of_epsilon(cost), rel_tol=_FAULT):
+        return f"{fault} its budget is {dual.budget:.6g}, not {price:.6g}."
+    for edge in dual.epsilon, -dual.epsilon:
+        for r in probes(problem, edge, problem.scales.length):
+            implied = np.where(dual.is_infeasible_at(r), np.inf, dual.losses(r))
+            stated = np.where(loss.is_infeasible_at(r) & (cost > 0), np.inf, problem.losses(r))
+            size = np.minimum(stated, implied) + cost * np.abs(r)
+            differs = (np.isinf(stated) != np.isinf(implied)) | (
+                np.abs(box_error(problem, dual, r)) > _FAULT * size
+            )
+            if differs[row := np.argmax(differs)]:
+                return (
+                    f"{fault} at r = {r[row]:.3g} in row {row} it implies a cost of {implied[row]:.6g}, "
+                    f"not {stated[row]:.6g}."
+                )
+    return ""
