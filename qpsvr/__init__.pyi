@@ -30,6 +30,7 @@ from .core.losses import NuTube as NuTube
 from .core.losses import Pinball as Pinball
 from .core.losses import SquaredEpsilonInsensitive as SquaredEpsilonInsensitive
 from .core.problem import Problem as Problem
+from .core.qp_matrices import QPMatrices as QPMatrices
 from .core.solution import Progress as Progress
 from .core.solution import Solution as Solution
 from .core.solution import Solver as Solver

@@ -97,6 +97,17 @@ def rebalanced(beta, lower, upper, balanced, budget, distances):
     return beta
 
 
+def coefficients(problem, model):
+    """Of the model's function, one per training row. They are β, unless the solver has a w of its own."""
+    coef, X = exact(np.zeros(problem.n_rows)), exact(problem.X)
+    for place, value in enumerate(exact(model.coef)):
+        is_numbered = model.anchors.ndim == 1
+        coef[
+            model.anchors[place] if is_numbered else (exact(model.anchors[[place]]) == X).all(axis=1).argmax()
+        ] += value
+    return coef
+
+
 def gap_and_size(problem, solution, planted=()):
     """primal − dual for the model as it is stored, and the primal without the losses of the planted rows."""
     with localcontext(prec=80):
@@ -108,8 +119,9 @@ def gap_and_size(problem, solution, planted=()):
             w, centred = exact(model.w), monomials(model.features, X) - exact(model.centre)
             f, norm = centred @ w, w @ w
         else:
-            f = K @ beta
-            norm = beta @ f
+            coef = coefficients(problem, model)
+            f = K @ coef
+            norm = coef @ f
         r, tube = y - Decimal(model.offset) - f, Decimal(solution.epsilon or 0)
         budget = Decimal(loss.nu) * costs.sum() if isinstance(loss, NuTube) else INFINITY
         charges, boxes = zip(*(row_terms(loss, costs[row], y[row]) for row in rows), strict=True)

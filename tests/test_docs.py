@@ -1,12 +1,18 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import inspect
 import re
+import textwrap
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+from qpsvr.solvers.reference.dual import dual
+from qpsvr.solvers.reference.primal import primal
+from qpsvr.solvers.reference.textbook import smo
 
 import qpsvr
+from qpsvr.solvers import SMOState, second_order
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -24,6 +30,20 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     for example in examples(page):
         exec(compile(example, page.name, "exec"), namespace)
     plt.close("all")
+
+
+def test_the_theory_shows_the_source_of_the_primal_the_dual_and_the_smo_step():
+    page = (ROOT / "docs" / "theory.md").read_text(encoding="utf-8")
+    functions = primal, dual, smo, second_order, SMOState.intercept.fget
+    sources = [textwrap.dedent(inspect.getsource(function)) for function in functions]
+    assert re.findall(r"^```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE) == sources
+    assert max(source.count("\n") for source in sources) <= 35  # One screen.
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_source_files_that_a_page_names_exist(page):
+    paths = re.findall(r"`((?:qpsvr|solvers|tests)/[\w./]*)`", page.read_text(encoding="utf-8"))
+    assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
 def test_each_example_of_an_extension_is_under_30_lines():

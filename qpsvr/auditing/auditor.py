@@ -31,8 +31,8 @@ def audit(model: Any, X: Any, y: Any, sample_weight: Any = None, *, tol: float =
     estimators. It may be the last step of a ``Pipeline``, the winner of a search, or inside a
     ``TransformedTargetRegressor``. A model from a LIBSVM file needs its C and ε set first.
 
-    Raises ``ValueError`` if the kernel is indefinite, or if X, y and the weights are evidently not those
-    of the fit.
+    Raises ``ValueError`` if the kernel is indefinite, or if the data cannot be those of the fit. Only
+    qpsvr's own models can show that of y. For the others a wrong y gives a large gap.
     """
     return reconstruct(model, X, y, sample_weight, tol=tol)[1].certificate
 
@@ -51,8 +51,11 @@ def reconstruct(
     answer, certificate = certify_answer(
         problem, beta, claim.intercept, tol=tol, w=claim.own_function(problem, rows)
     )
-    claim.check_targets(problem, answer, certificate)
-    certificate = replace(certificate, notes=certificate.notes + claim.notes(problem, rows))
+    claim.check_targets(problem, beta, certificate)
+    notes = certificate.notes + claim.notes(problem, rows)
+    if not certificate.certified and getattr(model, "certificate_", None) is None:
+        notes += ("the model does not store y or the weights: others than those of the fit also give a gap",)
+    certificate = replace(certificate, notes=notes)
     return problem, Solution.from_certificate(
         problem, answer, certificate, type(model).__name__, Status.INACCURATE
     )

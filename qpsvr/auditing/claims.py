@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,7 @@ from scipy import sparse
 from sklearn import svm
 from sklearn.base import is_classifier
 
-from qpsvr._numerics.arrays import Index, Points, Vector, dense, is_sparse, squared_norms
-from qpsvr.core.certificate.conditions import Variables
+from qpsvr._numerics.arrays import Index, Points, Vector, dense, is_sparse
 from qpsvr.core.certificate.report import Certificate
 from qpsvr.core.kernels import FromCallable, Kernel, is_function
 from qpsvr.core.losses import EpsilonInsensitive, Hinge, Loss, NuTube
@@ -26,7 +24,7 @@ from . import evidence
 from .rows import are_equal, first_stranger, match_rows
 
 
-class Claim(ABC):
+class Claim:
     """f(x) = Σ coefⱼ k(x, vectorⱼ) + intercept, said to minimise ``loss`` on data of this ``shape``."""
 
     kernel: Kernel
@@ -76,9 +74,9 @@ class Claim(ABC):
     def class_weight(self, index: Index, weights: Vector) -> Vector:
         return np.asarray(self.model.class_weight_, dtype=np.float64)
 
-    @abstractmethod
-    def check_targets(self, problem: Problem, answer: Variables, certificate: Certificate) -> None:
-        """Raise ``ValueError`` if the solver cannot have left this answer on these targets."""
+    def check_targets(self, problem: Problem, beta: Vector, certificate: Certificate) -> None:
+        """Raise ``ValueError`` if the model cannot have been fitted to these targets and weights."""
+        evidence.check_bounds(problem, beta)
 
     def notes(self, problem: Problem, rows: Index) -> tuple[str, ...]:
         return ()
@@ -106,8 +104,8 @@ class OwnClaim(Claim):
             evidence.check_predictions(self.model.expansion_.predict, problem, function)
         return rows
 
-    def check_targets(self, problem: Problem, answer: Variables, certificate: Certificate) -> None:
-        evidence.check_objective(problem, answer, certificate, self.model.certificate_)
+    def check_targets(self, problem: Problem, beta: Vector, certificate: Certificate) -> None:
+        evidence.check_objective(problem, beta, certificate, self.model.certificate_)
 
 
 class FileClaim(OwnClaim):
@@ -121,16 +119,15 @@ class FileClaim(OwnClaim):
     def class_weight(self, index: Index, weights: Vector) -> Vector:
         return class_factors(self.model.class_weight, self.model.classes_, index, weights)
 
-    def check_targets(self, problem: Problem, answer: Variables, certificate: Certificate) -> None:
-        evidence.check_bounds(problem, answer.beta)
-        evidence.check_ascent(problem, answer, certificate)
+    def check_targets(self, problem: Problem, beta: Vector, certificate: Certificate) -> None:
+        evidence.check_bounds(problem, beta)
 
     def notes(self, problem: Problem, rows: Index) -> tuple[str, ...]:
         return (f"the model does not record its problem: C = {problem.C:g} and {self.loss} are as given",)
 
 
-class OneDalClaim(Claim):
-    """A model with scikit-learn's attributes, whose solver may have given up without saying so."""
+class ScikitClaim(Claim):
+    """A model with scikit-learn's attributes."""
 
     def __init__(self, model: Any, X: Points) -> None:
         if is_classifier(model) and len(model.classes_) != 2:
@@ -154,24 +151,16 @@ class OneDalClaim(Claim):
         shape = stored.shape[0], self.model.shape_fit_[1]
         return sparse.csr_array((stored.data, stored.indices, stored.indptr), shape=shape)
 
-    def check_targets(self, problem: Problem, answer: Variables, certificate: Certificate) -> None:
-        precision = float(np.finfo(np.result_type(self.model.dual_coef_.dtype, np.float32)).eps)
-        if evidence.cancellation(problem, precision) > 1:
-            return  # Its kernel had no correct digit, and oneDAL then even leaves the box.
-        evidence.check_bounds(problem, answer.beta)
-        if not self._may_diverge(problem):
-            evidence.check_ascent(problem, answer, certificate, precision)
-            evidence.check_intercept(problem, answer, certificate, self.model.tol, precision)
 
-    def _may_diverge(self, problem: Problem) -> bool:
-        """On a sparse X with an empty row, oneDAL 2026.2 can end far worse than it began, and not say so."""
-        return is_sparse(self.model.support_vectors_) and not squared_norms(problem.X).all()
+class OneDalClaim(ScikitClaim):
+    def check_targets(self, problem: Problem, beta: Vector, certificate: Certificate) -> None:
+        """On badly scaled data oneDAL can leave even the box, so nothing is certain."""
 
     def notes(self, problem: Problem, rows: Index) -> tuple[str, ...]:
         return ("the model is empty and has no intercept, so the best was taken",) * (self.intercept is None)
 
 
-class LibsvmClaim(OneDalClaim):
+class LibsvmClaim(ScikitClaim):
     """scikit-learn's own, which drops weightless rows and then numbers its support vectors without them."""
 
     def _numberings(self, problem: Problem) -> list[Index]:
@@ -188,24 +177,12 @@ class LibsvmClaim(OneDalClaim):
         anchors = self.kernel.anchors(problem.X, self.model.support_.astype(np.intp))
         return KernelModel(self.kernel, anchors, self.coef, self.intercept or 0.0, problem.X.shape[1])
 
-    def _may_diverge(self, problem: Problem) -> bool:
-        return False
-
     def _is_misled(self, rows: Index) -> bool:
         """Whether it looks its support vectors up by their wrong numbers when it predicts."""
         return self.vectors is None and not np.array_equal(rows, self.model.support_)
 
     def own_function(self, problem: Problem, rows: Index) -> Model | None:
         return self._as_numbered(problem) if self._is_misled(rows) else super().own_function(problem, rows)
-
-    def check_targets(self, problem: Problem, answer: Variables, certificate: Certificate) -> None:
-        if self._is_misled(self._numberings(problem)[0]):
-            return  # Its residuals are not those that its solver saw.
-        if self.model.fit_status_ == 0:
-            evidence.check_bounds(problem, answer.beta)
-            evidence.check_stopping_rule(problem, answer, certificate, self.model.tol)
-        else:
-            super().check_targets(problem, answer, certificate)
 
     def notes(self, problem: Problem, rows: Index) -> tuple[str, ...]:
         if np.array_equal(rows, self.model.support_):

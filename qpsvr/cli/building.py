@@ -2,58 +2,45 @@
 
 from __future__ import annotations
 
-import dataclasses
 import importlib
 import runpy
 import sys
 from pathlib import Path
 from typing import Any
 
-import qpsvr
-from qpsvr import solvers
+from qpsvr import estimators, solvers
 from qpsvr.comparison.attempts import solver_name
-from qpsvr.estimators import SVC, SVR, KernelMachine, NuSVR, QuantileSVR
+from qpsvr.estimators import KernelMachine
 from qpsvr.estimators.inputs import kernel_arguments
+from qpsvr.loss_table import LOSSES, BuiltInLoss
 
-from .options import SOLVER_HELP, LossName, PointOptions, ProblemOptions, Solving
+from .options import LOSS_HELP, PointOptions, ProblemOptions, Solving
 
-#: For each loss: its estimator, the arguments that choose the loss there, and the options that it reads.
-_LOSSES: dict[LossName, tuple[Any, dict[str, str], tuple[str, ...]]] = {
-    LossName.EPSILON_INSENSITIVE: (SVR, {}, ("C", "epsilon")),
-    LossName.SQUARED: (SVR, {"loss": "squared_epsilon_insensitive"}, ("C", "epsilon")),
-    LossName.HUBER: (SVR, {"loss": "huber"}, ("C", "epsilon", "delta")),
-    LossName.HARD_TUBE: (SVR, {"loss": "hard_tube"}, ("epsilon",)),
-    LossName.PINBALL: (QuantileSVR, {}, ("C", "epsilon", "tau")),
-    LossName.NU: (NuSVR, {}, ("C", "nu")),
-    LossName.HINGE: (SVC, {}, ("C",)),
-}
-#: Made on demand, so that CVXPY is imported only by those who ask for it.
-_SOLVERS: dict[str, Any] = {
-    "hybrid": lambda: solvers.Hybrid(),
-    "smo": lambda: solvers.SMO(),
-    "primal": lambda: solvers.CvxpyPrimal(),
-    "dual": lambda: solvers.CvxpyDual(),
-    "primal-osqp": lambda: solvers.CvxpyPrimal(backend="osqp"),
-    "dual-osqp": lambda: solvers.CvxpyDual(backend="osqp"),
-    "libsvm": lambda: qpsvr.LibSVM(),
-}
+
+def loss_named(name: str) -> BuiltInLoss:
+    if name not in LOSSES:
+        raise ValueError(f"There is no loss {name!r}. Choose one of {LOSS_HELP}.")
+    return LOSSES[name]
 
 
 def build_estimator(
     formulation: ProblemOptions, point: PointOptions, solving: Solving | None = None
 ) -> KernelMachine:
     """Raises ``ValueError`` at an option that the loss or the kernel would ignore."""
-    kind, arguments, reads = _LOSSES[formulation.loss]
+    loss = loss_named(formulation.loss)
+    reads = (*loss.arguments, *["C"] * loss.has_C)
     options = vars(formulation) | vars(point)
     given = _given(options, ("C", "epsilon", "delta", "tau", "nu"), reads, f"--loss {formulation.loss}")
     if "tau" in given:
         given["quantile"] = given.pop("tau")
+    if loss.name_in_svr:
+        given["loss"] = loss.name_in_svr
     kernel = str(formulation.kernel)
     given |= _given(options, ("gamma", "degree", "coef0"), kernel_arguments(kernel), f"--kernel {kernel}")
     if "gamma" in given:
         given["gamma"] = read_gamma(given["gamma"])
     if solving is not None:
-        [solver] = with_stopping_tol([build_solver(solving.solver)], solving.stopping_tol)
+        [solver] = with_stopping_tol([chosen_solver(solving.solver)], solving.stopping_tol)
         given |= {
             "solver": "hybrid" if solving.solver == "hybrid" else solver,
             "tol": solving.tol,
@@ -61,7 +48,8 @@ def build_estimator(
             "cache_size": solving.cache_size,
             "n_jobs": solving.jobs,
         }
-    estimator: KernelMachine = kind(kernel=kernel, fit_intercept=formulation.intercept, **arguments, **given)
+    kind = getattr(estimators, loss.estimator)
+    estimator: KernelMachine = kind(kernel=kernel, fit_intercept=formulation.intercept, **given)
     return estimator
 
 
@@ -87,27 +75,24 @@ def split_list(text: str) -> list[str]:
     return [item.strip() for item in text.split(",")]
 
 
-def build_solver(name: str, **settings: Any) -> Any:
+def chosen_solver(name: str, **settings: Any) -> Any:
     """A built-in solver, with those of the settings that it has, or the user's own as it stands."""
-    if ":" in name:
-        return _own_solver(name)
-    if name.lower() not in _SOLVERS:
-        raise ValueError(f"There is no solver {name!r}. Choose {SOLVER_HELP}.")
-    return with_settings(_SOLVERS[name.lower()](), **settings)
+    return _own_solver(name) if ":" in name else with_settings(solvers.build_solver(name), **settings)
 
 
 def with_settings(solver: Any, **settings: Any) -> Any:
-    known = {field.name for field in dataclasses.fields(solver)}
-    return dataclasses.replace(solver, **{name: value for name, value in settings.items() if name in known})
+    return solvers.build_solver(
+        solver, **{name: value for name, value in settings.items() if hasattr(solver, name)}
+    )
 
 
 def with_stopping_tol(chosen: list[Any], value: float | None) -> list[Any]:
     if value is None:
         return chosen
-    if qpsvr.LibSVM not in map(type, chosen):
+    if solvers.LibSVM not in map(type, chosen):
         raise ValueError("--stopping-tol has no effect without the libsvm solver.")
     return [
-        with_settings(each, stopping_tol=value) if type(each) is qpsvr.LibSVM else each for each in chosen
+        with_settings(each, stopping_tol=value) if type(each) is solvers.LibSVM else each for each in chosen
     ]
 
 

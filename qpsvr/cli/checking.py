@@ -7,13 +7,14 @@ from typing import Annotated, Any
 
 import typer
 
+from qpsvr.loss_table import DEFAULT_LOSS, LOSSES
+
 from .options import (
     LOSS_HELP,
     SOLVER_HELP,
     AsJson,
     DataFile,
     DropBlank,
-    LossName,
     ModelFile,
     PointOptions,
     ProblemOptions,
@@ -54,7 +55,7 @@ def compare(
     solvers: Annotated[
         list[str] | None,
         typer.Option(
-            "--solvers", "--solver", metavar="LIST", help=f"Any of {SOLVER_HELP}.", show_default="all seven"
+            "--solvers", "--solver", metavar="LIST", help=f"Any of {SOLVER_HELP}.", show_default="all"
         ),
     ] = None,
     tol: Tol = 1e-8,
@@ -73,7 +74,7 @@ def compare(
 
     from .building import (
         build_estimator,
-        build_solver,
+        chosen_solver,
         solver_file,
         split_list,
         with_settings,
@@ -92,8 +93,10 @@ def compare(
     attempts: list[Any] = []
     with working("Solving") as update:
         traced = figure is not None
-        chosen = [build_solver(name, tol=tol, trace=traced) for name in names]
-        chosen = chosen or [with_settings(each, trace=traced) for each in comparison.default_solvers(tol)]
+        chosen = [chosen_solver(name, tol=tol, trace=traced) for name in names]
+        chosen = chosen or [
+            with_settings(each, trace=traced) for each in comparison.default_solvers(problem, tol)
+        ]
         chosen = with_stopping_tol(chosen, stopping_tol)
 
         def note(attempt: Any) -> None:
@@ -180,7 +183,7 @@ def verify(
         typer.Option(
             metavar="LIST",
             help=f"The losses that it must solve: all, or any of {LOSS_HELP}.",
-            show_default=LossName.EPSILON_INSENSITIVE,
+            show_default=DEFAULT_LOSS,
         ),
     ] = None,
     tol: Tol = 1e-8,
@@ -192,17 +195,14 @@ def verify(
     """
     from qpsvr import verification
 
-    from .building import build_estimator, build_solver, split_list
+    from .building import chosen_solver, loss_named, split_list
 
-    names = [name for each in loss or [LossName.EPSILON_INSENSITIVE] for name in split_list(each)]
-    if unknown := [name for name in names if name not in ("all", *LossName)]:
-        raise ValueError(f"There is no loss {unknown[0]!r}. Choose all, or any of {LOSS_HELP}.")
-    chosen = [name for name in LossName if name in names or "all" in names]
-    kinds = [type(build_estimator(ProblemOptions(loss=name), PointOptions()).build_loss()) for name in chosen]
-    losses = [each for each in verification.ALL_LOSSES if type(each) in kinds]
+    names = [name for each in loss or [DEFAULT_LOSS] for name in split_list(each)]
+    chosen = [loss_named(name) for name in names if name != "all"]
+    losses = [each.build(each.arguments) for each in LOSSES.values() if each in chosen or "all" in names]
     with working("Verifying") as update:
         report = verification.verify(
-            build_solver(solver, tol=tol), tol=tol, losses=losses, callback=lambda done: update(done.group)
+            chosen_solver(solver, tol=tol), tol=tol, losses=losses, callback=lambda done: update(done.group)
         )
     show(as_json(report.to_dict()) if json else report)
     return SUCCESS if report.passed else CHECK_FAILED

@@ -36,7 +36,7 @@ from qpsvr.tables.sparse_rows import SparseRows
 from qpsvr.tables.table import Table, listed
 from qpsvr.tables.wild import clipped, feature_limits, is_outside, target_limits
 
-from .options import FileFormat, LossName, ProblemOptions, Reading, Roles
+from .options import FileFormat, ProblemOptions, Reading, Roles
 from .output import say
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -46,7 +46,7 @@ def read_training_data(
     path: Path | None, reading: Reading, roles: Roles, formulation: ProblemOptions, groups: str | None = None
 ) -> Dataset:
     """Without a path, the diabetes data."""
-    labels = formulation.loss is LossName.HINGE
+    labels = formulation.loss == "hinge"
     selection = Selection(
         target=roles.target,
         weights=roles.weights,
@@ -194,7 +194,7 @@ def _scaling_note(formulation: ProblemOptions, data: Dataset) -> str:
         features = "Divided each sparse feature by its largest size"
     elif not formulation.intercept:
         features += " without centring"
-    if formulation.loss is LossName.HINGE:
+    if formulation.loss == "hinge":
         return f"{features} (--no-scale turns this off)."
     return (
         f"{features}, and likewise the target, so ε is in its standard deviations and predictions are in "

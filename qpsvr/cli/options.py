@@ -9,15 +9,8 @@ from typing import Annotated, Any
 
 import typer
 
-
-class LossName(StrEnum):
-    EPSILON_INSENSITIVE = "epsilon-insensitive"
-    SQUARED = "squared"
-    HUBER = "huber"
-    HARD_TUBE = "hard-tube"
-    PINBALL = "pinball"
-    NU = "nu"
-    HINGE = "hinge"
+from qpsvr.loss_table import DEFAULT_LOSS, LOSSES
+from qpsvr.solvers import SOLVER_NAMES
 
 
 class KernelName(StrEnum):
@@ -53,10 +46,8 @@ def _panel(title: str) -> Any:
 _problem, _solving, _columns, _reading = map(_panel, ("Problem", "Solving", "Columns", "Reading the file"))
 _folds = _panel("Folds")
 
-SOLVER_HELP = (
-    "hybrid, smo, primal, dual, primal-osqp, dual-osqp, libsvm, or your own as MODULE:NAME or FILE.py:NAME"
-)
-LOSS_HELP = ", ".join(LossName)
+SOLVER_HELP = f"{SOLVER_NAMES}, or your own as MODULE:NAME or FILE.py:NAME"
+LOSS_HELP = ", ".join(LOSSES)
 
 DataFile = Annotated[Path, typer.Argument(metavar="FILE", help="A table or a file in LIBSVM's format.")]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file of qpsvr or of LIBSVM.")]
@@ -76,7 +67,7 @@ DropBlank = Annotated[bool, _columns("Leave out rows that have a blank cell.", "
 class ProblemOptions:
     """``None`` marks what was not given, so that an option that would have no effect can be refused."""
 
-    loss: Annotated[LossName, _problem(f"One of {LOSS_HELP}.", metavar="NAME")] = LossName.EPSILON_INSENSITIVE
+    loss: Annotated[str, _problem(f"One of {LOSS_HELP}.", metavar="NAME")] = DEFAULT_LOSS
     kernel: Annotated[KernelName, _problem(f"One of {', '.join(KernelName)}.", metavar="NAME")] = (
         KernelName.RBF
     )

@@ -90,12 +90,16 @@ def _confirm_infeasible(problem: Problem, answer: Any, tol: float) -> str:
 
 
 def certify_afresh(problem: Problem, answer: Any, name: str, tol: float) -> Solution:
-    """Take from an answer only its variables. It is a ``Solution``, or has ``beta`` and ``intercept``."""
+    """Take from an answer only its variables. It is a ``Solution``, or has ``beta`` and ``intercept``.
+
+    They are scored by the kernel's plain formula, so a fault in the compiled kernel cannot vouch for itself.
+    """
     if not hasattr(answer, "beta"):
         raise ValueError(
             f"solve must return a Solution, not {type(answer).__name__}. "
             "Build one with Solution.from_dual(problem, beta, intercept)."
         )
+    problem = problem.on_plain_kernel()
     if not isinstance(answer, Solution):
         return Solution.from_dual(problem, answer.beta, answer.intercept, tol=tol, solver=name)
     stopped_early = answer.status not in (Status.OPTIMAL, Status.FEASIBLE)

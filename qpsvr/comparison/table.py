@@ -24,6 +24,8 @@ from qpsvr.solvers import SMO, Hybrid
 from .attempts import Attempt, attempt, distinct_names, solver_name
 from .conflicts import conflicts
 
+#: ``TextbookSMO`` joins by default up to so many rows, and for so many steps, which take a few seconds.
+_TEXTBOOK_ROWS, _TEXTBOOK_STEPS = 1000, 200_000
 _CERTIFICATE_COLUMNS = ["primal_objective", "dual_objective", "relative_gap", *CONDITIONS]
 _COLUMNS = [
     *["solver", "status", *_CERTIFICATE_COLUMNS, "support_vectors", "prediction_difference"],
@@ -50,15 +52,16 @@ class Comparison(pd.DataFrame):  # type: ignore[misc]
         return "\n".join([figures, *[""] * bool(said), *said])
 
 
-def default_solvers(tol: float = DEFAULT_TOL) -> list[Solver]:
-    """The primal (5) and the dual (14) on both back ends, ``SMO``, ``Hybrid`` and LIBSVM."""
-    from qpsvr.solvers import CvxpyDual, CvxpyPrimal, LibSVM
+def default_solvers(problem: Problem, tol: float = DEFAULT_TOL) -> list[Solver]:
+    """(5) and (14) on Clarabel and OSQP, ``TextbookSMO`` on a small problem, ``SMO``, ``Hybrid``, LIBSVM."""
+    from qpsvr.solvers import CvxpyDual, CvxpyPrimal, LibSVM, TextbookSMO
 
     return [
         CvxpyPrimal(backend="clarabel", tol=tol),
         CvxpyPrimal(backend="osqp", tol=tol),
         CvxpyDual(backend="clarabel", tol=tol),
         CvxpyDual(backend="osqp", tol=tol),
+        *[TextbookSMO(tol=tol, max_iter=_TEXTBOOK_STEPS)] * (problem.n_rows <= _TEXTBOOK_ROWS),
         SMO(tol=tol),
         Hybrid(tol=tol),
         LibSVM(tol=tol),
@@ -87,7 +90,7 @@ def compare(
     tol = as_number(tol, "tol", above=0)
     if solvers is not None and not isinstance(solvers, Iterable):
         raise ValueError(f"solvers must be a list, such as [{solvers!r}].")
-    solvers = default_solvers(tol) if solvers is None else list(solvers)
+    solvers = default_solvers(problem, tol) if solvers is None else list(solvers)
     if not solvers:
         raise ValueError("solvers is empty, so there is nothing to compare.")
     names = distinct_names([solver_name(solver) for solver in solvers])

@@ -16,7 +16,7 @@ class Verdict:
     """What a table from ``compare`` shows. It prints as ``text``."""
 
     text: str
-    #: Whether certified answers contradict each other, or the loss contradicts its own dual box.
+    #: Whether certified answers contradict each other, a loss its dual box, or a kernel its formula.
     disagree: bool
     #: Whether ``SMO``, or ``Hybrid``, took part and did not settle a problem of a kind that it solves.
     smo_failed: bool

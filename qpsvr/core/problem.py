@@ -24,12 +24,15 @@ from .kernels.items import Items, numbers_in
 from .kernels.symmetry import symmetrise
 from .losses import EpsilonInsensitive, Loss
 from .models import KernelModel
+from .qp_matrices import QPMatrices, dual_matrices, primal_matrices
 from .scales import Scales
 from .validation import as_flag, as_number, as_points, as_vector, as_weights
 
 _DEFAULT_LOSS = EpsilonInsensitive()
 #: The most rows whose whole kernel matrix the plain path holds.
 PLAIN_ROWS = 4000
+#: Each row adds several variables and constraints, however few the explicit features.
+_PLAIN_FEATURE_ROWS = 200_000
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -204,6 +207,41 @@ class Problem:
             points, rows = self.kernel.read(points), np.arange(points.shape[0])
             tested = examine(self.kernel, points, self.kernel.diagonal(points), rows, self.fit_intercept)
         return FactorBasis.of(self.kernel, points, tested.plain)
+
+    def primal_qp(self) -> QPMatrices:
+        """(5) as the matrices that qpsolvers takes. x begins with w, b, ξ∧ and ξ∨.
+
+        Raises ``ValueError`` if the loss has no dual box, or if there are too many rows.
+        """
+        if self.dual is None:
+            raise ValueError(
+                f"primal_qp needs a loss with a dual_box, and {self.loss} has none. Use CvxpyPrimal."
+            )
+        shapes = [constraint.inequalities for constraint in self.constraints]
+        self.check_plain_size("primal_qp", sum(len(shape.points) for shape in shapes))
+        basis = self.basis([shape.points for shape in shapes])
+        return primal_matrices(
+            basis.coordinates + basis.centre, self.y, self.dual, self.fit_intercept, shapes
+        )
+
+    def dual_qp(self) -> QPMatrices:
+        """(14) as the matrices that qpsolvers takes, in x = (α∧, α∨). Its minimum is minus that of (5).
+
+        Raises ``ValueError`` if the problem has no dual, or if there are too many rows.
+        """
+        dual, rows = self.require_dual("dual_qp"), np.arange(self.n_rows)
+        self.check_plain_size("dual_qp", needs_matrix=True)
+        K = self.tested_kernel().plain.semidefinite.block(rows, rows)
+        return dual_matrices(K, self.y, dual, self.fit_intercept)
+
+    def check_plain_size(self, user: str, extra_points: int = 0, *, needs_matrix: bool = False) -> None:
+        """Raise ``ValueError`` if K, or else the explicit features, would be too large to hold whole."""
+        features, rows = None if needs_matrix else self.explicit_features, self.n_rows + extra_points
+        if rows > _PLAIN_FEATURE_ROWS or rows * (rows if features is None else features.size) > PLAIN_ROWS**2:
+            raise ValueError(
+                f"{rows:,} rows are too many for {user}, which holds the whole problem in memory "
+                f"(at most {PLAIN_ROWS:,} rows for a kernel matrix). Use Hybrid."
+            )
 
     def __repr__(self) -> str:
         parts = [

@@ -22,7 +22,7 @@ from qpsvr.core.solution import Solution, Solver, Status
 from qpsvr.core.validation import as_flag, as_weights
 
 from .inputs import build_kernel, column_names, is_precomputed, read_X, read_y
-from .solving import build_solver, require_warm_start, solve
+from .solving import require_warm_start, solve, solver_with
 
 
 class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
@@ -63,7 +63,7 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
 
     def build_solver(self) -> Solver:
         """The solver that the arguments name."""
-        return build_solver(
+        return solver_with(
             self.solver,
             tol=self.tol,
             max_iter=None if self.max_iter == -1 else self.max_iter,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from sklearn.base import RegressorMixin
@@ -11,27 +10,18 @@ from sklearn.utils.validation import check_is_fitted
 from qpsvr._numerics.arrays import Vector
 from qpsvr.core.certificate.compute import DEFAULT_TOL
 from qpsvr.core.losses import (
-    EpsilonInsensitive,
-    HardTube,
-    Huber,
     Loss,
     NuTube,
     Pinball,
-    SquaredEpsilonInsensitive,
 )
 from qpsvr.core.validation import as_number
+from qpsvr.loss_table import LOSSES
 
 from .base import KernelMachine
 from .inputs import refuse_unread
 
 _DEFAULT_EPSILON = 0.1
-#: ``SVR``'s losses, each made from ε and δ.
-LOSSES: dict[str, Callable[[Any, float], Loss]] = {
-    "epsilon_insensitive": lambda epsilon, _: EpsilonInsensitive(epsilon),
-    "squared_epsilon_insensitive": lambda epsilon, _: SquaredEpsilonInsensitive(epsilon),
-    "huber": lambda epsilon, delta: Huber(delta, epsilon),
-    "hard_tube": lambda epsilon, _: HardTube(epsilon),
-}
+_SVR_LOSSES = {loss.name_in_svr: loss for loss in LOSSES.values() if loss.name_in_svr}
 
 
 class _Regressor(RegressorMixin, KernelMachine):  # type: ignore[misc]
@@ -46,13 +36,13 @@ class SVR(_Regressor):
     Parameters
     ----------
     C : the weight of the loss against ½‖w‖².
-    epsilon : the tube's half-width in the units of y. One number, or one a training row.
+    epsilon : the tube's half-width in the units of y. One number, or one per training row.
     loss : "epsilon_insensitive", "squared_epsilon_insensitive", "huber", "hard_tube" or a ``Loss``.
     delta : where the "huber" loss turns from quadratic to linear, in the units of y.
     kernel : "rbf", "laplacian", "linear", "poly", "sigmoid", "precomputed", a ``Kernel`` or k(A, B).
     degree, gamma, coef0 : as in scikit-learn, except that ``gamma="scale"`` counts rows by their weight.
     fit_intercept : whether f has a b.
-    solver : "hybrid", "smo", "cvxpy-primal", "cvxpy-dual", or any object with ``solve(problem)``.
+    solver : "hybrid", "smo", "textbook", "primal", "dual", "libsvm", or any object with ``solve(problem)``.
     tol : the relative duality gap to reach, which without far-out targets is (primal − dual) / primal.
     max_iter, max_time : limits in steps and seconds, at which the best model so far is kept, with a warning.
     warm_start : whether to start from the last fit's β.
@@ -98,11 +88,12 @@ class SVR(_Regressor):
                 "loss", self.loss, {"epsilon": (self.epsilon, _DEFAULT_EPSILON), "delta": (self.delta, 1.0)}
             )
             return self.loss
-        if not isinstance(self.loss, str) or self.loss not in LOSSES:
+        if not isinstance(self.loss, str) or self.loss not in _SVR_LOSSES:
             raise ValueError(
-                f"loss must be one of {', '.join(map(repr, LOSSES))} or a Loss, not {self.loss!r}."
+                f"loss must be one of {', '.join(map(repr, _SVR_LOSSES))} or a Loss, not {self.loss!r}."
             )
-        return LOSSES[self.loss](self.epsilon, self.delta)
+        loss: Loss = _SVR_LOSSES[self.loss].build(vars(self))
+        return loss
 
 
 class NuSVR(_Regressor):

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
 import inspect
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from qpsvr import solvers
 from qpsvr._numerics.arrays import Vector
 from qpsvr._numerics.threads import using_threads
 from qpsvr.core.certificate.compute import DEFAULT_TOL
 from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution, Solver, warnings_silenced
+from qpsvr.solvers import build_solver
 
-#: Classes by name, so that CVXPY is imported only by those who ask for it.
-SOLVERS = {"hybrid": "Hybrid", "smo": "SMO", "cvxpy-primal": "CvxpyPrimal", "cvxpy-dual": "CvxpyDual"}
 _DEFAULTS = {
     "tol": DEFAULT_TOL,
     "max_iter": None,
@@ -26,30 +23,10 @@ _DEFAULTS = {
 }
 
 
-def build_solver(solver: Any, **settings: Any) -> Solver:
-    """The solver of this name, or this object, with every setting that is not at its default.
-
-    Raises ``ValueError`` if the solver has no such setting.
-    """
-    if isinstance(solver, str) and solver in SOLVERS:
-        solver = getattr(solvers, SOLVERS[solver])()
-    if isinstance(solver, type) or not callable(getattr(solver, "solve", None)):
-        raise ValueError(
-            f"solver must be one of {', '.join(map(repr, SOLVERS))} or an object such as SMO(), "
-            f"not {solver!r}."
-        )
-    if changed := {name: value for name, value in settings.items() if value != _DEFAULTS[name]}:
-        known = (
-            [field.name for field in dataclasses.fields(solver)] if dataclasses.is_dataclass(solver) else []
-        )
-        for name, value in changed.items():
-            if name not in known:
-                raise ValueError(
-                    f"{type(solver).__name__} cannot honour {name}={value!r}. "
-                    f"Leave {name} at its default, or use solver='hybrid'."
-                )
-        solver = dataclasses.replace(solver, **changed)
-    built: Solver = solver
+def solver_with(solver: Any, **settings: Any) -> Solver:
+    """``build_solver``, given an estimator's settings. One at its default leaves the solver's own alone."""
+    changed = {name: value for name, value in settings.items() if value != _DEFAULTS[name]}
+    built: Solver = build_solver(solver, **changed)
     return built
 
 

@@ -10,6 +10,7 @@ from sklearn import model_selection
 
 from qpsvr import solvers
 from qpsvr.core import kernels, losses
+from qpsvr.loss_table import LOSSES
 
 #: Past this, a polynomial's features take unbounded time to list.
 MAX_DEGREE = 1000
@@ -22,15 +23,11 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "laplacian": (kernels, "Laplacian"),
     "sigmoid": (kernels, "Sigmoid"),
     "precomputed": (kernels, "Precomputed"),
-    "epsilon-insensitive": (losses, "EpsilonInsensitive"),
-    "squared-epsilon-insensitive": (losses, "SquaredEpsilonInsensitive"),
-    "hard-tube": (losses, "HardTube"),
-    "huber": (losses, "Huber"),
-    "pinball": (losses, "Pinball"),
-    "nu-tube": (losses, "NuTube"),
-    "hinge": (losses, "Hinge"),
+    **{loss.stored_as: (losses, loss.class_name) for loss in LOSSES.values()},
     "smo": (solvers, "SMO"),
     "hybrid": (solvers, "Hybrid"),
+    "textbook-smo": (solvers, "TextbookSMO"),
+    "libsvm": (solvers, "LibSVM"),
     "cvxpy-primal": (solvers, "CvxpyPrimal"),
     "cvxpy-dual": (solvers, "CvxpyDual"),
     "k-fold": (model_selection, "KFold"),

@@ -23,7 +23,8 @@ from qpsvr.core.losses import Loss
 from qpsvr.core.problem import Problem, check_problem
 from qpsvr.core.solution import Solution, Solver, Status, warnings_silenced
 from qpsvr.core.validation import as_number
-from qpsvr.estimators.solving import build_solver, solve_each
+from qpsvr.estimators.solving import solve_each
+from qpsvr.solvers import build_solver
 
 #: The largest matrix whose eigenvalues are taken, for a quadratic loss's degrees of freedom.
 MAX_SMOOTHER_SIZE = 4000

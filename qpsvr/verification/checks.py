@@ -84,7 +84,7 @@ def predicts_new_points(under_test: SolverUnderTest, problem: Problem, X_new: Ma
         predicted = (run.answer if hasattr(run.answer, "predict") else run.solution).predict(X_new)
     except Exception as error:
         raise CheckFailed(f"predict raised {type(error).__name__}: {error}", "(9)") from error
-    expected = problem.kernel(X_new, problem.X) @ run.solution.beta + run.solution.intercept
+    expected = problem.kernel.plain_tile(X_new, problem.X) @ run.solution.beta + run.solution.intercept
     if np.shape(predicted) != expected.shape:
         raise CheckFailed(f"predict returned shape {np.shape(predicted)}, not {expected.shape}.", "(9)")
     # A solver's own w may differ from Σβφ(x) by as much as its gap allows.

@@ -17,16 +17,12 @@ from qpsvr.core.kernels import RBF, Laplacian, Linear, Precomputed
 from qpsvr.core.losses import (
     EpsilonInsensitive,
     HardTube,
-    Hinge,
-    Huber,
     Loss,
-    NuTube,
-    Pinball,
-    SquaredEpsilonInsensitive,
 )
 from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solver
 from qpsvr.core.validation import as_number
+from qpsvr.loss_table import LOSSES
 
 from . import checks
 from .problems import KERNELS, known_answers, points, problem_on, takes_labels
@@ -34,15 +30,7 @@ from .report import Outcome, Report, Result
 from .under_test import CheckFailed, Refused, SolverUnderTest
 
 #: One of each built-in loss.
-ALL_LOSSES: tuple[Loss, ...] = (
-    EpsilonInsensitive(0.1),
-    HardTube(0.1),
-    SquaredEpsilonInsensitive(0.1),
-    Huber(0.3, epsilon=0.05),
-    Pinball(0.8),
-    NuTube(0.4),
-    Hinge(),
-)
+ALL_LOSSES: tuple[Loss, ...] = tuple(loss.build(loss.arguments) for loss in LOSSES.values())
 
 #: Pairs of C and a factor on the loss's lengths, such as ε.
 _SETTINGS = (0.1, 1.0), (1.0, 4.0), (10.0, 0.2)

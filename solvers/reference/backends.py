@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import cvxpy as cp
@@ -16,25 +16,17 @@ from qpsvr.core.solution import Status
 @dataclass(frozen=True)
 class Backend:
     name: str
-    #: The back end's own tolerances, as multiples of ``tol``, in the order in which they are tried.
-    accuracies: tuple[float, ...]
-    default_max_iter: int
-    options: Callable[[float], dict[str, Any]]
-    remedy: str
+    #: The options that set its tolerances, and the one that limits its iterations, if they are known.
+    tolerances: tuple[str, ...] = ()
+    iteration_limit: str | None = None
+    default_max_iter: int = 200
+    #: Its tolerances, as multiples of ``tol``, in the order in which they are tried. An interior-point method
+    #: gains digits cheaply, but can fail outright when asked for the last ones.
+    accuracies: tuple[float, ...] = (1e-4, 1e-5, 1e-2, 1)
+    options: Mapping[str, Any] = field(default_factory=dict)
+    remedy: str = 'Use backend="clarabel"'
     #: Makes a call of the back end in a way that Ctrl-C can end.
-    wait_for: Callable[[Callable[[], Any]], Any]
-
-
-def _clarabel_options(accuracy: float) -> dict[str, Any]:
-    return {
-        **dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), accuracy),
-        # One thread, since a sum shared among threads does not repeat.
-        "max_threads": 1,
-    }
-
-
-def _osqp_options(accuracy: float) -> dict[str, Any]:
-    return {"eps_abs": accuracy, "eps_rel": accuracy, "polishing": True, "polish_refine_iter": 20}
+    wait_for: Callable[[Callable[[], Any]], Any] = interruptibly
 
 
 def _pass_on_interrupt(call: Callable[[], Any]) -> Any:
@@ -45,21 +37,52 @@ def _pass_on_interrupt(call: Callable[[], Any]) -> Any:
     return results
 
 
-BACKENDS = {
-    # An interior-point method gains digits cheaply, but can fail outright when asked for the last ones.
-    "clarabel": Backend(
+_EPS, _CONIC = ("eps_abs", "eps_rel"), ("abstol", "reltol", "feastol")
+#: A first-order method gains digits slowly.
+_GRADUALLY = 1e-1, 1e-3
+_KNOWN = (
+    Backend(
         "Clarabel",
-        (1e-4, 1e-5, 1e-2, 1),
-        200,
-        _clarabel_options,
-        "Standardise X and y, or lower C",
-        interruptibly,
+        ("tol_gap_abs", "tol_gap_rel", "tol_feas"),
+        "max_iter",
+        options={"max_threads": 1},  # A sum that is shared among threads does not repeat.
+        remedy="Standardise X and y, or lower C",
     ),
-    # OSQP gains digits slowly, but its polish is exact once it has found the active constraints.
-    "osqp": Backend(
-        "OSQP", (1e3, 1e1, 1e-2), 20_000, _osqp_options, 'Use backend="clarabel"', _pass_on_interrupt
+    # Its polish is exact once it has found the active constraints.
+    Backend(
+        "OSQP",
+        _EPS,
+        "max_iter",
+        20_000,
+        (1e3, 1e1, 1e-2),
+        options={"polishing": True, "polish_refine_iter": 20},
+        wait_for=_pass_on_interrupt,
     ),
-}
+    Backend("SCS", _EPS, "max_iters", 100_000, _GRADUALLY),
+    Backend("PROXQP", _EPS, "max_iter", 10_000, _GRADUALLY),
+    Backend("PIQP", (*_EPS, "eps_duality_gap_abs", "eps_duality_gap_rel"), "max_iter"),
+    Backend("ECOS", _CONIC, "max_iters"),
+    Backend("CVXOPT", _CONIC, "max_iters", accuracies=(1e-2, 1e-1, 1, 1e2), options={"refinement": 3}),
+    Backend("QOCO", _CONIC[:2], "max_iters"),
+    Backend("DAQP", ("primal_tol",), "iter_limit", 100_000),
+    # By default it adds 1e-7 to the diagonal, which changes the answer by more than ``tol``.
+    Backend("HiGHS", ("qp_regularization_value",), "qp_iteration_limit", 100_000),
+)
+
+
+def backend_named(name: object) -> Backend:
+    """Any solver that CVXPY knows, whether it is installed or not. Raises ``ValueError`` for other names."""
+    if not isinstance(name, str) or not (
+        name.upper() in cp.settings.SOLVERS or name.upper() in cp.installed_solvers()
+    ):
+        raise ValueError(f"backend must be a solver of CVXPY, not {name!r}. {_installed()}")
+    # One of which nothing is known keeps its own tolerances. It gets a second attempt, better scaled.
+    unknown = Backend(name.upper(), accuracies=(0.0, 0.0))
+    return next((backend for backend in _KNOWN if backend.name.upper() == unknown.name), unknown)
+
+
+def _installed() -> str:
+    return f"These are installed: {', '.join(sorted(cp.installed_solvers())).lower()}."
 
 
 @dataclass(frozen=True)
@@ -76,12 +99,20 @@ class BackendRun:
 _CLAIMS = {cp.OPTIMAL: Status.OPTIMAL, cp.USER_LIMIT: Status.MAX_ITER, cp.INFEASIBLE: Status.INFEASIBLE}
 
 
-def run(backend: Backend, program: cp.Problem, accuracy: float, max_iter: int) -> BackendRun:
-    """Solve the program in place. Raises ``ValueError`` if the back end does not take its kind."""
-    options = backend.options(accuracy) | {"max_iter": max_iter}
+def run(
+    backend: Backend, program: cp.Problem, accuracy: float, max_iter: int, own: Mapping[str, Any]
+) -> BackendRun:
+    """Solve the program in place. The user's ``own`` options come before any others.
+
+    Raises ``ValueError`` if the back end is not installed, or does not take this kind of program.
+    """
+    limit = {backend.iteration_limit: max_iter} if backend.iteration_limit else {}
+    options = {**dict.fromkeys(backend.tolerances, accuracy), **limit, **backend.options, **own}
     try:
         data, chain, inverse = program.get_problem_data(backend.name.upper(), solver_opts=options)
     except cp.SolverError as error:
+        if backend.name.upper() not in cp.installed_solvers():
+            raise ValueError(f"The back end {backend.name} is not installed. {_installed()}") from None
         raise ValueError(f"{backend.name} cannot take this model. {backend.remedy}. ({error})") from None
     try:
         results = backend.wait_for(lambda: chain.solve_via_data(program, data, solver_opts=options))
@@ -94,9 +125,12 @@ def run(backend: Backend, program: cp.Problem, accuracy: float, max_iter: int) -
         return BackendRun(Status.INACCURATE, has_values=False)
     with np.errstate(all="ignore"):
         program.unpack(found)
+    # β and b are multipliers, which a back end that stopped early may leave out or infinite.
+    has_values = found.status in cp.settings.SOLUTION_PRESENT and bool(found.dual_vars)
+    has_values = has_values and all(np.isfinite(each).all() for each in found.dual_vars.values())
     return BackendRun(
         _CLAIMS.get(found.status, Status.INACCURATE),
-        has_values=found.status in cp.settings.SOLUTION_PRESENT,
+        has_values=has_values,
         iterations=found.attr.get(cp.settings.NUM_ITERS) or 0,
         seconds=found.attr.get(cp.settings.SOLVE_TIME) or 0.0,
     )

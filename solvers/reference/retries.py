@@ -5,26 +5,22 @@ from __future__ import annotations
 import math
 import time
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from qpsvr.core.certificate.compute import DEFAULT_TOL
 from qpsvr.core.certificate.diagnosis import obstacle
-from qpsvr.core.problem import PLAIN_ROWS, Problem
+from qpsvr.core.problem import Problem
 from qpsvr.core.scales import median
 from qpsvr.core.solution import Solution, Status, best_of
 from qpsvr.core.validation import as_count, as_number
 
 from ..salvage import no_worse_than_a_constant
 from ..targets import MOST_MOVES, Targets
-from .backends import BACKENDS, run
+from .backends import backend_named, run
 
-#: The most entries of K, or of the explicit features, that a back end is given.
-MOST_ENTRIES = PLAIN_ROWS**2
-#: Each row adds several variables and constraints, however few the features.
-MOST_ROWS = 200_000
 #: A back end's tolerances are relative to its largest numbers, so far-out targets are kept this near.
 _TARGET_MARGIN = 30
 
@@ -64,37 +60,39 @@ class ScaledProgram(ABC):
 
 @dataclass(frozen=True)
 class Reference:
-    """``backend`` is "clarabel" or "osqp". ``max_iter`` bounds its iterations over all attempts."""
+    """``backend`` names a QP solver of CVXPY, and ``options`` are that solver's own.
+
+    ``max_iter`` bounds its iterations over all attempts.
+    """
 
     backend: str = "clarabel"
     tol: float = DEFAULT_TOL
     max_iter: int | None = None
+    options: dict[str, Any] | None = field(default=None, hash=False)
     _side: ClassVar[str]
 
     def __post_init__(self) -> None:
-        if self.backend not in tuple(BACKENDS):
-            raise ValueError(f"backend must be {' or '.join(map(repr, BACKENDS))}, not {self.backend!r}.")
+        backend = backend_named(self.backend)
         as_number(self.tol, "tol", above=0)
         if self.max_iter is not None:
             as_count(self.max_iter, "max_iter", at_least=1)
+            if backend.iteration_limit is None:
+                raise ValueError(f"max_iter is not known for {backend.name}. Give its own limit in options.")
+        if not isinstance(self.options, dict | None):
+            raise ValueError(f"options must be a dict of {backend.name}'s own options, not {self.options!r}.")
 
     @property
     def name(self) -> str:
-        return f"{BACKENDS[self.backend].name} {self._side}"
+        return f"{backend_named(self.backend).name} {self._side}"
 
     def check(self, problem: Problem, extra_points: int = 0) -> None:
         """Raise ``ValueError`` if the problem is far too large, or its kernel is indefinite."""
-        features, rows = problem.explicit_features, problem.n_rows + extra_points
-        if rows > MOST_ROWS or rows * (rows if features is None else features.size) > MOST_ENTRIES:
-            raise ValueError(
-                f"{rows:,} rows are too many for {self.name}, a reference that holds the whole problem in "
-                f"memory (at most {PLAIN_ROWS:,} rows for a kernel matrix). Use Hybrid."
-            )
+        problem.check_plain_size(self.name, extra_points)
         problem.tested_kernel()
 
     def attempt(self, scaled: ScaledProgram, started: float) -> Solution:
         """The best answer over the back end's tolerances. ``started`` is a ``time.perf_counter()``."""
-        backend, problem = BACKENDS[self.backend], scaled.problem
+        backend, problem = backend_named(self.backend), scaled.problem
         best: Solution | None = None
         iterations, seconds, claims = 0, 0.0, []
         targets, accuracies, moves = Targets.of(problem, _TARGET_MARGIN), list(backend.accuracies), 0
@@ -102,7 +100,7 @@ class Reference:
             accuracy = accuracies.pop(0)
             allowed = backend.default_max_iter if self.max_iter is None else self.max_iter - iterations
             program = scaled.program(targets, best)
-            outcome = run(backend, program, accuracy * self.tol, allowed)
+            outcome = run(backend, program, accuracy * self.tol, allowed, self.options or {})
             iterations, seconds = iterations + outcome.iterations, seconds + outcome.seconds
             claims.append(outcome.claim)
             if outcome.has_values:
@@ -147,7 +145,7 @@ class Reference:
         return min(size, scaled.y_range)
 
     def _explained(self, scaled: ScaledProgram, best: Solution | None, limited: bool) -> Solution:
-        problem, remedy = scaled.problem, BACKENDS[self.backend].remedy
+        problem, remedy = scaled.problem, backend_named(self.backend).remedy
         if scaled.has_dual:
             # No iterate is within a relative gap of an optimum of 0, but the flat f is.
             flat = Solution.from_dual(problem, np.zeros(problem.n_rows), tol=self.tol, solver=self.name)

@@ -158,25 +158,31 @@ def test_another_X_is_noticed_behind_a_callable_kernel():
         audit(svm.SVR(kernel=gaussian).fit(X, Y), X * 1.01, Y)
 
 
-@pytest.mark.parametrize("library", [svm, qpsvr])
-@pytest.mark.parametrize(
-    ("name", "wrong"),
-    [
-        *[(name, y) for name in NAMES[:2] for y in (Y[::-1], Y + 0.05, Y * 1.05)],
-        ("SVC", LABELS[::-1]),
-        ("SVC", np.char.upper(LABELS)),
-    ],
-)
-def test_another_y_is_noticed(library, name, wrong):
+def shows_as_a_gap(certificate):
+    return certificate.relative_gap > 10 * GOOD and "does not store y" in certificate.notes[-1]
+
+
+@pytest.mark.parametrize("name", NAMES[:2])
+@pytest.mark.parametrize("wrong", [Y[::-1], Y + 0.05, Y * 1.05], ids=["order", "shift", "scale"])
+def test_another_y_is_refused_by_our_models_and_gives_others_a_gap(name, wrong):
     with pytest.raises(ValueError, match="not the training data"):
-        audit(getattr(library, name)().fit(X, target(name)), X, wrong)
+        audit(getattr(qpsvr, name)().fit(X, Y), X, wrong)
+    assert shows_as_a_gap(audit(getattr(svm, name)(tol=1e-9).fit(X, Y), X, wrong))
 
 
 @pytest.mark.parametrize("library", [svm, qpsvr])
-@pytest.mark.parametrize("weights", [COUNTS + 1, (COUNTS + 1) / 4], ids=["heavy", "light"])
-def test_forgotten_weights_are_noticed(library, weights):
-    with pytest.raises(ValueError, match="sample_weight"):
-        audit(library.SVR().fit(X, Y, weights), X, Y)
+@pytest.mark.parametrize("wrong", [LABELS[::-1], np.char.upper(LABELS)])
+def test_other_labels_are_noticed(library, wrong):
+    with pytest.raises(ValueError, match="not the training data"):
+        audit(library.SVC().fit(X, LABELS), X, wrong)
+
+
+def test_forgotten_weights_are_refused_where_that_is_certain_and_otherwise_give_a_gap():
+    heavy, light = COUNTS + 1, (COUNTS + 1) / 4
+    for library, weights in (qpsvr, heavy), (qpsvr, light), (svm, heavy):
+        with pytest.raises(ValueError, match="sample_weight"):
+            audit(library.SVR().fit(X, Y, weights), X, Y)
+    assert shows_as_a_gap(audit(svm.SVR(tol=1e-9).fit(X, Y, light), X, Y))
 
 
 def as_from_a_file(fitted, container=np.asarray, digits=8):
@@ -210,8 +216,7 @@ def test_wrong_data_or_too_small_a_C_is_noticed_for_a_file():
     model = as_from_a_file(qpsvr.SVR(C=3).fit(X, Y))
     with pytest.raises(ValueError, match="no row for support vector"):
         audit(model, X * 1.0001, Y)
-    with pytest.raises(ValueError, match="y is not the training data"):
-        audit(model, X, Y[::-1])
+    assert shows_as_a_gap(audit(model, X, Y[::-1]))
     with pytest.raises(ValueError, match="with C = 1 "):
         audit(model.set_params(C=1), X, Y)
 
@@ -237,8 +242,7 @@ def test_onedal_is_audited(name, weights):
     onedal, y = pytest.importorskip("sklearnex.svm"), target(name)
     model = getattr(onedal, name)(tol=1e-8).fit(X, y, weights)
     assert audit(model, X, y, weights, tol=GOOD).certified
-    with pytest.raises(ValueError, match="not the training data"):
-        audit(model, X, y[::-1], weights)
+    assert shows_as_a_gap(audit(model, X, y[::-1], weights))
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 
 from qpsvr import SVC, SVR, SVRCV, TableEstimator, export_libsvm, load, save
 from qpsvr.cli import main
-from qpsvr.cli.options import LossName
+from qpsvr.loss_table import LOSSES
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(30, 2)) * [1, 100] + [0, 5000]
@@ -93,11 +93,11 @@ def test_each_help_has_an_example_and_the_exit_codes(run, command):
     assert "Exit codes" in result.out
 
 
-def test_compare_without_arguments_shows_seven_solvers_and_a_verdict(run):
+def test_compare_without_arguments_shows_eight_solvers_and_a_verdict(run):
     result = run("compare --csv table.csv --json-file table.json --figure figure.svg")
     table, document = pd.read_csv("table.csv"), json.loads(Path("table.json").read_text())
     assert result.code == 0
-    assert len(table) == 7
+    assert len(table) == 8
     assert all(solver in result.out for solver in table["solver"])
     assert result.out.splitlines()[-1] == document["verdict"]
     assert "agree on the optimum" in document["verdict"]
@@ -105,7 +105,7 @@ def test_compare_without_arguments_shows_seven_solvers_and_a_verdict(run):
     assert b"<svg" in Path("figure.svg").read_bytes()
 
 
-@pytest.mark.parametrize("loss", LossName)
+@pytest.mark.parametrize("loss", LOSSES)
 def test_compare_takes_every_loss(run, loss):
     FRAME.assign(y=np.sign(X[:, 0]) if loss == "hinge" else Y).to_csv("data.csv", index=False)
     result = run(f"compare data.csv --loss {loss} --kernel laplacian --solvers primal,hybrid --json")

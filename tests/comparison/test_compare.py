@@ -32,11 +32,11 @@ from qpsvr import (
     Status,
     compare,
 )
-from qpsvr.comparison import verdict
+from qpsvr.comparison import default_solvers, verdict
 from qpsvr.comparison.attempts import Attempt
 from qpsvr.comparison.conflicts import conflicts
 from qpsvr.core.convergence_warning import ConvergenceWarning
-from qpsvr.solvers import SMO, CvxpyDual, CvxpyPrimal, Hybrid
+from qpsvr.solvers import SMO, CvxpyDual, CvxpyPrimal, Hybrid, TextbookSMO
 
 rng = np.random.default_rng(0)
 X = rng.standard_normal((40, 2))
@@ -74,12 +74,13 @@ class BoxedAbsolute(Absolute):
 def test_the_default_solvers_agree_and_libsvm_reports_its_miss():
     table = compare(PROBLEM)
     assert list(table["solver"]) == [
-        *["Clarabel primal", "OSQP primal", "Clarabel dual", "OSQP dual", "SMO", "Hybrid", "LIBSVM"]
+        *["Clarabel primal", "OSQP primal", "Clarabel dual", "OSQP dual"],
+        *["Textbook SMO", "SMO", "Hybrid", "LIBSVM"],
     ]
-    assert list(table["status"]) == ["optimal"] * 6 + ["inaccurate"]
+    assert list(table["status"]) == ["optimal"] * 7 + ["inaccurate"]
     assert table["prediction_difference"].min() == 0
     assert verdict(table).ok
-    assert verdict(table).text.startswith("6 of 7 solvers agree")
+    assert verdict(table).text.startswith("7 of 8 solvers agree")
 
 
 def test_the_table_is_plain_data_whose_verdict_survives_a_csv_file():
@@ -222,7 +223,7 @@ def test_an_infeasible_tube_is_a_verdict():
     outcome = verdict(compare(peak))
     assert outcome.ok
     assert outcome.text.startswith("The hard tube is infeasible, by a linear program")
-    assert "of 7" not in outcome.text
+    assert "of 8" not in outcome.text
     assert "epsilon=0.5" in outcome.text
 
 
@@ -308,3 +309,9 @@ def test_libsvm_stops_at_max_iter():
 def test_libsvm_refuses_what_it_cannot_express(problem, words):
     with pytest.raises(ValueError, match=words):
         LibSVM().solve(problem)
+
+
+def test_textbook_smo_joins_the_default_solvers_only_on_a_small_problem():
+    large = Problem(np.zeros((1001, 1)), np.zeros(1001), RBF())
+    assert TextbookSMO in map(type, default_solvers(PROBLEM))
+    assert TextbookSMO not in map(type, default_solvers(large))

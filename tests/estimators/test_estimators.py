@@ -302,7 +302,7 @@ class Plain:
         (SVR(kernel="sigmoid", gamma=1.0), "semi-?definite"),
         (SVR(loss="l2"), "loss must"),
         (SVR(loss=Huber(), epsilon=0.3), "epsilon would have no effect"),
-        (SVR(solver="newton"), "solver must"),
+        (SVR(solver="newton"), "no solver 'newton'"),
         (SVR(solver=SMO), "solver must"),
         (SVR(shrinking="no"), "shrinking must"),
         (SVR(tol=0), "tol must"),

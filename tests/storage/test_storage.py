@@ -98,12 +98,14 @@ def test_stored_files_still_predict_what_they_did(name):
     assert model.certificate_.gap == pytest.approx(model.certificate_.relative_gap * model.certificate_.scale)
 
 
-def test_every_argument_that_version_1_stores_is_still_read():
+def test_every_argument_that_a_version_stores_is_still_read():
     """If this fails, translate the old name in the reader. Stored files cannot be changed."""
     stored = json.loads((FIXTURES / "version-1-arguments.json").read_text(encoding="utf-8"))
-    assert {record["kind"] for record in stored["values"]} == set(values._KINDS)
-    for record in stored["values"]:
-        assert values.write_value(values.read_value(record)) == record
+    added = json.loads((FIXTURES / "version-2-arguments.json").read_text(encoding="utf-8"))["values"]
+    assert {record["kind"] for record in stored["values"] + added} == set(values._KINDS)
+    for record in stored["values"] + added:
+        new_defaults = {"options": None} if record["kind"].startswith("cvxpy") else {}
+        assert values.write_value(values.read_value(record)) == new_defaults | record
     for kind, estimator in (estimators._MACHINES | {"search": SVRCV}).items():
         assert estimator(**stored["estimators"][kind]).get_params() == stored["estimators"][kind]
 

@@ -42,6 +42,10 @@ class Kernel(ABC):
         """``tile`` as its formula reads, in plain NumPy. The references use it, and so check ``tile``."""
         return self.tile(A, B)
 
+    @property
+    def has_plain_tile(self) -> bool:
+        return type(self).plain_tile is not Kernel.plain_tile
+
     def __call__(self, A: Any, B: Any = None) -> Matrix:
         """The kernel matrix of the rows of A against those of B, which defaults to A."""
         A = self.read(A, "A")

@@ -66,8 +66,7 @@ class TestedKernel:
     def plain(self) -> TestedKernel:
         """The same, with all of K from the kernel's plain formula."""
         K = self.operator
-        has_one_formula = type(K.kernel).plain_tile is Kernel.plain_tile
-        if isinstance(K, PlainOperator) or (isinstance(K, StoredOperator) and has_one_formula):
+        if isinstance(K, PlainOperator) or (isinstance(K, StoredOperator) and not K.kernel.has_plain_tile):
             return self
         return replace(self, operator=PlainOperator.of_all(K))
 

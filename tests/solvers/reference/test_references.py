@@ -1,5 +1,9 @@
+import cvxpy as cp
 import numpy as np
 import pytest
+from qpsvr.solvers.reference import backends, cvxpy_dual
+from qpsvr.solvers.reference.dual import dual
+from qpsvr.solvers.reference.primal import primal
 from scipy import sparse
 from sklearn.datasets import load_diabetes
 from sklearn.gaussian_process.kernels import Matern
@@ -138,7 +142,53 @@ def test_too_many_rows_and_indefinite_kernels_are_refused(solver):
         solver.solve(Problem(X, y, Sigmoid()))
 
 
-@pytest.mark.parametrize("option", [{"backend": "scs"}, {"tol": 0}, {"max_iter": 0}])
+@pytest.mark.parametrize("option", [{"backend": "simplex"}, {"options": 1e-9}, {"tol": 0}, {"max_iter": 0}])
 def test_a_bad_option_is_named(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         CvxpyDual(**option)
+
+
+@pytest.mark.parametrize("backend", ["scs", "HIGHS"])
+@pytest.mark.parametrize("reference", [CvxpyPrimal, CvxpyDual])
+def test_any_installed_qp_solver_is_a_back_end(reference, backend):
+    if backend.upper() not in cp.installed_solvers():
+        pytest.skip("This CVXPY comes without it.")
+    problem = Problem(X, y, RBF(2.0))
+    assert reference(backend).solve(problem).objective == pytest.approx(
+        CvxpyDual().solve(problem).objective, rel=AGREE
+    )
+
+
+def test_a_back_end_of_which_nothing_is_known_is_set_by_options(monkeypatch):
+    monkeypatch.setattr(backends, "_KNOWN", ())
+    problem, options = Problem(X, y, RBF(2.0)), {"eps_abs": 1e-11, "eps_rel": 1e-11}
+    with pytest.warns(ConvergenceWarning, match="SCS dual could get no nearer"):
+        CvxpyDual("scs", options={"eps_abs": 1e-2, "eps_rel": 1e-2}).solve(problem)
+    assert CvxpyDual("scs", options=options).solve(problem).status is Status.OPTIMAL
+    with pytest.raises(ValueError, match="own limit in options"):
+        CvxpyDual("scs", max_iter=5)
+
+
+def test_a_back_end_that_is_missing_or_takes_no_qp_is_named():
+    missing = min(set(cp.settings.SOLVERS) - set(cp.installed_solvers()))
+    with pytest.raises(ValueError, match=f"{missing} is not installed.*clarabel"):
+        CvxpyDual(missing).solve(Problem(X, y, RBF()))
+    with pytest.raises(ValueError, match="SCIPY cannot take"):
+        CvxpyDual("scipy").solve(Problem(X, y, RBF()))
+
+
+def test_the_statements_of_5_and_14_alone_have_opposite_optima():
+    C, epsilon = np.full(len(y), 2.0), np.full(len(y), 0.1)
+    low, high = (
+        cp.Problem(cp.Minimize(program.total), list(program.constraints.values())).solve("CLARABEL")
+        for program in (dual(X @ X.T, y, C, epsilon), primal(X, y, C, epsilon))
+    )
+    assert -low == pytest.approx(high, rel=1e-7)  # Clarabel's own default accuracy, twice.
+
+
+def test_the_dual_is_given_the_kernel_matrix_itself(monkeypatch):
+    given = []
+    monkeypatch.setattr(cvxpy_dual, "dual", lambda K, *rest: given.append(K) or dual(K, *rest))
+    CvxpyDual().solve(Problem(X[:, :1], y, RBF(0.01)))  # Its numerical rank is 5.
+    K = np.exp(-0.01 * (X[:, :1] - X[:, 0]) ** 2)
+    np.testing.assert_allclose(given[0] / given[0][0, 0], K, rtol=1e-15)

@@ -1,0 +1,163 @@
+"""The plain path is independent of the fast one, so a fault planted in either makes ``compare`` fail."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from qpsvr.solvers.smo.cache import KernelCache
+from scipy import sparse
+
+from qpsvr import (
+    RBF,
+    EpsilonInsensitive,
+    HardTube,
+    Hinge,
+    Huber,
+    Laplacian,
+    Linear,
+    NuTube,
+    Pinball,
+    Polynomial,
+    Problem,
+    Solution,
+    SquaredEpsilonInsensitive,
+    Status,
+    certify,
+    compare,
+    verdict,
+)
+from qpsvr.core.kernels import built_in, distances, operator, sparse_tiles, tiles
+from qpsvr.solvers import SMO, CvxpyDual, CvxpyPrimal, Hybrid, TextbookSMO
+
+random = np.random.default_rng(0)
+X = random.normal(size=(64, 3))
+y = np.sin(2 * X[:, 0]) + 0.2 * random.normal(size=64)
+PLAIN_PATH = [CvxpyPrimal(), CvxpyDual(), TextbookSMO()]
+
+
+@pytest.mark.parametrize("form", [np.asarray, lambda X: sparse.csr_array(np.pad(X, [(0, 0), (0, 200)]))])
+@pytest.mark.parametrize("kernel", [RBF(0.5), Laplacian(0.5)], ids=repr)
+def test_a_fault_in_the_compiled_kernel_fails_the_comparison(kernel, form, monkeypatch):
+    optimum = Hybrid().solve(Problem(form(X), y, kernel)).objective
+    decay, overlaps_to_decay = distances._decay, sparse_tiles._overlaps_to_decay
+    monkeypatch.setattr(distances, "_decay", lambda A, B, rate, *rest: decay(A, B, 1.001 * rate, *rest))
+    monkeypatch.setattr(
+        sparse_tiles,
+        "_overlaps_to_decay",
+        lambda K, a, b, gamma, marks: overlaps_to_decay(K, a, b, 1.001 * gamma, marks),
+    )
+    problem = Problem(form(X), y, kernel)
+    assert Hybrid().solve(problem).status is Status.OPTIMAL  # The fault vouches for itself.
+
+    table = compare(problem, [*PLAIN_PATH, SMO(), Hybrid()], warm_up=False)
+    assert list(table["status"]) == ["optimal"] * 3 + ["inaccurate"] * 2
+    np.testing.assert_allclose(
+        table["primal_objective"][:3], optimum, rtol=2e-8
+    )  # Each is certified to 1e-8.
+    assert not verdict(table).ok
+    assert "differs from its plain formula" in verdict(table).text
+
+
+def test_a_fault_in_the_sums_that_predict_fails_the_comparison_even_among_the_references(monkeypatch):
+    monkeypatch.setattr(built_in, "decay_sums", lambda *arguments: distances.decay_sums(*arguments) + 1e-6)
+    assert verdict(compare(Problem(X, y, RBF(0.5)), [CvxpyDual()], warm_up=False)).disagree
+
+
+@pytest.mark.parametrize("kernel", [RBF(0.5), Laplacian(0.5), Linear(), Polynomial(2)], ids=repr)
+def test_the_plain_path_runs_without_the_fast_kernel(kernel, monkeypatch):
+    monkeypatch.setattr(type(kernel), "tile", None)
+    monkeypatch.setattr(type(kernel), "tile_sums", None)
+    monkeypatch.setattr(tiles, "_add_compensated", None)
+    for solver in PLAIN_PATH:
+        assert solver.solve(Problem(X, y, kernel)).status is Status.OPTIMAL
+
+
+@pytest.fixture
+def corrupt_cache(monkeypatch):
+    """The cache holds K + vvᵀ, which is right in every fourth row, and so passes a regular spot check."""
+    compute, v = KernelCache._compute_square, 0.5 * (np.arange(len(y)) % 4 > 0) * np.sign(y)
+
+    def wrong(self, out, rows, mirror):
+        compute(self, out, rows, mirror)
+        out += np.outer(v[rows], v[rows])
+
+    monkeypatch.setattr(KernelCache, "_compute_square", wrong)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.usefixtures("corrupt_cache")
+@pytest.mark.parametrize("kind", [SMO, Hybrid])
+def test_a_fault_in_the_cache_gets_no_certificate_and_fails_the_comparison(kind):
+    problem = Problem(X, y, RBF(0.5))
+    path = kind().solve_path(problem.replace(C=C) for C in (1, 2))
+    assert not any(solution.certificate.certified for solution in [kind().solve(problem), *path])
+    table = compare(problem, [*PLAIN_PATH, kind()], warm_up=False)
+    assert list(table["status"] == "optimal") == [True, True, True, False]
+    assert not verdict(table).ok
+
+
+def test_a_certificate_takes_no_product_from_a_solver():
+    with pytest.raises(TypeError, match="K_beta"):
+        Solution.from_dual(Problem(X, y, RBF()), np.zeros(len(y)), K_beta=y)
+
+
+def test_along_a_path_the_certificate_computes_expensive_entries_once(monkeypatch):
+    problem, passes = Problem(random.normal(size=(64, 200)), y, RBF(0.005)), []
+    monkeypatch.setattr(
+        operator, "kernel_sums", lambda *arguments: passes.append(1) or tiles.kernel_sums(*arguments)
+    )
+    solutions = list(Hybrid().solve_path(problem.replace(C=C) for C in (0.1, 1, 10)))
+    assert not passes
+    assert all(
+        certify(problem.replace(C=C), each.beta).certified
+        for C, each in zip((0.1, 1, 10), solutions, strict=True)
+    )
+
+
+@pytest.mark.parametrize("factor", [0.99, 1.01])
+@pytest.mark.parametrize(
+    ("loss", "part"),
+    [
+        (EpsilonInsensitive(0.1), "upper"),
+        (EpsilonInsensitive(0.1), "epsilon"),
+        (HardTube(0.5), "epsilon"),
+        (Pinball(0.8), "lower"),
+        (SquaredEpsilonInsensitive(0.1), "diagonal"),
+        (Huber(0.3), "upper"),
+        (NuTube(0.4), "budget"),
+        (NuTube(0.4), "lower"),
+        (Hinge(), "upper"),
+    ],
+    ids=str,
+)
+def test_a_fault_in_a_built_in_dual_box_fails_the_comparison(loss, part, factor, monkeypatch):
+    def wrong(self, cost, y):
+        box = right(self, cost, y)
+        return replace(box, **{part: factor * getattr(box, part)})
+
+    right = type(loss).dual_box
+    wrong.__module__ = right.__module__  # So that it is trusted as built in.
+    monkeypatch.setattr(type(loss), "dual_box", wrong)
+    problem = Problem(X[:30], np.sign(y[:30]) if loss == Hinge() else y[:30], RBF(0.5), loss)
+    outcome = verdict(compare(problem, [CvxpyPrimal(), Hybrid()], warm_up=False))
+    assert not outcome.ok
+    assert "is not the dual of its loss" in outcome.text
+
+
+def test_without_the_compiler_the_plain_path_agrees_on_diabetes():
+    script = """
+from sklearn.datasets import load_diabetes
+from sklearn.preprocessing import scale
+from qpsvr import RBF, Problem
+from qpsvr.solvers import CvxpyDual, CvxpyPrimal, TextbookSMO
+X, y = (scale(part[:150]) for part in load_diabetes(return_X_y=True))
+for solver in CvxpyPrimal(), CvxpyDual(), TextbookSMO():
+    solution = solver.solve(Problem(X, y, RBF(0.1), C=10))
+    print(solution.status, solution.objective)"""
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    words = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).split()
+    assert words[::2] == ["optimal"] * 3
+    np.testing.assert_allclose(np.array(words[1::2], float), float(words[1]), rtol=2e-8)
