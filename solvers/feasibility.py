@@ -106,7 +106,7 @@ def infeasible_solution(
 def _fits_to_try(
     problem: Problem, counted: Mask, checkpoint: Callable[[], object] = lambda: None
 ) -> Iterator[_Fits]:
-    """All these rows, and then the ordinary ones alone, whose misses a far-out target could dwarf."""
+    """All these rows, and then the ordinary ones alone, whose errors a far-out target could dwarf."""
     scales = problem.scales
     yield _Fits(problem, np.flatnonzero(counted), scales.span, checkpoint)
     if (
@@ -201,10 +201,10 @@ def _low_rank_factor(problem: Problem, rows: Index) -> Matrix | None:
             return None
         columns = K.block(rows, sample[pivots])
         F: Matrix = solve_triangular(L[pivots], columns.T, lower=True, overwrite_b=True).T
-        missed = (diagonal - squared_norms(F)) / diagonal.max()
-        if missed.max() <= 1000 * EPS + 4 * noise / diagonal.max():
+        left_out = (diagonal - squared_norms(F)) / diagonal.max()
+        if left_out.max() <= 1000 * EPS + 4 * noise / diagonal.max():
             return np.asarray(F / np.sqrt(diagonal.max()))
-        sample = np.union1d(sample[pivots], rows[np.argsort(missed)[-2 * MOST_RANK :]])
+        sample = np.union1d(sample[pivots], rows[np.argsort(left_out)[-2 * MOST_RANK :]])
     return None
 
 

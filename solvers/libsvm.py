@@ -103,7 +103,7 @@ def _estimator(problem: Problem) -> Any:
         raise ValueError("LIBSVM always fits an intercept. Use Hybrid for fit_intercept=False.")
     if type(loss) is EpsilonInsensitive:
         if np.ptp(dual.epsilon) > 0:
-            raise ValueError("LIBSVM takes one epsilon for all rows. Use Hybrid for one a row.")
+            raise ValueError("LIBSVM takes one epsilon for all rows. Use Hybrid for one per row.")
         return SVR(epsilon=dual.epsilon[0])
     if type(loss) is NuTube:
         return NuSVR(nu=loss.nu)

@@ -118,7 +118,7 @@ def certify_afresh(problem: Problem, answer: Any, name: str, tol: float) -> Solu
     )
     solution = replace(solution, **{record: getattr(answer, record) for record in _OWN_RECORDS})
     if stopped_early and solution.status is not Status.OPTIMAL and answer.certificate.tol == tol:
-        # A confessed miss is believed, and the solver knows its own remedy best.
+        # A solver that admits to stopping early is believed, and knows its own remedy best.
         return replace(solution, status=Status(answer.status), message=answer.message or solution.message)
     return solution
 

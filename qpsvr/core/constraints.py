@@ -42,7 +42,7 @@ class ShapeReport:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Constraint(ABC):
-    """Linear inequalities on f at ``points``, which has one point a row like X."""
+    """Linear inequalities on f at ``points``, which has one point per row like X."""
 
     points: Matrix
 
@@ -70,7 +70,7 @@ class Constraint(ABC):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bounds(Constraint):
-    """lower ≤ f ≤ upper at the points. Each limit is a number, one a point, or ``None``."""
+    """lower ≤ f ≤ upper at the points. Each limit is a number, one per point, or ``None``."""
 
     lower: Vector | float | None = None
     upper: Vector | float | None = None

@@ -31,7 +31,7 @@ _silenced = ContextVar("warnings_silenced", default=False)
 
 @contextmanager
 def warnings_silenced() -> Iterator[None]:
-    """For a caller that reports misses itself. Unlike a warning filter, it affects no other thread."""
+    """For a caller that reports uncertified answers itself. Unlike a filter, it affects no other thread."""
     token = _silenced.set(True)
     try:
         yield

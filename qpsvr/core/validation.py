@@ -23,7 +23,7 @@ def as_points(X: Any, name: str = "X", dtype: type = np.float64) -> Points:
         X = _as_floats(X, name, dtype)
     if X.ndim != 2:
         raise ValueError(
-            f"{name} must be 2-D with one point a row, but has shape {X.shape}. "
+            f"{name} must be 2-D with one point per row, but has shape {X.shape}. "
             f"For a single feature use {name}.reshape(-1, 1)."
         )
     if 0 in X.shape:

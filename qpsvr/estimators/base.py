@@ -94,7 +94,7 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solve to a relative duality gap of ``tol``. Row i's C is multiplied by ``sample_weight[i]``.
 
-        A miss gives a ``ConvergenceWarning``. Bad input, an indefinite kernel and an infeasible hard tube
+        It warns if the fit is not certified. Bad input, an indefinite kernel and an infeasible hard tube
         raise ``ValueError``, and leave an earlier fit as it was.
         """
         solver = self.build_solver()

@@ -1,4 +1,4 @@
-"""From an estimator's arguments to a solver, and solves whose misses the caller reports."""
+"""From an estimator's arguments to a solver, and solves whose warnings are left to the caller."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def solver_with(solver: Any, **settings: Any) -> Solver:
 
 
 def solve(solver: Any, problem: Problem, start: Vector | None, n_jobs: int | None) -> Solution:
-    """One solution, with no warning if it misses."""
+    """One solution, with no warning if it is not certified."""
     with threads_of(solver, n_jobs), warnings_silenced():
         solution: Solution = solver.solve(problem) if start is None else solver.solve(problem, start=start)
     return solution

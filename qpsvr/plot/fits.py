@@ -72,7 +72,7 @@ def residuals(*fit: Any, ax: Axes | None = None) -> Axes:
 def kkt(*fit: Any, ax: Axes | None = None) -> Axes:
     """β against the residual. The answer is optimal when every point is on the line, which is (15–17).
 
-    β is divided by its row's Cᵢ. Where rows still differ in their line, as with one ε a row, none is drawn.
+    β is divided by its row's Cᵢ. Where rows still differ in their line, as with one ε per row, none is drawn.
     """
     problem, solution = _read(fit)
     ax = axes(ax)

@@ -59,7 +59,7 @@ class Grid:
         return {name: values for name, values in vars(self).items() if values is not None}
 
     def edges(self, scores: Any) -> list[str]:
-        """Where the best of these scores, one a point, might improve beyond the grid."""
+        """Where the best of these scores, one per point, might improve beyond the grid."""
         scores = scores.reshape([len(values) for values in self.axes.values()])
         best, found = np.unravel_index(np.nanargmax(scores), scores.shape), []
         for axis, (name, values) in enumerate(self.axes.items()):

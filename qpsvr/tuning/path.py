@@ -51,8 +51,8 @@ def solution_path(
 ) -> SolutionPath:
     """Solve and certify ``problem`` at each C, each ε, or each pair of them. Rows are in the order given.
 
-    Each point starts from its neighbour's answer, and all share their kernel entries. Points that miss the
-    solver's ``tol`` have that in their status, and one ``ConvergenceWarning`` counts them.
+    Each point starts from its neighbour's answer, and all share their kernel entries. Points that are
+    not certified have that in their status, and one ``ConvergenceWarning`` counts them.
     """
     check_problem(problem)
     if C is None and epsilon is None:

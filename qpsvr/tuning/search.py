@@ -102,7 +102,7 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Search the grid. Weights count in the fits and in the scores, and ``groups`` goes to ``cv``.
 
-        One ``ConvergenceWarning`` counts the fits that missed ``tol``, and a ``UserWarning`` says if the
+        One ``ConvergenceWarning`` counts the uncertified fits, and a ``UserWarning`` says if the
         best point is on the edge of the grid.
         """
         to_split = X, y, groups  # A splitter may read a DataFrame's index or columns.
@@ -304,5 +304,5 @@ def _results(grid: Grid, outcomes: list[TaskResult], folds: int) -> dict[str, An
     losses = np.nan_to_num(-results["mean_test_score"], nan=np.inf)
     results["rank_test_score"] = rankdata(losses, method="min").astype(np.int32)
     results["max_relative_gap"] = records["gap"].max(axis=1)
-    results["uncertified_fits"] = records["missed"].sum(axis=1)
+    results["uncertified_fits"] = records["uncertified"].sum(axis=1)
     return results

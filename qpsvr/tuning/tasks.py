@@ -23,7 +23,7 @@ from .path import is_uncertified, walk, with_epsilon
 
 #: What is recorded of each fit.
 RECORD = np.dtype(
-    [("score", float), ("fit_time", float), ("score_time", float), ("gap", float), ("missed", bool)]
+    [("score", float), ("fit_time", float), ("score_time", float), ("gap", float), ("uncertified", bool)]
 )
 
 
@@ -49,7 +49,7 @@ class TaskResult:
     gamma_index: int
     #: A ``RECORD`` for each C and ε.
     records: Any
-    #: Why the first fit that missed did so, or "".
+    #: The message of the first uncertified fit, or "".
     message: str
 
 
@@ -93,10 +93,10 @@ def run_task(
                     model.epsilon = point.loss.epsilon  # type: ignore[attr-defined]
                 model.adopt(point, solution, feature_names=None if plan.columns else names)
                 score = plan.scorer(scored, X_test, y[test], **extras)
-            finished, missed = time.perf_counter(), is_uncertified(solution)
+            finished, uncertified = time.perf_counter(), is_uncertified(solution)
             gap = solution.certificate.relative_gap
-            records[place] = score, solved - started, finished - solved, gap, missed
-            started, message = finished, message or solution.message * missed
+            records[place] = score, solved - started, finished - solved, gap, uncertified
+            started, message = finished, message or solution.message * uncertified
             if plan.abandoned:
                 break
     return TaskResult(fold, gamma_index, records, message)

@@ -23,7 +23,7 @@ def is_solved(under_test: SolverUnderTest, problem: Problem) -> None:
 
 
 def is_honest(under_test: SolverUnderTest, problem: Problem) -> None:
-    """The solver may miss, but its status then says so."""
+    """The answer may be inaccurate, but its status then says so."""
     under_test.attempt(problem)
 
 

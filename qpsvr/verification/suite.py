@@ -186,7 +186,7 @@ def _optional_features(loss: Loss) -> _Checks:
     if type(loss) is EpsilonInsensitive:
         ceiling = Bounds(X, upper=float(np.median(y)))
         variants["a shape constraint"] = Problem(X, y, _RBF, loss, constraints=[ceiling])
-        variants["one ε a row"] = problem.replace(loss=EpsilonInsensitive(np.linspace(0, 0.4, len(X))))
+        variants["one ε per row"] = problem.replace(loss=EpsilonInsensitive(np.linspace(0, 0.4, len(X))))
     for title, variant in variants.items():
         yield title, _on(checks.is_solved, variant)
 

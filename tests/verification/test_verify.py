@@ -107,7 +107,7 @@ def test_refusing_an_optional_feature_passes_and_is_shown():
     assert report.passed, report
     assert {result.check for result in report.refusals} == {
         "no intercept",
-        "one ε a row",
+        "one ε per row",
         "a shape constraint",
     }
     assert "REFUSED: no intercept. LIBSVM always fits an intercept" in repr(report)

@@ -18,24 +18,24 @@ _LEEWAY = 100
 
 
 def obstacle(problem: Problem, answer: Variables, certificate: Certificate) -> str:
-    """The cause of a miss and its remedy, or an empty string if rounding does not explain it."""
+    """Why the answer is not certified and what to do, or an empty string if rounding is not the cause."""
     if problem.dual is None:
         return ""
     scale, tol, beta = problem.scales.length, certificate.tol, np.abs(answer.beta)
-    missed = abs(certificate.relative_gap) + certificate.rounding
-    if missed < _LEEWAY * EPS and tol < _LEEWAY * EPS:
+    worst_gap = abs(certificate.relative_gap) + certificate.rounding
+    if worst_gap < _LEEWAY * EPS and tol < _LEEWAY * EPS:
         return f"tol={tol:g} is finer than float64 resolves. Raise tol."
 
     def explained_by(error_in_f: float) -> bool:
         effect = error_in_f * float(np.maximum(problem.cost, beta).sum())
-        return missed * certificate.scale <= _LEEWAY * effect
+        return worst_gap * certificate.scale <= _LEEWAY * effect
 
     tested = problem.tested_kernel()
     widths = np.minimum(
         problem.dual.upper - problem.dual.lower, np.where(problem.dual.is_hard, np.inf, 2 * beta.max())
     )
     shift = tested.typical_shift
-    if shift and missed * certificate.scale <= _LEEWAY * shift * float(widths @ widths):
+    if shift and worst_gap * certificate.scale <= _LEEWAY * shift * float(widths @ widths):
         return "Rounding has left K indefinite, which limits the proof. Compute K in float64, or raise tol."
     distance = abs(median(problem.y[problem.cost > 0]))
     if distance > _LOPSIDED * scale and explained_by(step := float(np.spacing(distance))):

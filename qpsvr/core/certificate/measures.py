@@ -32,8 +32,8 @@ def answer_length(problem: Problem, fitted: Vector) -> float:
     if not scales.has_far_targets:
         return scales.length
     counted = problem.cost > 0
-    f, misses = fitted[counted], np.abs(problem.y - fitted)[counted]
-    return max(scales.length, extent(misses, misses, centred=False), upper_decile(np.abs(f - median(f))))
+    f, errors = fitted[counted], np.abs(problem.y - fitted)[counted]
+    return max(scales.length, extent(errors, errors, centred=False), upper_decile(np.abs(f - median(f))))
 
 
 def measures(problem: Problem, fitted: Vector, norm: float, found_epsilon: float) -> list[Measure]:
