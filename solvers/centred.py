@@ -8,7 +8,7 @@ import numpy as np
 
 from qpsvr._numerics.arrays import EPS, Vector
 from qpsvr.core.certificate.compute import best_intercept, feasible_beta
-from qpsvr.core.certificate.gap import UNLUCKY
+from qpsvr.core.certificate.gap import ERROR_MARGIN
 from qpsvr.core.certificate.report import Region
 from qpsvr.core.dual import Dual, middle
 from qpsvr.core.problem import Problem
@@ -59,8 +59,8 @@ class CentredProblem:
         error = float(on_tube @ uncertified.residual_errors / on_tube.sum()) if on_tube.any() else 0.0
         outside = certificate.slack_complementarity
         distance = 0.0 if outside.row is None else outside.value / cost[outside.row]
-        least = EPS * (abs(uncertified.model.offset) + 4 * UNLUCKY * self.problem.scales.length)
-        margin = 2 * max(UNLUCKY * error, distance, certificate.feasibility.value, least)
+        least = EPS * (abs(uncertified.model.offset) + 4 * ERROR_MARGIN * self.problem.scales.length)
+        margin = 2 * max(ERROR_MARGIN * error, distance, certificate.feasibility.value, least)
         return CentredProblem.at(self.targets, self.true_dual, margin)
 
     def feasible(self, beta: Vector) -> Vector:

@@ -54,7 +54,7 @@ def reconstruct(
     claim.check_targets(problem, beta, certificate)
     notes = certificate.notes + claim.notes(problem, rows)
     if not certificate.certified and getattr(model, "certificate_", None) is None:
-        notes += ("the model does not store y or the weights: others than those of the fit also give a gap",)
+        notes += ("the model does not store y, so a wrong y or wrong weights would also give a gap",)
     certificate = replace(certificate, notes=notes)
     return problem, Solution.from_certificate(
         problem, answer, certificate, type(model).__name__, Status.INACCURATE

@@ -14,7 +14,7 @@ from qpsvr.core.kernels.items import numbers_in
 from qpsvr.core.models import FeatureModel, KernelModel, Model
 from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution, Solver, Status, warnings_silenced
-from qpsvr.solvers import infeasible_solution
+from qpsvr.solvers import build_solver, infeasible_solution
 
 #: The statuses of an attempt that left no answer, beside those of ``Status``.
 REFUSED, ERROR = "refused", "error"
@@ -38,6 +38,12 @@ class Attempt:
 
     def __repr__(self) -> str:
         return f"{self.solver}: {self.status}. {self.message}".rstrip()
+
+
+def as_solver(solver: Solver | str, tol: float) -> Solver:
+    """A name stands for the built-in solver, aiming at ``tol``."""
+    built: Solver = build_solver(solver, tol=tol) if isinstance(solver, str) else solver
+    return built
 
 
 def solver_name(solver: object) -> str:

@@ -8,15 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from qpsvr._numerics.arrays import EPS
-from qpsvr._numerics.threads import pieces
 from qpsvr.core.certificate.dual_box import dual_box_fault
-from qpsvr.core.problem import PLAIN_ROWS, Problem
+from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution, Status
 
 from .attempts import Attempt
-
-#: Two values of a kernel entry differ by more than rounding beyond this share of ‖φᵢ‖‖φⱼ‖.
-_KERNEL_FAULT = 1e-10
+from .kernel_check import kernel_fault
 
 
 def conflicts(problem: Problem, attempts: Sequence[Attempt]) -> list[str]:
@@ -26,26 +23,6 @@ def conflicts(problem: Problem, attempts: Sequence[Attempt]) -> list[str]:
         fault or next(filter(None, (_conflict(problem, one, other) for other in attempts)), "")
         for one in attempts
     ]
-
-
-def kernel_fault(problem: Problem) -> str:
-    """A sentence on where the fast kernel differs from its plain formula, or an empty string."""
-    kernel, rows = problem.kernel, np.arange(problem.n_rows)
-    # Only of a semidefinite kernel is the size of an entry, and so its rounding, known beforehand.
-    if problem.n_rows > PLAIN_ROWS or not (kernel.has_plain_tile and kernel.known_semidefinite):
-        return ""
-    fast, plain = problem.tested_kernel().operator, problem.tested_kernel().plain.operator
-    allowed, coef = _KERNEL_FAULT * fast.sizes, np.random.default_rng(0).uniform(0.5, 1, len(rows))
-    # Entries and sums over them are computed by different code.
-    differs = ~(np.abs(fast @ coef - plain @ coef) <= allowed * (fast.sizes @ coef))
-    for band in pieces(len(rows), 256):
-        errors = np.abs(fast.block(rows[band], rows) - plain.block(rows[band], rows))
-        differs[band] |= ~(errors <= np.outer(allowed[band], fast.sizes)).all(axis=1)
-    if not differs.any():
-        return ""
-    return (
-        f"The tile of {type(kernel).__name__} differs from its plain formula, in row {differs.argmax()} of K."
-    )
 
 
 def prediction_error(problem: Problem, solution: Solution) -> float:

@@ -21,7 +21,7 @@ from qpsvr.core.solution import Solution, Solver, best_of
 from qpsvr.core.validation import as_number
 from qpsvr.solvers import SMO, Hybrid
 
-from .attempts import Attempt, attempt, distinct_names, solver_name
+from .attempts import Attempt, as_solver, attempt, distinct_names, solver_name
 from .conflicts import conflicts
 
 #: ``TextbookSMO`` joins by default up to so many rows, and for so many steps, which take a few seconds.
@@ -70,7 +70,7 @@ def default_solvers(problem: Problem, tol: float = DEFAULT_TOL) -> list[Solver]:
 
 def compare(
     problem: Problem,
-    solvers: Iterable[Solver] | None = None,
+    solvers: Iterable[Solver | str] | None = None,
     *,
     tol: float = DEFAULT_TOL,
     callback: Callable[[Attempt], object] | None = None,
@@ -88,16 +88,16 @@ def compare(
     """
     check_problem(problem)
     tol = as_number(tol, "tol", above=0)
-    if solvers is not None and not isinstance(solvers, Iterable):
+    if solvers is not None and (isinstance(solvers, str) or not isinstance(solvers, Iterable)):
         raise ValueError(f"solvers must be a list, such as [{solvers!r}].")
-    solvers = default_solvers(problem, tol) if solvers is None else list(solvers)
-    if not solvers:
+    chosen = default_solvers(problem, tol) if solvers is None else [as_solver(each, tol) for each in solvers]
+    if not chosen:
         raise ValueError("solvers is empty, so there is nothing to compare.")
-    names = distinct_names([solver_name(solver) for solver in solvers])
+    names = distinct_names([solver_name(solver) for solver in chosen])
     problem.tested_kernel()  # An indefinite kernel is the problem's fault, and no solver's.
 
     attempts = []
-    for name, solver in zip(names, solvers, strict=True):
+    for name, solver in zip(names, chosen, strict=True):
         attempts.append(replace((_warm_attempt if warm_up else attempt)(problem, solver, tol), solver=name))
         if callback is not None:
             callback(attempts[-1])
@@ -105,7 +105,7 @@ def compare(
     best = best_of(*solutions) if solutions else None
     rows = [
         _row(problem, each, best) | {"tol": tol, "kind": _kind(solver), "conflict": conflict}
-        for solver, each, conflict in zip(solvers, attempts, conflicts(problem, attempts), strict=True)
+        for solver, each, conflict in zip(chosen, attempts, conflicts(problem, attempts), strict=True)
     ]
     table = pd.DataFrame(rows, columns=_COLUMNS)
     return Comparison(table.astype({"support_vectors": "Int64", "iterations": "Int64"}))
@@ -117,14 +117,14 @@ def _kind(solver: Solver) -> str:
 
 
 def _warm_attempt(problem: Problem, solver: Solver, tol: float) -> Attempt:
-    attempt(_small_likeness(problem), solver, tol)
+    attempt(_small_copy(problem), solver, tol)
     with install_recorder("numba:compiler_lock") as compilations:
         first = attempt(problem, solver, tol)
     # A large problem can reach compiled code that the small one did not.
     return attempt(problem, solver, tol) if compilations.buffer and first.solution else first
 
 
-def _small_likeness(problem: Problem, rows: int = 24) -> Problem:
+def _small_copy(problem: Problem, rows: int = 24) -> Problem:
     """The first rows, with whatever is tied to the number of rows replaced."""
     kernel, y = problem.kernel, problem.y[:rows]
     X = problem.X[:rows, :rows] if isinstance(kernel, Precomputed) else problem.X[:rows]

@@ -19,7 +19,7 @@ from .dual import Dual
 class QPMatrices(NamedTuple):
     """min ½xᵀPx + qᵀx with Gx ≤ h, Ax = b and lb ≤ x ≤ ub, in the order that qpsolvers takes.
 
-    The matrices are SciPy's ``csc_matrix``. A kind of constraint that the problem lacks is ``None``.
+    P is singular. The matrices are ``csc_matrix``. A kind of constraint that the problem lacks is ``None``.
     """
 
     P: Any
@@ -32,7 +32,7 @@ class QPMatrices(NamedTuple):
     ub: Vector
 
     def dense(self) -> QPMatrices:
-        """With NumPy arrays, for solvers such as quadprog."""
+        """With NumPy arrays, for solvers such as DAQP."""
         return self._replace(
             **{name: dense(part) for name, part in self._asdict().items() if is_sparse(part)}
         )

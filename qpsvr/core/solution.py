@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
 from enum import StrEnum
+from numbers import Real
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -56,20 +57,23 @@ class Status(StrEnum):
 
 
 class Progress(NamedTuple):
-    """One moment of a solve. The gap is the solver's running figure, and is no certificate."""
+    """One moment of a solve. The gap is the solver's running figure, and is no certificate.
 
-    seconds: float
+    A solver of your own gives the fields that it knows, as in ``Progress(steps=10, gap=1e-3)``.
+    """
+
+    seconds: float = math.nan
     #: SMO steps and factorisations so far.
-    steps: int
-    gap: float
+    steps: int = 0
+    gap: float = math.nan
     #: The largest violation of the KKT conditions, in the units of y.
-    violation: float
+    violation: float = math.nan
     #: Variables that are neither 0 nor at a bound.
-    free: int
+    free: int = 0
     #: Variables that shrinking has not set aside.
-    active: int
+    active: int = 0
     #: "smo", "newton" or "interior".
-    phase: str
+    phase: str = ""
 
 
 _CAUSES = {
@@ -121,7 +125,7 @@ class Solution(Variables):
             problem, *certify_answer(problem, beta, intercept, tol=tol, **own), solver, otherwise
         )
         steps = as_count(iterations, "iterations", at_least=0)
-        return replace(solution, iterations=steps, trace=tuple(Progress(*moment) for moment in trace))
+        return replace(solution, iterations=steps, trace=_as_trace(trace))
 
     @classmethod
     def from_certificate(
@@ -207,6 +211,16 @@ class Solution(Variables):
         infeasible = self.status is Status.INFEASIBLE
         detail = html.escape(self.message) if infeasible else self.certificate._repr_html_()
         return f"<p>{html.escape(self._heading())}</p>{detail}"
+
+
+def _as_trace(trace: object) -> tuple[Progress, ...]:
+    moments = tuple(trace) if isinstance(trace, Iterable) else (trace,)
+    for moment in moments:
+        if not isinstance(moment, Progress) or not all(isinstance(each, Real) for each in moment[:-1]):
+            raise ValueError(
+                f"trace must be a list of rows such as Progress(steps=10, gap=1e-3), not of {moment!r}."
+            )
+    return moments
 
 
 def best_of(*solutions: Solution) -> Solution:

@@ -137,12 +137,14 @@ def _trace_table(traces: Any) -> pd.DataFrame:
         named = list(traces.items())
     elif all(isinstance(moment, Progress) for moment in traces):
         named = [("solver", traces)]
+    elif not all(isinstance(solution, Solution) for solution in traces):
+        raise ValueError("traces must be solutions that were made with trace=True, their traces, or a table.")
     else:
         named = list(zip(distinct_names([solution.solver for solution in traces]), traces, strict=True))
     moments: list[tuple[Any, Any]] = [(name, getattr(source, "trace", source)) for name, source in named]
     rows = [(name, *moment) for name, trace in moments for moment in trace]
     if not rows:
-        raise ValueError("There is no trace to draw. Solve with SMO(trace=True) or Hybrid(trace=True).")
+        raise ValueError("There is no trace to draw. Give SMO, Hybrid or TextbookSMO trace=True.")
     return pd.DataFrame(rows, columns=["solver", *Progress._fields])
 
 

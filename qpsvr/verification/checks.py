@@ -10,6 +10,7 @@ import numpy as np
 from qpsvr._numerics.arrays import Index, Matrix, Vector
 from qpsvr.comparison.attempts import attempt
 from qpsvr.comparison.conflicts import prediction_error
+from qpsvr.comparison.kernel_check import kernel_fault
 from qpsvr.core.certificate.compute import certify
 from qpsvr.core.certificate.dual_box import dual_box_fault
 from qpsvr.core.problem import Problem
@@ -56,6 +57,12 @@ def is_infeasible(under_test: SolverUnderTest, problem: Problem, narrowest: floa
 def has_its_own_dual(under_test: SolverUnderTest, problem: Problem) -> None:
     """A check of the loss, on which every certificate rests."""
     if fault := dual_box_fault(problem):
+        raise CheckFailed(fault, "(14)")
+
+
+def has_its_plain_kernel(under_test: SolverUnderTest, problem: Problem) -> None:
+    """A check of the kernel, on which every answer rests."""
+    if fault := kernel_fault(problem):
         raise CheckFailed(fault, "(14)")
 
 
@@ -122,7 +129,7 @@ def weighs_as_repeats(under_test: SolverUnderTest, problem: Problem, counts: Ind
 def obeys_weak_duality(under_test: SolverUnderTest, problem: Problem, nudge: Vector) -> None:
     """No β bounds the optimum above the answer's objective, and no f costs less than the answer's bound."""
     solution = under_test.solve(problem)
-    ours, theirs = solution.certificate, certify(problem, solution.beta + nudge)
+    ours, theirs = solution.certificate, certify(problem.on_plain_kernel(), solution.beta + nudge)
     for low, high in (ours, theirs), (theirs, ours):
         # An f that leaves a hard tube is no upper bound.
         allowance = under_test.tol * max(ours.primal_objective, theirs.primal_objective)

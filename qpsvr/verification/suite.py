@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from qpsvr.comparison.attempts import solver_name
+from qpsvr.comparison.attempts import as_solver, solver_name
 from qpsvr.core.certificate.compute import DEFAULT_TOL
 from qpsvr.core.constraints import Bounds
 from qpsvr.core.kernels import RBF, Laplacian, Linear, Precomputed
@@ -42,7 +42,7 @@ _Checks = Iterator[tuple[str, Callable[[SolverUnderTest], None]]]
 
 
 def verify(
-    solver: Solver,
+    solver: Solver | str,
     *,
     tol: float = DEFAULT_TOL,
     losses: Iterable[Loss] = ALL_LOSSES[:1],
@@ -55,7 +55,9 @@ def verify(
     ``NotImplementedError``, but may not ignore it. ``callback`` gets each result as it comes.
     Raises ``ValueError`` if an argument is wrong. A solver's faults are in the report.
     """
-    name, under_test = solver_name(solver), SolverUnderTest(solver, as_number(tol, "tol", above=0, below=1))
+    tol = as_number(tol, "tol", above=0, below=1)
+    solver = as_solver(solver, tol)
+    name, under_test = solver_name(solver), SolverUnderTest(solver, tol)
     losses = list(losses) if isinstance(losses, Iterable) else []
     if not losses or not all(isinstance(loss, Loss) for loss in losses):
         raise ValueError("losses must be a list of losses, such as [EpsilonInsensitive(), Huber()].")
@@ -105,6 +107,9 @@ def _known_answers(loss: Loss) -> _Checks:
 
 def _references(loss: Loss) -> _Checks:
     yield "the dual box fits the loss", _on(checks.has_its_own_dual, problem_on(points(), _RBF, loss))
+    for kernel in KERNELS:
+        problem = problem_on(points(), kernel, loss)
+        yield f"{type(kernel).__name__} is its plain formula", _on(checks.has_its_plain_kernel, problem)
     # On a kernel of low rank a large C costs a correct SMO millions of steps, and would test only its speed.
     grid = [*product(KERNELS, _SETTINGS), (_RBF, (100.0, 1.0))]
     for seed, (kernel, (C, factor)) in enumerate(grid):

@@ -62,7 +62,7 @@ class SolverUnderTest:
 
 def _diagnosis(problem: Problem, solution: Solution, preface: str = "") -> CheckFailed:
     """Name the worst condition, and the usual slip behind it where undoing that slip mends the answer."""
-    proof = solution.certificate
+    problem, proof = problem.on_plain_kernel(), solution.certificate
     shares = {name: residual.relative for name, residual in proof.residuals.items()}
     shares["stationarity"] **= 2  # It enters the gap as ½‖w − v‖².
     worst = max(shares, key=lambda name: np.nan_to_num(shares[name]))

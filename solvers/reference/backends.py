@@ -82,7 +82,9 @@ def backend_named(name: object) -> Backend:
 
 
 def _installed() -> str:
-    return f"These are installed: {', '.join(sorted(cp.installed_solvers())).lower()}."
+    return (
+        f"These are installed, though not all take a QP: {', '.join(sorted(cp.installed_solvers())).lower()}."
+    )
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,7 @@ def run(
     """
     limit = {backend.iteration_limit: max_iter} if backend.iteration_limit else {}
     options = {**dict.fromkeys(backend.tolerances, accuracy), **limit, **backend.options, **own}
+    verbose = options.pop("verbose", False)  # CVXPY passes this one to the back end itself.
     try:
         data, chain, inverse = program.get_problem_data(backend.name.upper(), solver_opts=options)
     except cp.SolverError as error:
@@ -115,8 +118,13 @@ def run(
             raise ValueError(f"The back end {backend.name} is not installed. {_installed()}") from None
         raise ValueError(f"{backend.name} cannot take this model. {backend.remedy}. ({error})") from None
     try:
-        results = backend.wait_for(lambda: chain.solve_via_data(program, data, solver_opts=options))
-    except cp.SolverError:
+        results = backend.wait_for(lambda: chain.solve_via_data(program, data, False, verbose, options))
+    except (cp.SolverError, TypeError, ValueError) as error:
+        # CVXPY wraps OSQP's complaint about an option in the error that otherwise means a breakdown.
+        if own and isinstance(error.__context__ or error, TypeError | ValueError | AttributeError):
+            raise ValueError(f"{backend.name} does not take the options {dict(own)}: {error}") from None
+        if not isinstance(error, cp.SolverError):
+            raise
         return BackendRun(Status.INACCURATE, has_values=False)
     # CVXPY's ``unpack_results`` would warn of inaccuracy, which is for the certificate to judge. Silencing
     # it would change the warning filters, which all threads share.

@@ -16,14 +16,14 @@ def primal(Phi: Matrix, y: Vector, C: Vector, epsilon: Expression, fit_intercept
     n, m = Phi.shape
     w = cp.Variable(m, name="w")
     b = cp.Variable(name="b") if fit_intercept else cp.Constant(0.0)
-    r = cp.Variable(n, name="r")
+    r = cp.Variable(n, name="r")  # As a variable it keeps the dense Phi out of both edges.
     xi_lower, xi_upper = cp.Variable(n, name="xi_lower"), cp.Variable(n, name="xi_upper")
 
     objective = {
         "flatness": cp.sum_squares(w) / 2,
         "loss": C @ (xi_lower + xi_upper),
     }
-    constraints = {  # Beside each is its multiplier in (6).
+    constraints = {  # Beside each is its multiplier in (6) or (17).
         "residuals": y - (Phi @ w + b) == r,  # β
         "lower edge": -epsilon - xi_lower <= r,  # α∨
         "upper edge": r <= epsilon + xi_upper,  # α∧

@@ -107,14 +107,14 @@ class Reference:
                 answer = scaled.read(self.tol, self.name)
                 following = Targets.of(problem, _TARGET_MARGIN, answer)
                 misjudged = targets.are_reached_by(answer) or following.unit < targets.unit / _TARGET_MARGIN
-                # Without a dual bound, the back end's word that it converged is all there is.
+                # Without a dual bound, only the back end can say that it converged.
                 converged = outcome.claim is Status.OPTIMAL and accuracy <= self._coarsest(
                     scaled, program, answer
                 )
                 if answer.status is Status.FEASIBLE and (misjudged or not converged):
                     answer = replace(answer, status=Status.INACCURATE)
                 best = answer if best is None else best_of(answer, best)
-                if misjudged and moves < MOST_MOVES:  # The tolerance has not had a fair try.
+                if misjudged and moves < MOST_MOVES:  # The scaling was at fault, so try this accuracy again.
                     accuracies, moves = [accuracy, *accuracies], moves + 1
                 targets = following if moves < MOST_MOVES and (misjudged or best is answer) else targets
                 if best.status in (Status.OPTIMAL, Status.FEASIBLE) or not best.certificate.valid_dual:
@@ -128,7 +128,7 @@ class Reference:
             if iterations >= (self.max_iter or math.inf) or outcome.claim is Status.MAX_ITER:
                 break
         if scaled.is_constrained and claims[-1] is Status.INFEASIBLE:
-            message = f"The constraints are infeasible, on the word of {self.name}: no f meets them all."
+            message = f"The constraints are infeasible, according to {self.name}: no f meets them all."
             best = Solution.infeasible(problem, message, self.tol, self.name)
         elif best is None or best.status is Status.INACCURATE:
             limited = iterations >= (self.max_iter or math.inf) or claims[-1] is Status.MAX_ITER

@@ -24,8 +24,8 @@ from ..salvage import no_worse_than_a_constant
 from .selection import RULES
 from .textbook import Rule, SMOState, smo
 
-#: A rule has stalled when it selects one pair so many times in a row, and nothing moves.
-_PATIENCE = 100
+#: A rule has stalled when nothing has moved for so many steps, and for so many per pair that it has tried.
+_IDLE_STEPS, _IDLE_STEPS_PER_PAIR = 100, 20
 _MOST_STEPS = 1_000_000
 
 
@@ -54,19 +54,19 @@ class SMOStep(NamedTuple):
 class TextbookSMO:
     """SMO in plain NumPy on the whole kernel matrix, with no blocks, shrinking or compiled code.
 
-    ``select`` is "second-order", "first-order", "platt", or a function that is given an ``SMOState`` and
-    returns a pair (i, j), of which βᵢ rises and βⱼ falls. ``tol`` is the relative duality gap to certify.
+    ``select`` is "second-order" (the default), "first-order", "platt", or a function that is given an
+    ``SMOState`` and returns a pair (i, j), of which βᵢ rises and βⱼ falls. ``tol`` is the gap to certify.
     ``max_iter`` bounds the steps, by default to a million. ``trace`` records a ``Progress`` for each step.
     """
 
-    select: Rule | str = "second-order"
+    select: Rule | str | None = None
     _: KW_ONLY
     tol: float = DEFAULT_TOL
     max_iter: int | None = None
     trace: bool = False
 
     def __post_init__(self) -> None:
-        if not callable(self.select) and self.select not in tuple(RULES):
+        if not callable(self.select) and self.select not in (None, *RULES):
             names = ", ".join(map(repr, RULES))
             raise ValueError(f"select must be one of {names} or a function rule(state), not {self.select!r}.")
         as_number(self.tol, "tol", above=0)
@@ -78,7 +78,7 @@ class TextbookSMO:
     def name(self) -> str:
         rule = self.select
         label = rule if isinstance(rule, str) else getattr(rule, "__name__", type(rule).__name__)
-        return "Textbook SMO" + ("" if rule == "second-order" else f" ({label})")
+        return "Textbook SMO" + ("" if rule is None else f" ({label})")
 
     def solve(self, problem: Problem) -> Solution:
         """Raises ``ValueError`` for a problem that needs more than steps on pairs, or has too many rows."""
@@ -110,7 +110,7 @@ class _Run:
         self.box = problem.require_dual(solver.name)
         _refuse_what_needs_more(problem, self.box, solver.name)
         self.solver, self.problem, self.steps = solver, problem.on_plain_kernel(), 0
-        self.rule = RULES[solver.select] if isinstance(solver.select, str) else solver.select
+        self.rule = solver.select if callable(solver.select) else RULES[solver.select or "second-order"]
         rows = np.arange(problem.n_rows)
         self.H = self.problem.tested_kernel().operator.block(rows, rows)
         self.H[rows, rows] += self.box.diagonal
@@ -124,14 +124,16 @@ class _Run:
     def states(self) -> Iterator[SMOState]:
         box, limit = self.box, _MOST_STEPS if self.solver.max_iter is None else self.solver.max_iter
         states = smo(self.H, self.problem.y, box.lower, box.upper, box.epsilon, self._select)
-        next_test, repeats, last = math.inf, 0, None
+        next_test, idle, last = math.inf, 0, None
+        idle_pairs: set[object] = set()
         while self.solution is None:
             with np.errstate(over="ignore"):  # A step with no curvature is infinite until it is clipped.
                 state = next(states)
             if last is not None:
                 self.steps += 1
-                is_repeat = state.pair == last.pair and np.array_equal(state.beta, last.beta)
-                repeats = repeats + 1 if is_repeat else 0
+                idle = idle + 1 if np.array_equal(state.beta, last.beta) else 0
+                idle_pairs = idle_pairs if idle else set()
+                idle_pairs.add(state.pair)
             yield (last := state)
             if (violation := state.violation) <= next_test:  # A test costs as much as many steps.
                 next_test, self.solution = violation / 2, self._if_finished(state)
@@ -139,11 +141,14 @@ class _Run:
                 self.solution = no_worse_than_a_constant(
                     self.problem, self._certified(state, Status.MAX_ITER)
                 )
-            if self.solution is None and repeats >= _PATIENCE:
+            if self.solution is None and idle >= max(_IDLE_STEPS, _IDLE_STEPS_PER_PAIR * len(idle_pairs)):
                 self.solution = self._stalled(state)
 
     def _select(self, state: SMOState) -> tuple[int, int]:
-        pair, rows = self.rule(state), range(len(state.beta))
+        try:
+            pair, rows = self.rule(state), range(len(state.beta))
+        except ValueError as error:  # From a solver, that would mean that it refuses the problem.
+            raise RuntimeError(f"The rule failed in step {self.steps + 1}: {error}") from error
         with suppress(TypeError, ValueError):
             i, j = map(operator.index, pair)
             if i in rows and j in rows:
@@ -167,8 +172,8 @@ class _Run:
             return self._certified(state, Status.INACCURATE)
         solution = no_worse_than_a_constant(self.problem, self._certified(state, Status.STALLED))
         message = (
-            f"{self.solver.name} stalled: its rule keeps selecting ({i}, {j}), which cannot gain. "
-            "βᵢ rises and βⱼ falls, so a pair needs slope_up[i] < slope_down[j]. "
+            f"{self.solver.name} stalled: its rule keeps selecting pairs such as ({i}, {j}), which cannot "
+            "gain. βᵢ rises and βⱼ falls, so a pair needs slope_up[i] < slope_down[j]. "
             f"{solution.certificate.verdict}"
         )
         return replace(solution, message=message) if solution.status is Status.STALLED else solution

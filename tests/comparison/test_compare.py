@@ -259,7 +259,9 @@ def test_a_wrongly_derived_dual_box_is_exposed(loss):
         ((PROBLEM, []), "empty"),
         ((PROBLEM, SMO()), "must be a list"),
         ((PROBLEM, [SMO]), "not its class"),
-        ((PROBLEM, ["smo"]), "needs a method"),
+        ((PROBLEM, [3]), "needs a method"),
+        ((PROBLEM, "smo"), "must be a list"),
+        ((PROBLEM, ["simplex"]), "no solver"),
         ((Problem(X, y, Sigmoid()),), "indefinite|semidefinite"),
     ],
 )

@@ -5,19 +5,24 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from qpsvr.solvers.smo.cache import KernelCache
 from scipy import sparse
+from sklearn.metrics.pairwise import rbf_kernel
 
 from qpsvr import (
     RBF,
+    DualBox,
     EpsilonInsensitive,
     HardTube,
     Hinge,
     Huber,
+    Kernel,
     Laplacian,
     Linear,
+    Loss,
     NuTube,
     Pinball,
     Polynomial,
@@ -28,8 +33,11 @@ from qpsvr import (
     certify,
     compare,
     verdict,
+    verify,
 )
+from qpsvr.core.certificate.dual_box import dual_box_fault
 from qpsvr.core.kernels import built_in, distances, operator, sparse_tiles, tiles
+from qpsvr.core.kernels.features import Monomials
 from qpsvr.solvers import SMO, CvxpyDual, CvxpyPrimal, Hybrid, TextbookSMO
 
 random = np.random.default_rng(0)
@@ -62,7 +70,7 @@ def test_a_fault_in_the_compiled_kernel_fails_the_comparison(kernel, form, monke
 
 
 def test_a_fault_in_the_sums_that_predict_fails_the_comparison_even_among_the_references(monkeypatch):
-    monkeypatch.setattr(built_in, "decay_sums", lambda *arguments: distances.decay_sums(*arguments) + 1e-6)
+    monkeypatch.setattr(built_in, "decay_sums", lambda *arguments: distances.decay_sums(*arguments) * 1.001)
     assert verdict(compare(Problem(X, y, RBF(0.5)), [CvxpyDual()], warm_up=False)).disagree
 
 
@@ -73,6 +81,50 @@ def test_the_plain_path_runs_without_the_fast_kernel(kernel, monkeypatch):
     monkeypatch.setattr(tiles, "_add_compensated", None)
     for solver in PLAIN_PATH:
         assert solver.solve(Problem(X, y, kernel)).status is Status.OPTIMAL
+
+
+def test_a_fault_in_the_explicit_features_fails_the_comparison(monkeypatch):
+    features = Monomials.__call__
+    monkeypatch.setattr(Monomials, "__call__", lambda self, X: 1.001 * features(self, X))
+    problem = Problem(X, y, Polynomial(2, 0.5, 1))
+    outcome = verdict(compare(problem, [CvxpyPrimal(), CvxpyDual()], warm_up=False))
+    assert not outcome.ok
+    assert "explicit features of Polynomial differs" in outcome.text
+
+
+def test_a_fault_in_the_compiled_kernel_is_named_on_a_large_problem_and_by_verify(monkeypatch):
+    decay = distances._decay
+    monkeypatch.setattr(distances, "_decay", lambda A, B, rate, *rest: decay(A, B, 1.2 * rate, *rest))
+    large = random.normal(size=(4001, 1))
+    assert verdict(compare(Problem(large, large[:, 0], RBF(), C=1e-3), ["hybrid"], warm_up=False)).disagree
+    messages = [failure.message for failure in verify("hybrid").failures]
+    assert any("differs from its plain formula" in message for message in messages)
+    assert not any("β is right" in message for message in messages)
+
+
+@pytest.mark.parametrize("factor", [1.0, 1.01])
+def test_a_users_fast_tile_is_held_to_its_plain_one_but_for_rounding(factor):
+    class Mine(Kernel):
+        def tile(self, A, B):
+            return rbf_kernel(A, B, gamma=0.5 * factor)
+
+        def plain_tile(self, A, B):
+            return RBF(0.5).plain_tile(A, B)
+
+    outcome = verdict(compare(Problem(X + 1000, y, Mine()), [CvxpyDual()], warm_up=False))
+    assert ("The tile of Mine differs" in outcome.text) == (factor != 1)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1.0, 1e6])
+def test_a_right_box_is_not_faulted_for_the_rounding_of_its_expression(unit):
+    class InTermsOfF(Loss):
+        def expression(self, residual, y):
+            return cp.abs(1 - (y - residual) / y)
+
+        def dual_box(self, cost, y):
+            return DualBox(-cost / np.abs(y), cost / np.abs(y))
+
+    assert dual_box_fault(Problem(X, unit * (y + 5), RBF(), InTermsOfF())) == ""
 
 
 @pytest.fixture

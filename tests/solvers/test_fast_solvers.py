@@ -21,6 +21,7 @@ from qpsvr import (
     Polynomial,
     Precomputed,
     Problem,
+    Progress,
     Solution,
     Status,
     certify,
@@ -264,3 +265,9 @@ def test_a_solver_of_your_own_can_report_its_steps():
     found = SMO(trace=True).solve(problem)
     reported = Solution.from_dual(problem, found.beta, iterations=7, trace=found.trace)
     assert (reported.iterations, reported.trace) == (7, found.trace)
+
+
+@pytest.mark.parametrize("trace", [None, [0.1], [(1, 0.1)], [Progress()._asdict()], [Progress(gap="small")]])
+def test_a_trace_of_anything_but_progress_rows_is_refused(trace):
+    with pytest.raises(ValueError, match="trace must be"):
+        Solution.from_dual(friedman(20), np.zeros(20), trace=trace)

@@ -9,7 +9,7 @@ from qpsvr.verification import ALL_LOSSES, checks
 from qpsvr.verification.problems import KERNELS, points, problem_on
 from qpsvr.verification.under_test import SolverUnderTest
 
-examiners = st.sampled_from(
+solvers = st.sampled_from(
     [SolverUnderTest(Hybrid()), SolverUnderTest(CvxpyPrimal()), SolverUnderTest(CvxpyDual())]
 )
 
@@ -28,29 +28,29 @@ def one_a_row(problem, values):
     return st.lists(values, min_size=problem.n_rows, max_size=problem.n_rows).map(np.array)
 
 
-@given(examiners, problems(), st.data())
+@given(solvers, problems(), st.data())
 def test_the_order_of_the_rows_does_not_matter(under_test, problem, data):
     order = np.array(data.draw(st.permutations(range(problem.n_rows))))
     checks.ignores_row_order(under_test, problem, order)
 
 
-@given(examiners, problems(REGRESSION_LOSSES), st.floats(-1e3, 1e3))
+@given(solvers, problems(REGRESSION_LOSSES), st.floats(-1e3, 1e3))
 def test_a_shift_of_y_moves_only_the_intercept(under_test, problem, shift):
     checks.follows_shift(under_test, problem, shift)
 
 
-@given(examiners, problems(REGRESSION_LOSSES), st.floats(-12, 12))
+@given(solvers, problems(REGRESSION_LOSSES), st.floats(-12, 12))
 def test_the_fit_scales_with_y(under_test, problem, exponent):
     checks.follows_scale(under_test, problem, 10**exponent)
 
 
-@given(examiners, problems(), st.data())
+@given(solvers, problems(), st.data())
 def test_whole_weights_equal_repeated_rows(under_test, problem, data):
     counts = data.draw(one_a_row(problem, st.integers(0, 3)))
     counts[[problem.y.argmin(), problem.y.argmax()]] += 1  # Leaves something to fit.
     checks.weighs_as_repeats(under_test, problem, counts)
 
 
-@given(examiners, problems(), st.data())
+@given(solvers, problems(), st.data())
 def test_no_dual_objective_exceeds_a_primal_objective(under_test, problem, data):
     checks.obeys_weak_duality(under_test, problem, data.draw(one_a_row(problem, st.floats(-1, 1))))

@@ -15,7 +15,7 @@ from qpsvr._numerics.arrays import EPS, Vector
 from ..dual import Dual
 from ..problem import Problem
 
-#: A difference counts as a fault beyond this share of the terms that were compared.
+#: A difference counts as a fault beyond this share of the cost, and beyond its rounding.
 _FAULT = 1e-9
 
 
@@ -54,13 +54,15 @@ def dual_box_fault(problem: Problem) -> str:
         for r in probes(problem, edge, problem.scales.length):
             implied = np.where(dual.is_infeasible_at(r), np.inf, dual.losses(r))
             stated = np.where(loss.is_infeasible_at(r) & (cost > 0), np.inf, problem.losses(r))
-            size = np.minimum(stated, implied) + cost * np.abs(r)
-            differs = (np.isinf(stated) != np.isinf(implied)) | (
-                np.abs(box_error(problem, dual, r)) > _FAULT * size
-            )
+            # A user's expression may compute r again from y and f, and so round at the size of those.
+            terms = np.abs(r) + 2 * dual.epsilon + np.abs(problem.y) * (not loss.is_built_in)
+            rounding = 16 * EPS * (dual.losses(terms) + dual.losses(-terms))
+            error = box_error(problem, dual, r)
+            differs = np.abs(error) > _FAULT * np.minimum(stated, implied) + rounding
+            differs |= np.isinf(stated) != np.isinf(implied)
             if differs[row := np.argmax(differs)]:
                 return (
-                    f"{fault} at r = {r[row]:.3g} in row {row} it implies a cost of {implied[row]:.6g}, "
-                    f"not {stated[row]:.6g}."
+                    f"{fault} at r = {r[row]:.3g} in row {row} it implies a cost of {implied[row]:.10g}, "
+                    f"not {stated[row]:.10g}."
                 )
     return ""

@@ -25,7 +25,7 @@ from .indefinite import curvature_charge
 from .measures import Measure, answer_length, measures
 
 #: How many times its likely size a rounding error is allowed to be.
-UNLUCKY = 8
+ERROR_MARGIN = 8
 #: The relative error that a certified objective may have, where ``tol`` is smaller still.
 _OBJECTIVE_PRECISION = 1e-6
 
@@ -127,16 +127,16 @@ class Gap:
 
     @cached_property
     def _hidden(self) -> Vector:
-        """How much each row's term could grow, at its steepest slope within ``UNLUCKY`` errors of r.
+        """How much each row's term could grow, at its steepest slope within ``ERROR_MARGIN`` errors of r.
 
         The error is a likely one and no bound. Without that reach, a point just clear of the edge would seem
-        safe, though under a huge C a little bad luck would cost more than the whole objective.
+        safe, though under a huge C a slightly larger error would cost more than the whole objective.
         """
         if self.dual is None:
             return self.terms
-        shift, gaps = UNLUCKY * self.r_error, self.dual.row_gaps
+        shift, gaps = ERROR_MARGIN * self.r_error, self.dual.row_gaps
         growth = np.maximum(gaps(self.beta, self.r + shift), gaps(self.beta, self.r - shift))
-        return np.asarray(np.maximum(growth - gaps(self.beta, self.r), 0) / UNLUCKY)
+        return np.asarray(np.maximum(growth - gaps(self.beta, self.r), 0) / ERROR_MARGIN)
 
     @cached_property
     def rounding(self) -> float:

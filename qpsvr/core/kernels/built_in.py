@@ -23,13 +23,14 @@ from qpsvr._numerics.costs import (
     DECAY_COST,
     DOT_COST,
     DOT_FEATURE_COST,
+    FEATURES_TO_EXPAND,
     SPARSE_COST,
     SQUARED_FEATURE_COST,
 )
 
 from ..validation import as_count, as_number
 from .base import Kernel, stored_columns
-from .distances import FEATURES_TO_EXPAND, HARMLESS_SIZE, decay_sums, decay_tile
+from .distances import HARMLESS_SIZE, decay_sums, decay_tile
 from .features import Monomials
 from .sparse_tiles import same_kind, sparse_decay_tile, sparse_dot_tile
 

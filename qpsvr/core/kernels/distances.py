@@ -13,6 +13,7 @@ import math
 import numpy as np
 
 from qpsvr._numerics.arrays import Matrix, Vector
+from qpsvr._numerics.costs import FEATURES_TO_EXPAND
 from qpsvr._numerics.jit import compiled, inlined
 from qpsvr._numerics.simd import (
     WIDTH,
@@ -30,8 +31,6 @@ from qpsvr._numerics.simd import (
 
 #: Up to this s, the expansion will do for any pair.
 HARMLESS_SIZE = 4.0
-#: With fewer features the expansion saves nothing.
-FEATURES_TO_EXPAND = 5
 LOG2_E = math.log2(math.e)
 #: The coordinates of B that are worked on at once, which stay in the first-level cache.
 _PANEL_ENTRIES = 2560

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from qpsvr._numerics.arrays import Index, Matrix, Points, Vector
-from qpsvr._numerics.costs import RECENTRING_COST
+from qpsvr._numerics.costs import RECENTRING_COST, ROWS_FOR_SYMMETRY
 
 from .base import Kernel
 from .tiles import (
@@ -23,9 +23,6 @@ from .tiles import (
     kernel_sums,
     symmetric_sums,
 )
-
-#: With fewer support vectors than this, one rectangular pass is quicker than many square tiles.
-_SYMMETRIC_FROM = 700
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +82,7 @@ class KernelOperator:
         support, others = np.flatnonzero(beta), np.flatnonzero(beta == 0)
         coef, product = beta[support], np.empty(len(beta))
         # A kernel that had to be tested may be symmetric only up to its rounding.
-        if self.is_linear or not self.kernel.known_semidefinite or len(support) < _SYMMETRIC_FROM:
+        if self.is_linear or not self.kernel.known_semidefinite or len(support) < ROWS_FOR_SYMMETRY:
             return self.times(support, coef)
         product[support] = symmetric_sums(self.kernel, self.points[support], self._anchors(support), coef)
         if len(others):

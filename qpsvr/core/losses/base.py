@@ -93,7 +93,7 @@ class Loss:
         return (self, float(scale ** (power - 2))) if homogeneous else None
 
     def price_of_epsilon(self, cost: Vector) -> float:
-        """What each unit of ε adds to the primal, where ε is a variable. Elsewhere it cannot be bought."""
+        """What each unit of ε adds to the primal, where ε is a variable. It is ∞ for a fixed ε."""
         return math.inf
 
     def chosen_epsilon(self, residual: Vector, cost: Vector) -> float | None:

@@ -192,3 +192,12 @@ def test_the_dual_is_given_the_kernel_matrix_itself(monkeypatch):
     CvxpyDual().solve(Problem(X[:, :1], y, RBF(0.01)))  # Its numerical rank is 5.
     K = np.exp(-0.01 * (X[:, :1] - X[:, 0]) ** 2)
     np.testing.assert_allclose(given[0] / given[0][0, 0], K, rtol=1e-15)
+
+
+@pytest.mark.parametrize("backend", ["clarabel", "osqp", "scs"])
+def test_a_mistyped_option_is_named_and_verbose_is_heeded(backend, capfd):
+    problem = Problem(X, y, RBF(2.0))
+    with pytest.raises(ValueError, match=r"does not take the options.*eps_abss"):
+        CvxpyDual(backend, options={"eps_abss": 1e-9}).solve(problem)
+    assert CvxpyDual(backend, options={"verbose": True}).solve(problem).status is Status.OPTIMAL
+    assert backend in capfd.readouterr().out.lower()

@@ -119,9 +119,15 @@ def test_a_rule_may_select_pairs_that_gain_nothing():
     assert again.iterations == first.iterations  # Its memory is new in each solve.
 
 
-def test_a_rule_with_its_pair_reversed_is_told_so():
+@pytest.mark.parametrize(
+    "rising", [lambda state: state.slope_down.argmax(), lambda state: random.integers(45)]
+)
+def test_a_rule_with_its_pair_reversed_is_told_so(rising):
     with pytest.warns(ConvergenceWarning, match=r"slope_up\[i\] < slope_down\[j\]"):
-        assert TextbookSMO(lambda state: first_order(state)[::-1]).solve(PROBLEM).status is Status.STALLED
+        assert (
+            TextbookSMO(lambda state: (rising(state), state.slope_up.argmin())).solve(PROBLEM).status
+            is Status.STALLED
+        )
 
 
 @pytest.mark.parametrize("pair", [None, 3, (1, 2, 3), (0.0, 1.0), (-1, 0), (0, 45)])
@@ -131,7 +137,7 @@ def test_a_rule_that_returns_no_pair_of_rows_is_named(pair):
 
 
 def test_a_rule_cannot_change_the_state():
-    with pytest.raises(ValueError, match="read-only"):
+    with pytest.raises(RuntimeError, match=r"rule failed in step 1.*read-only"):
         TextbookSMO(lambda state: state.slope_up.fill(0)).solve(PROBLEM)
 
 
