@@ -5,10 +5,10 @@ from __future__ import annotations
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
+from statistics import mode
 from typing import NamedTuple
 
 import chardet
@@ -101,15 +101,15 @@ def split_text(text: str, separator: str | None, skip_lines: int) -> Cells:
     else:
         rows = list(_split_lines(lines, separator, skip_lines))
         form = "separated by tabs" if separator == "\t" else f"separated by {separator!r}"
-    grid = Cells.of(rows, form, separator)
-    if usual_width(grid.rows) == 1:  # An empty line before the end is then a row whose one cell is empty.
+    cells = Cells.of(rows, form, separator)
+    if usual_width(cells.rows) == 1:  # An empty line before the end is then a row whose one cell is empty.
         empty = ((at, line) for at, line in enumerate(lines, skip_lines + 1) if line.strip() in ("", '""'))
-        grid = replace(grid, blank_lines=[at for at, line in empty if line or at < grid.rows[-1].line])
+        cells = replace(cells, blank_lines=[at for at, line in empty if line or at < cells.rows[-1].line])
     # R's write.table quotes the header and the row labels, and gives the labels no cell in the header.
-    is_short = len(grid.rows) > 1 and 1 < len(grid.rows[0].cells) == len(grid.rows[1].cells) - 1
-    if is_short and all(lines[row.line - skip_lines - 1].startswith('"') for row in grid.rows):
-        grid.rows[0].cells.insert(0, "")
-    return grid
+    is_short = len(cells.rows) > 1 and 1 < len(cells.rows[0].cells) == len(cells.rows[1].cells) - 1
+    if is_short and all(lines[row.line - skip_lines - 1].startswith('"') for row in cells.rows):
+        cells.rows[0].cells.insert(0, "")
+    return cells
 
 
 def _separator(lines: list[str]) -> str:
@@ -166,5 +166,4 @@ def _without_comments(lines: list[str]) -> list[str]:
 
 def usual_width(rows: list[Row]) -> int:
     """The commonest number of cells. Later rows win a tie, since titles come first."""
-    counts = Counter(len(row.cells) for row in reversed(rows))
-    return max(counts, key=counts.__getitem__, default=0)
+    return mode(len(row.cells) for row in reversed(rows)) if rows else 0

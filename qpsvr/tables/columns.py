@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -40,28 +41,25 @@ class Columns:
     @property
     def width(self) -> int:
         """The number of columns of X."""
-        if self.indices is not None:
-            return len(self.indices)
-        return sum(len(self.levels.get(name, [name])) for name in self.features)
+        return len(self.is_indicator)
 
     @property
     def is_indicator(self) -> Any:
         """For each column of X, whether it stands for a level."""
         if self.indices is not None:
-            return np.zeros(self.width, dtype=bool)
+            return np.zeros(len(self.indices), dtype=bool)
         counts = [len(self.levels.get(name, [name])) for name in self.features]
         return np.repeat([name in self.levels for name in self.features], counts)
 
-    def positions_in(self, names: Sequence[str]) -> list[int]:
-        """Where each feature is among these names. Raises ``ValueError`` if one is missing."""
-        found = find_names(self.features, names)
-        positions = [position for position in found if position is not None]
-        if missing := [name for name, at in zip(self.features, found, strict=True) if at is None]:
+    def spellings_in(self, names: Sequence[str]) -> dict[str, str]:
+        """For each feature, which of these names it has. Raises ``ValueError`` if one is missing."""
+        found = zip(self.features, find_names(self.features, names), strict=True)
+        spellings = {feature: name for feature, name in found if name is not None}
+        if missing := [feature for feature in self.features if feature not in spellings]:
             raise ValueError(f"The model needs {listed(missing)}, but the columns are {listed(names)}.")
-        if len(set(positions)) < len(positions):
-            twice = next(names[at] for at in positions if positions.count(at) > 1)
-            raise ValueError(f"The column {quoted(twice)} could be more than one of the model's columns.")
-        return positions
+        if twice := [name for name, count in Counter(spellings.values()).items() if count > 1]:
+            raise ValueError(f"The column {quoted(twice[0])} could be more than one of the model's columns.")
+        return spellings
 
     def encode(
         self, values: Sequence[Any], lines: Sequence[int] | None = None, unseen: str = "error"

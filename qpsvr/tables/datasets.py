@@ -84,26 +84,27 @@ def matching_set(
             raise ValueError(f"LIBSVM's format has no names, and the model needs {listed(columns.features)}.")
         return _from_sparse(source, columns, selection)
     notes = []
+    target, weights = _chosen(source, selection.target), _chosen(source, selection.weights)
     if columns.indices is not None:
-        columns = _by_position(source, columns.width, selection)
+        columns = _by_position(source, columns.width, target, weights)
         notes.append("The model's columns have no names, so the table's are taken in order.")
     elif not (columns.named and source.has_header):
-        names = columns.names_by_position(len(source.names))
         if columns.named or source.has_header:
             notes.append("The model or the file has no column names, so they are matched by position.")
-            selection = _by_number(source, selection)
-        source = replace(source, names=names)
+        renamed = dict(zip(source.names, columns.names_by_position(len(source.names)), strict=True))
+        source = replace(source, columns={renamed[name]: cells for name, cells in source.columns.items()})
+        target, weights = target and renamed[target], weights and renamed[weights]
     try:
-        features = [source.names[at] for at in columns.positions_in(source.names)]
+        spellings = columns.spellings_in(source.names)
     except ValueError as error:  # A wrong encoding or separator is a likely cause.
         raise ValueError(f"{error} The file was read as {source.form}.") from None
-    levels = {new: columns.levels[old] for old, new in zip(columns.features, features, strict=True)
-              if old in columns.levels}  # fmt: skip
-    target = _given_or_known(source, selection.target, columns.target, needed=as_trained)
+    levels = {new: columns.levels[old] for old, new in spellings.items() if old in columns.levels}
+    target = target or _as_fitted(source, columns.target, needed=as_trained)
     if as_trained and target is None:
         raise ValueError("The model does not record its target column. Name it with --target.")
-    weights = _given_or_known(source, selection.weights, columns.weights, needed=True) if as_trained else None
-    columns = replace(columns, features=tuple(features), levels=levels, target=target, weights=weights)
+    weights = (weights or _as_fitted(source, columns.weights, needed=True)) if as_trained else None
+    features = tuple(spellings.values())
+    columns = replace(columns, features=features, levels=levels, target=target, weights=weights)
     _check_roles(columns)
     values = _values(source, columns, levels | ({target: classes} if target and classes else {}))
     kept = _complete_rows(source, values, None if as_trained else target, selection.drop_blank)
@@ -116,42 +117,33 @@ def matching_set(
     return replace(dataset, kept=np.insert(kept, np.searchsorted(source.lines, source.blank_lines), False))
 
 
-def _by_number(table: Table, selection: Selection) -> Selection:
-    target, weights = (
-        None if column is None else str(table.position(column) + 1)
-        for column in (selection.target, selection.weights)
-    )
-    return replace(selection, target=target, weights=weights)
+def _chosen(table: Table, column: str | None) -> str | None:
+    return None if column is None else table.name_of(column)
 
 
-def _by_position(table: Table, width: int, selection: Selection) -> Columns:
+def _by_position(table: Table, width: int, target: str | None, weights: str | None) -> Columns:
     """For a model whose features have only indices. One more column than it reads is the target."""
-    given = {table.position(column) for column in (selection.target, selection.weights) if column}
-    rest = [name for at, name in enumerate(table.names) if at not in given]
-    target = rest.pop() if selection.target is None and len(rest) == width + 1 else None
+    rest = [name for name in table.names if name not in (target, weights)]
+    if target is None and len(rest) == width + 1:
+        target = rest.pop()
     if len(rest) != width:
         raise ValueError(f"The model reads {width} features, but the table has {len(table.names)} columns.")
     return Columns(tuple(rest), target=target)
 
 
-def _given_or_known(table: Table, given: str | None, known: str | None, *, needed: bool) -> str | None:
-    if given is not None:
-        return table.names[table.position(given)]
-    position = None if known is None else find_names([known], table.names)[0]
-    if position is None and known is not None and needed:
+def _as_fitted(table: Table, known: str | None, *, needed: bool) -> str | None:
+    """The table's name for the model's target or weights."""
+    name = known and find_names([known], table.names)[0]
+    if needed and known and not name:
         raise ValueError(f"The model was fitted with the column {quoted(known)}, which the file lacks.")
-    return None if position is None else table.names[position]
+    return name
 
 
 def _training_table(table: Table, selection: Selection, labels: bool) -> Dataset:
-    def named(columns: Sequence[str]) -> set[str]:
-        return {table.names[table.position(column)] for column in columns}
-
-    weights = _given_or_known(table, selection.weights, None, needed=True)
-    groups = _given_or_known(table, selection.groups, None, needed=True)
-    set_aside = {weights, groups, *named(selection.ignore)}
+    weights, groups = _chosen(table, selection.weights), _chosen(table, selection.groups)
+    set_aside = {weights, groups, *map(table.name_of, selection.ignore)}
     rest = [name for name in table.names if name not in set_aside]
-    target = _given_or_known(table, selection.target, rest[-1] if rest else None, needed=True)
+    target = _chosen(table, selection.target) or (rest[-1] if rest else None)
     features = tuple(name for name in rest if name != target)
     if target is None or not features:
         raise ValueError(
@@ -162,7 +154,7 @@ def _training_table(table: Table, selection: Selection, labels: bool) -> Dataset
         features, {}, None, target, weights, tuple(table.names), table.has_header, selection.case == "merge"
     )
     _check_roles(columns)
-    cells, given = dict(zip(table.names, table.columns, strict=True)), named(selection.categorical)
+    cells, given = table.columns, set(map(table.name_of, selection.categorical))
     forced = (given | table.categorical) - {target}
     text = {
         name: set(cells[name]) if name in given or table.marks_blanks else set()
@@ -214,15 +206,14 @@ def _check_roles(columns: Columns) -> None:
 def _values(table: Table, columns: Columns, text: Mapping[str, Collection[str]]) -> dict[str, Any]:
     """Each column in use, as numbers or as text. NA is a blank unless ``text`` has it as a value."""
     values = {}
-    positions = {name: position for position, name in enumerate(table.names)}
     for name in filter(None, (*columns.features, columns.target, columns.weights)):
         if name in text:
-            cells = table.columns[positions[name]]
+            cells = table.columns[name]
             values[name] = np.array(["" if is_blank(x) and x not in text[name] else x for x in cells], object)
             continue
         is_choice = name not in (columns.target, columns.weights)
         remedy = "Correct it, or fit with --ignore or --categorical for this column." * is_choice
-        values[name] = table.numbers(positions[name], remedy)
+        values[name] = table.numbers(name, remedy)
     if columns.weights is not None and (negative := values[columns.weights] < 0).any():
         line = table.lines[np.argmax(negative)]
         raise ValueError(f"Line {line}, column {quoted(columns.weights)}: a weight cannot be negative.")
@@ -246,7 +237,7 @@ def _complete_rows(table: Table, values: dict[str, Any], optional: str | None, d
     ]
     remedy = "--drop-blank leaves those rows out." if kept.any() else "No row is complete."
     for name, blank in blanks.items():
-        cells = table.columns[table.names.index(name)] if values[name].dtype == object else ()
+        cells = table.columns[name] if values[name].dtype == object else ()
         if word := next((cell for cell, missing in zip(cells, blank, strict=False) if cell and missing), ""):
             remedy += f" If {quoted(word)} is a value, fit with --categorical {quoted(name)}."
     raise ValueError(" ".join([*faults[:5], remedy]))
@@ -295,7 +286,8 @@ def _from_sparse(rows: SparseRows, columns: Columns, selection: Selection) -> Da
         f"Features ({len(indices):,}): indices {indices.start} to {indices.stop - 1}.",
         "Target: the first number of each line.",
     ]
-    if (unseen := rows.values[:, indices.stop :] if X.nnz < rows.values.nnz else None) is not None:
+    unseen = rows.values[:, indices.stop :] if X.nnz < rows.values.nnz else None
+    if unseen is not None:
         new = (indices.stop + np.unique(unseen.indices)).tolist()
         notes.append(f"Taken as 0 in every training row, as in LIBSVM: indices {listed(new, 8)}.")
     if X.shape[1] <= MAX_DENSE_COLUMNS and X.shape[0] * X.shape[1] <= MAX_ENTRIES:

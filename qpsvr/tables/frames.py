@@ -30,8 +30,7 @@ def columns_of(frame: Any, target: Any, categorical: Collection[Any], case: str 
         raise ValueError(f"The columns of X must have different names, but they are {listed(names)}.")
     if unknown := forced - set(names):
         raise ValueError(f"categorical names {listed(unknown)}, but the columns are {listed(names)}.")
-    for position, name in enumerate(names):
-        series = _series(frame, position)
+    for name, series in zip(names, _series(frame), strict=True):
         is_forced = name in forced or str(series.dtype).lower().startswith(("categor", "enum"))
         if is_forced or np.asarray(series).dtype.kind in "OUb":
             cells = _cells(series, name)
@@ -49,13 +48,10 @@ def columns_of(frame: Any, target: Any, categorical: Collection[Any], case: str 
 
 def encode_frame(columns: Columns, frame: Any, unseen: str = "error") -> Matrix:
     """X, by name, or in order where the model's columns have no names."""
-    if columns.named:
-        positions = columns.positions_in([str(name) for name in frame.columns])
-    else:
-        positions = list(map(columns.names_by_position(len(frame.columns)).index, columns.features))
-    values = []
-    for name, position in zip(columns.features, positions, strict=True):
-        series = _series(frame, position)
+    names = list(map(str, frame.columns)) if columns.named else columns.names_by_position(len(frame.columns))
+    by_name, values = dict(zip(names, _series(frame), strict=True)), []
+    for name, spelling in columns.spellings_in(names).items():
+        series = by_name[spelling]
         if (numbers := np.asarray(series)).dtype.kind in "mM" and name not in columns.levels:
             raise ValueError(
                 f"Column {quoted(name)} holds dates or times. Convert it to numbers, or drop it."
@@ -64,8 +60,10 @@ def encode_frame(columns: Columns, frame: Any, unseen: str = "error") -> Matrix:
     return columns.encode(values, unseen=unseen)
 
 
-def _series(frame: Any, position: int) -> Any:
-    return frame.iloc[:, position] if isinstance(frame, pd.DataFrame) else frame[frame.columns[position]]
+def _series(frame: Any) -> list[Any]:
+    if isinstance(frame, pd.DataFrame):  # It may have two columns of one name.
+        return [series for _, series in frame.items()]
+    return [frame[name] for name in frame.columns]
 
 
 def _cells(series: Any, name: str) -> list[str]:

@@ -70,11 +70,8 @@ def levels_of(
             f"Leave it out with {remedy.ignore.format(quoted(name))}."
         )
     uses = Counter(map(similar_text, levels))
-    if (
-        case is None
-        and not forced
-        and (alike := [level for level in levels if uses[similar_text(level)] > 1])
-    ):
+    alike = [level for level in levels if uses[similar_text(level)] > 1]
+    if alike and case is None and not forced:
         raise ValueError(
             f"The column {quoted(name)} has values that differ only in case or spacing: "
             f"{listed(sorted(alike, key=similar_text), 8)}. Say whether they are the same with {remedy.case}."

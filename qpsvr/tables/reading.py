@@ -64,7 +64,7 @@ def _parse(content: bytes, kind: str, dialect: Dialect) -> Table | SparseRows:
     return replace(table, form=f"{table.form}, in {encoding}")
 
 
-def _table(grid: Cells, dialect: Dialect) -> Table:
-    has_names = dialect.names and grid.rows and set(dialect.names) <= set(grid.rows[0].cells)
+def _table(cells: Cells, dialect: Dialect) -> Table:
+    has_names = dialect.names and cells.rows and set(dialect.names) <= set(cells.rows[0].cells)
     header = True if dialect.header is None and has_names else dialect.header
-    return as_table(grid, header, dialect.decimal, dialect.units_row)
+    return as_table(cells, header, dialect.decimal, dialect.units_row)

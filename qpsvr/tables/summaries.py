@@ -25,7 +25,7 @@ def refuse_summaries(table: Table, values: dict[str, Any], target: str, kept: Ma
     """
     if table.has_known_end:
         return
-    cells, count = dict(zip(table.names, table.columns, strict=True)), len(kept)
+    count = len(kept)
     names = sorted((name for name in values if values[name].dtype != object), key=target.__ne__)[:20]
     earliest = max(count - _MOST_SUMMARIES, _FEWEST_ROWS)
 
@@ -34,7 +34,7 @@ def refuse_summaries(table: Table, values: dict[str, Any], target: str, kept: Ma
         votes = (2 + (name == target) for name in names if _is_total(values[name], row))
         if start == row and sum(votes) > len(names):
             return True
-        chances = (_chance(values[name], start, row, cells[name], table.decimal) for name in names)
+        chances = (_chance(values[name], start, row, table.columns[name], table.decimal) for name in names)
         if (first := next(chances, None)) is None and target in names:
             return False
         matches = [chance for chance in (first, *chances) if chance is not None]
@@ -78,5 +78,6 @@ def _chance(column: Vector, start: int, row: int, cells: Sequence[str], decimal:
     margin = margins[is_match].max()
     if np.isclose(2 * value, above.min() + above.max(), atol=0):
         return 1.0  # An experiment's centre point is its mean by design.
+    # In a column of rare counts, most rows are as near to the mean, however large the deviation.
     nearness = max(margin / (above.std() or 1e-300), np.mean(np.abs(above - value) <= margin))
     return float(min(1.0 if above.min() <= value <= above.max() else 0.02, nearness))

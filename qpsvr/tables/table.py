@@ -25,16 +25,17 @@ def name_key(name: object) -> str:
     return "".join(unicodedata.normalize("NFKC", str(name)).casefold().replace("_", " ").split())
 
 
-def find_names(wanted: Iterable[str], names: Sequence[str]) -> list[int | None]:
-    """For each wanted name, the position of that very name or, failing that, of its only other spelling."""
-    exact, spellings = {name: at for at, name in enumerate(names)}, defaultdict(list)
-    for at, name in enumerate(names):
-        spellings[name_key(name)].append(at)
+def find_names(wanted: Iterable[str], names: Iterable[str]) -> list[str | None]:
+    """For each wanted name, that very name or, failing that, its only other spelling among ``names``."""
+    spellings = defaultdict(list)
+    for name in names:
+        spellings[name_key(name)].append(name)
 
-    def find(name: str) -> int | None:
-        matches = [exact[name]] if name in exact else spellings[name_key(name)]
+    def find(name: str) -> str | None:
+        if name in (matches := spellings[name_key(name)]):
+            return name
         if len(matches) > 1:
-            raise ValueError(f"{name!r} could mean any of the columns {listed(names[at] for at in matches)}.")
+            raise ValueError(f"{name!r} could mean any of the columns {listed(matches)}.")
         return matches[0] if matches else None
 
     return list(map(find, wanted))
@@ -55,8 +56,7 @@ def quoted(cell: str) -> str:
 class Table:
     """Columns of cells, still as text. Without a header they are named "1", "2" and so on."""
 
-    names: list[str]
-    columns: list[Sequence[str]]
+    columns: dict[str, list[str]]
     #: The line of the file that each row is on.
     lines: list[int]
     has_header: bool
@@ -72,32 +72,36 @@ class Table:
     #: Whether the user has said where the data end.
     has_known_end: bool = False
 
+    @property
+    def names(self) -> list[str]:
+        return list(self.columns)
+
     def without_footer(self, rows: int) -> Table:
         if (end := len(self.lines) - rows) <= 0:
             raise ValueError(f"--footer {rows} leaves none of the {len(self.lines):,} rows.")
         return replace(
             self,
-            columns=[column[:end] for column in self.columns],
+            columns={name: cells[:end] for name, cells in self.columns.items()},
             lines=self.lines[:end],
             form=self.form + f", without the rows from line {self.lines[-rows]} on" * bool(rows),
             blank_lines=[line for line in self.blank_lines if not rows or line < self.lines[end - 1]],
             has_known_end=True,
         )
 
-    def position(self, column: str) -> int:
-        """Of the column with this name, or with this number counted from 1."""
-        [position] = find_names([column], self.names)
-        if position is None and column.isdecimal() and 1 <= int(column) <= len(self.names):
-            return int(column) - 1
-        if position is None:
+    def name_of(self, column: str) -> str:
+        """Of the column with this name in any spelling, or with this number counted from 1."""
+        [name] = find_names([column], self.names)
+        if name is None and column.isdecimal() and 1 <= int(column) <= len(self.names):
+            return self.names[int(column) - 1]
+        if name is None:
             raise ValueError(
                 f"There is no column {column!r}. The columns are {listed(self.names)}, read as {self.form}."
             )
-        return position
+        return name
 
-    def numbers(self, position: int, remedy: str = "") -> Vector:
+    def numbers(self, name: str, remedy: str = "") -> Vector:
         """NaN stands for a blank. Raises ``ValueError`` at any other cell that is not a finite number."""
-        cells = self.columns[position]
+        cells = self.columns[name]
         values = parse_numbers(cells, self.decimal)
         for row in np.flatnonzero(~np.isfinite(values)).tolist():
             if is_blank(cell := cells[row]):
@@ -112,24 +116,25 @@ class Table:
                 remedy = f"The file was read as {self.form}. If that is wrong, use --separator."
             elif row == 0 and not (self.marks_blanks or np.isnan(values).all()):
                 remedy = f"{remedy} If the line holds units, use --units-row. {_LAYOUT_HINT}".strip()
-            place = f"Line {self.lines[row]}, column {quoted(self.names[position])}"
+            place = f"Line {self.lines[row]}, column {quoted(name)}"
             raise ValueError(f"{place}: {quoted(cell)} {fault}. {remedy}".strip())
         return values
 
 
-def as_table(grid: Cells, header: bool | None, decimal: str | None, units: bool = False) -> Table:
+def as_table(cells: Cells, header: bool | None, decimal: str | None, units: bool = False) -> Table:
     """``header`` says whether the first row names the columns. ``None`` leaves it to ``_header_rule``."""
-    rows, width = grid.rows, usual_width(grid.rows)
+    rows, width = cells.rows, usual_width(cells.rows)
     start, header = _header_rule(rows, width) if header is None else (0, header)
     if units and header and start and _mostly_numbers(rows[min(start + 1, len(rows) - 1)].cells):
         start -= 1  # The units filled the width better than the names.
-    titles, rows = rows[:start], rows[start:]
-    if units and (not header or len(rows) < 2 or _mostly_numbers(rows[1].cells)):
+    end = start + header + units
+    titles, head, body = rows[:start], rows[start:end], rows[end:]
+    if units and (len(head) < 2 or _mostly_numbers(head[1].cells)):
         raise ValueError("--units-row needs a header with a row of units under it, and the file has none.")
-    if len(rows) <= header + units:
+    if not body:
         raise ValueError("The file has no rows of data.")
-    top = rows[header + units - 1].line if header else titles[-1].line if titles else 0
-    units_line = rows.pop(1).line if units else None
+    blank_lines = [line for line in cells.blank_lines if not end or line > rows[end - 1].line]
+    rows = head[:1] + body
     # Spreadsheets pad a table with empty columns.
     used = [i for i in range(width) if any(i < len(row.cells) and row.cells[i] for row in rows)]
     for row in rows:
@@ -137,13 +142,13 @@ def as_table(grid: Cells, header: bool | None, decimal: str | None, units: bool 
             hint = "If that is the wrong separator, use --separator." + f" {_LAYOUT_HINT}" * (row is rows[0])
             raise ValueError(
                 f"Line {row.line} has {len(row.cells)} cells where most lines have {width}, "
-                f"read as {grid.form}. {hint}"
+                f"read as {cells.form}. {hint}"
             )
-    body, notes = rows[header:], [grid.form, f"header on line {rows[0].line}" if header else "no header"]
-    notes += [f"units on line {units_line}"] * units
+    notes = [cells.form, f"header on line {head[0].line}" if header else "no header"]
+    notes += [f"units on line {row.line}" for row in head[1:]]
     if titles:
         notes.append(f"skipped line{'s' * (len(titles) > 1)} {listed((row.line for row in titles), 5)}")
-    if titles and not header and grid.separator == "," and all(is_number(",".join(r.cells)) for r in body):
+    if titles and not header and cells.separator == "," and all(is_number(",".join(r.cells)) for r in body):
         raise ValueError(
             f"Line {titles[-1].line} could name one column of numbers with decimal commas, or be a title. "
             f"Say which with --separator semicolon or --skip-lines {titles[-1].line}."
@@ -157,11 +162,10 @@ def as_table(grid: Cells, header: bool | None, decimal: str | None, units: bool 
     names[0] = names[0].removeprefix("# ")  # As NumPy writes a header.
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"Line {rows[0].line} gives more than one column the name {listed(repeated)}.")
-    decimal = decimal or grid.decimal or _decimal_rule(body, grid.separator)
+    decimal = decimal or cells.decimal or _decimal_rule(body, cells.separator)
     notes += ["decimal commas"] * (decimal == ",")
-    blank_lines = [line for line in grid.blank_lines if line > top]
-    columns: list[Sequence[str]] = [[row.cells[i] for row in body] for i in used]
-    return Table(names, columns, [row.line for row in body], header, decimal, ", ".join(notes), blank_lines)
+    columns = {name: [row.cells[i] for row in body] for name, i in zip(names, used, strict=True)}
+    return Table(columns, [row.line for row in body], header, decimal, ", ".join(notes), blank_lines)
 
 
 def _gaps(rows: list[Row]) -> list[int]:

@@ -131,6 +131,12 @@ def test_summary_rows_are_named_whatever_they_are_called(source, summary, decima
     assert len(training_set(source(text, footer=0), Selection()).y) == 300 + len(summary)
 
 
+def test_a_mean_may_show_more_digits_than_the_rows_above(read):
+    shown = TABLE.round(2).to_csv(index=False) + ",".join(map(str, TABLE.mean().round(6)))
+    with pytest.raises(ValueError, match="Line 302 holds sums, means"):
+        read(shown)
+
+
 @pytest.mark.parametrize("kind", ["stale", "a ratio", "subtotals"])
 def test_a_total_need_not_be_the_exact_sum(source, kind):
     total, first, second = TABLE.sum(), TABLE[:150], TABLE[150:]
@@ -158,6 +164,7 @@ def test_a_total_need_not_be_the_exact_sum(source, kind):
         "x,z,y\n-1,-1,3.1\n1,-1,5.2\n-1,1,4.4\n1,1,8.0\n0,0,5.6\n",
         "x,y\n1,3\n2,1\n3,2\n2,2\n",
         "k,x,y\na,1,2\nb,2,3\na,3,7\nTotal,4,1\n",
+        pd.DataFrame(40 * np.eye(100, 6, dtype=int), columns=TABLE.columns).to_csv(index=False),
     ],
     ids=[
         "long doubling",
@@ -167,6 +174,7 @@ def test_a_total_need_not_be_the_exact_sum(source, kind):
         "a centre point",
         "small whole numbers",
         "only a name",
+        "rare counts",
     ],
 )
 def test_data_that_resemble_a_summary_are_data(read, text):

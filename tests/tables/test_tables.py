@@ -245,7 +245,7 @@ def test_a_title_with_a_comma_does_not_unsettle_aligned_columns(read):
 
 
 def test_quoted_text_keeps_its_spaces(source):
-    assert source('k,x,y\n"a ""b"" ,c" ,1,2\nd,2,3\n', separator=",").columns[0] == ['a "b" ,c', "d"]
+    assert source('k,x,y\n"a ""b"" ,c" ,1,2\nd,2,3\n', separator=",").columns["k"] == ['a "b" ,c', "d"]
 
 
 def test_empty_rows_among_the_data_are_named(source):
@@ -282,6 +282,11 @@ def test_without_names_the_target_may_be_there_or_not(source, read):
     assert matching_set(source("4,6\n"), columns, Selection()).X.tolist() == [[4, 6]]
     with pytest.raises(ValueError, match="have 4 columns"):
         matching_set(source("1,2,3,4\n"), columns, Selection())
+
+
+def test_without_a_header_a_number_counts_the_files_columns_even_if_the_model_has_it_as_a_name(source):
+    columns = Columns(("2",), target="1", layout=("2", "1"), named=True)
+    assert matching_set(source("4,6\n5,8\n"), columns, Selection(target="2")).y.tolist() == [6, 8]
 
 
 @pytest.mark.parametrize("zero_based", [False, True])
