@@ -11,6 +11,8 @@ _ROWS = 500
 #: A difference beyond this share of ‖φᵢ‖‖φⱼ‖ is no rounding, even of a user's formula that expands distances.
 #: A smaller fault that matters shows when the answers are scored by the plain formula.
 _FAULT = 1e-6
+#: Smaller numbers have lost digits to underflow.
+_UNDERFLOW = 1e-300
 _MOST_FEATURE_ENTRIES = 20_000_000
 
 
@@ -31,7 +33,7 @@ def kernel_fault(problem: Problem) -> str:
         Phi = features(points)
         ways["product of the explicit features"] = Phi @ Phi.T, *entries
     for way, (found, expected, size) in ways.items():
-        if (differs := ~(np.abs(found - expected) <= _FAULT * size)).any():
+        if (differs := ~(np.abs(found - expected) <= _FAULT * size + _UNDERFLOW)).any():
             at = np.unravel_index(differs.argmax(), differs.shape)
             return (
                 f"The {way} of {type(kernel).__name__} differs from its plain formula: in row {rows[at[0]]} "

@@ -51,6 +51,10 @@ _MEMBERS = {
 _OPENERS: dict[str, Any] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}
 
 
+class Refusal(ValueError):
+    """About a file that is whole, so that it is not reported as damage."""
+
+
 def read_contents(path: Path) -> tuple[bytes, str]:
     """The bytes and their kind: "text", "xlsx", "xls" or "Parquet". Raises ``ValueError`` for any other."""
     with path.open("rb") as file:
@@ -75,7 +79,7 @@ def read_contents(path: Path) -> tuple[bytes, str]:
 
 def check_size(size: int, verb: str) -> None:
     if size > MAX_FILE_BYTES:
-        raise ValueError(f"The file {verb} more than the limit of {MAX_FILE_BYTES >> 20} MiB.")
+        raise Refusal(f"The file {verb} more than the limit of {MAX_FILE_BYTES >> 20} MiB.")
 
 
 def _kind_of(content: bytes) -> str:

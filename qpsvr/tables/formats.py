@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from .cells import Cells, Row
-from .contents import check_size
+from .contents import Refusal, check_size
 from .numerals import is_number
 from .table import Table, as_table
 
@@ -25,16 +25,12 @@ _ARFF_ATTRIBUTE = re.compile(
 _ARFF_VALUE = re.compile(r"""%.*|('(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|[^\s,%][^\t,%]*)""")
 
 
-class _Refusal(ValueError):
-    """About a file that is whole."""
-
-
 @contextmanager
 def _reading(kind: str, extra: str) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # They are about styles.
             yield
-    except (_Refusal, MemoryError):
+    except (Refusal, MemoryError):
         raise
     except ImportError:
         raise ValueError(
@@ -50,13 +46,13 @@ def read_sheet(content: bytes, kind: str, name: str | None, decimal: str | None,
         sheets = list((_xlsx_sheets if kind == "xlsx" else _xls_sheets)(content))
         titles = [title for title, _, _ in sheets]
         if name is not None and name not in titles:
-            raise _Refusal(f"There is no sheet {name!r}. The sheets are {', '.join(map(repr, titles))}.")
+            raise Refusal(f"There is no sheet {name!r}. The sheets are {', '.join(map(repr, titles))}.")
         for title, is_visible, rows in sheets:
             values = _within_limit(rows) if (is_visible if name is None else title == name) else []
             if title == name or any(is_number(str(value)) for row in values for value in row):
                 break
         else:
-            raise _Refusal("No visible sheet holds a number. Name one with --sheet.")
+            raise Refusal("No visible sheet holds a number. Name one with --sheet.")
     if decimal is None and any(isinstance(value, float) for row in values for value in row):
         decimal = "."
     width = max(map(len, values), default=0)
@@ -96,7 +92,7 @@ def _within_limit(rows: Iterable[Any]) -> list[Any]:
     values, width, end = [], 1, 0
     for line, row in enumerate(rows, 1):
         if line * (width := max(width, len(row))) > MAX_CELLS:
-            raise _Refusal(f"The sheet spans more than {MAX_CELLS:,} cells.")
+            raise Refusal(f"The sheet spans more than {MAX_CELLS:,} cells.")
         values.append(row)
         end = line if any(value not in (None, "") for value in row) else end
     return values[:end]
@@ -108,7 +104,7 @@ def read_parquet(content: bytes) -> Table:
 
         layout = (file := ParquetFile(io.BytesIO(content))).metadata
         if layout.num_rows * layout.num_columns > MAX_CELLS:
-            raise _Refusal(f"The file has more than the limit of {MAX_CELLS:,} cells.")
+            raise Refusal(f"The file has more than the limit of {MAX_CELLS:,} cells.")
         check_size(
             sum(layout.row_group(k).total_byte_size for k in range(layout.num_row_groups)), "unpacks to"
         )

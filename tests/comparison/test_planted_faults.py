@@ -35,6 +35,7 @@ from qpsvr import (
     verdict,
     verify,
 )
+from qpsvr.comparison.kernel_check import kernel_fault
 from qpsvr.core.certificate.dual_box import dual_box_fault
 from qpsvr.core.kernels import built_in, distances, operator, sparse_tiles, tiles
 from qpsvr.core.kernels.features import Monomials
@@ -213,3 +214,7 @@ for solver in CvxpyPrimal(), CvxpyDual(), TextbookSMO():
     words = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).split()
     assert words[::2] == ["optimal"] * 3
     np.testing.assert_allclose(np.array(words[1::2], float), float(words[1]), rtol=2e-8)
+
+
+def test_underflow_is_no_fault_of_a_kernel():
+    assert kernel_fault(Problem(1e-160 * X, y, Linear())) == ""

@@ -15,6 +15,7 @@ import xlwt
 from numpy.testing import assert_array_equal
 
 from qpsvr.tables import Dialect, Selection, contents, read_file, training_set
+from qpsvr.tables.formats import read_parquet
 
 FRAME = pd.DataFrame(
     {
@@ -194,3 +195,10 @@ def test_a_row_of_units_needs_its_option(read, units, title):
     assert_array_equal(read(text, Dialect(units_row=True)).X, X)
     with pytest.raises(ValueError, match="has none"):  # It must never drop a row of data.
         read(CSV, Dialect(units_row=True))
+
+
+def test_a_parquet_file_past_the_limit_is_not_called_damaged(monkeypatch):
+    pd.DataFrame({"x": np.arange(50_000.0)}).to_parquet(packed := io.BytesIO(), compression="gzip")
+    monkeypatch.setattr(contents, "MAX_FILE_BYTES", len(packed.getvalue()))
+    with pytest.raises(ValueError, match=r"^The file unpacks to more than the limit"):
+        read_parquet(packed.getvalue())
