@@ -317,3 +317,9 @@ def test_textbook_smo_joins_the_default_solvers_only_on_a_small_problem():
     large = Problem(np.zeros((1001, 1)), np.zeros(1001), RBF())
     assert TextbookSMO in map(type, default_solvers(PROBLEM))
     assert TextbookSMO not in map(type, default_solvers(large))
+
+
+def test_a_loss_that_belongs_to_no_module_is_compared():
+    names = {"cp": cp, "Base": BoxedAbsolute}
+    exec("class Mine(Base):\n    def expression(self, residual, y): return cp.abs(residual)", names)
+    assert verdict(compare(PROBLEM.replace(loss=names["Mine"]()), ["hybrid"])).ok

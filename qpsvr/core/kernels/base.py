@@ -31,7 +31,7 @@ class Kernel(ABC):
             *("thread_safe", "coarsest_rounding", "known_semidefinite", "indexed", "tile_sums", "diagonal"),
             *("plain_tile", "features", "entry_cost", "roundings", "error_scale"),
         )
-        if not cls.__module__.startswith(f"{__package__}."):
+        if not cls.__module__.startswith("qpsvr.core.kernels."):
             drop_outdated_shortcuts(cls, Kernel, ["tile", "of", "read"], shortcuts)
 
     @abstractmethod

@@ -36,7 +36,7 @@ class Loss:
     def is_built_in(self) -> bool:
         """Whether the dual box is known to belong to the loss. Otherwise each certificate tests that."""
         methods = self.expression, self.dual_box, self.value
-        return all(method.__module__.startswith(f"{__package__}.") for method in methods)
+        return all(str(method.__module__).startswith("qpsvr.core.losses.") for method in methods)
 
     def expression(self, residual: Expression, y: Vector) -> Expression:
         """ℓ of each residual, as a convex CVXPY expression."""
