@@ -91,7 +91,8 @@ class SMO:
         """``start`` is a β to begin from, feasible or not. It warns if the answer is not certified."""
         check_problem(problem)
         monitor = Monitor(self.max_iter, self.max_time)
-        return self._solve(problem, self._cache(problem), start, monitor).warn_if_uncertified()
+        cache = KernelCache.of(self._tested(problem).semidefinite, self._memory(self._KERNEL_SHARE))
+        return self._solve(problem, cache, start, monitor).warn_if_uncertified()
 
     def solve_path(self, problems: Iterable[Problem]) -> Iterator[Solution]:
         """Solve problems made by ``Problem.replace``, each from the last one's answer and kernel entries."""
@@ -108,23 +109,20 @@ class SMO:
             start = solution.beta
             yield solution
 
-    def _cache(self, problem: Problem, reserved: float = 0.0) -> KernelCache:
+    def _tested(self, problem: Problem) -> TestedKernel:
         with using_threads(self.n_jobs):
-            tested = problem.tested_kernel(self.test_memory)  # Refuses an indefinite kernel.
-        return KernelCache.of(tested.semidefinite, self._memory(self._KERNEL_SHARE) - reserved)
+            return problem.tested_kernel(self.test_memory)  # Refuses an indefinite kernel.
 
     def _kernel_for_path(self, problem: Problem) -> tuple[TestedKernel, KernelCache]:
         """K for the certificates and K for the steps. Each keeps its own entries, where that pays."""
-        cache, tested, size = self._cache(problem), problem.tested_kernel(), 8 * problem.n_rows**2
+        tested, memory, size = self._tested(problem), self._memory(self._KERNEL_SHARE), 8 * problem.n_rows**2
         if self.max_time is not None:  # Storing all of K cannot be cut short.
-            return tested, cache
+            return tested, KernelCache.of(tested.semidefinite, memory)
+        is_kept = 2 * size <= memory and pays_to_store(tested.operator, _PATH_CERTIFICATES)
         with using_threads(self.n_jobs):
-            if 2 * size <= self._memory(self._KERNEL_SHARE) and pays_to_store(
-                tested.operator, _PATH_CERTIFICATES
-            ):
-                cache, tested = self._cache(problem, reserved=size), tested.stored()
+            cache = KernelCache.of(tested.semidefinite, memory - size * is_kept)
             cache.expect_passes(_PATH_PASSES)
-        return tested, cache
+            return tested.stored() if is_kept else tested, cache
 
     def _solve(self, problem: Problem, cache: KernelCache, start: Any, monitor: Monitor) -> Solution:
         dual = problem.require_dual(self.name)

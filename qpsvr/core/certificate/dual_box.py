@@ -52,12 +52,12 @@ def dual_box_fault(problem: Problem) -> str:
         return f"{fault} its budget is {dual.budget:.6g}, not {price:.6g}."
     for edge in dual.epsilon, -dual.epsilon:
         for r in probes(problem, edge, problem.scales.length):
-            implied = np.where(dual.is_infeasible_at(r), np.inf, dual.losses(r))
-            stated = np.where(loss.is_infeasible_at(r) & (cost > 0), np.inf, problem.losses(r))
+            charged, error = dual.losses(r), box_error(problem, dual, r)
+            implied = np.where(dual.is_infeasible_at(r), np.inf, charged)
+            stated = np.where(loss.is_infeasible_at(r) & (cost > 0), np.inf, charged + error)
             # A user's expression may compute r again from y and f, and so round at the size of those.
             terms = np.abs(r) + 2 * dual.epsilon + np.abs(problem.y) * (not loss.is_built_in)
             rounding = 16 * EPS * (dual.losses(terms) + dual.losses(-terms))
-            error = box_error(problem, dual, r)
             differs = np.abs(error) > _FAULT * np.minimum(stated, implied) + rounding
             differs |= np.isinf(stated) != np.isinf(implied)
             if differs[row := np.argmax(differs)]:

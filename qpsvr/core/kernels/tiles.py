@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from qpsvr._numerics.jit import compiled
 from qpsvr._numerics.threads import for_each, map_in_order, pieces
 
 _TILE_ROWS, _TILE_COLUMNS = 384, 1024
+#: A tile's rows and their points, and its columns and their anchors.
+_Tile: TypeAlias = tuple[slice, Points, slice, Points]
 
 
 class Tiled(Protocol):
@@ -48,18 +50,15 @@ def fill_kernel_rows(kernel: Tiled, A: Points, B: Points, out: Matrix, targets: 
 
 def fill_kernel_square(kernel: Tiled, A: Points, B: Points, out: Matrix, *, mirror: bool) -> None:
     """For a B that stands for the points of A: the lower triangle of K and, with ``mirror``, all of it."""
-    sides = _square_sides(A, B)
 
-    def fill(task: tuple[int, int]) -> None:
-        (rows, points, _), (columns, _, anchors) = sides[task[0]], sides[task[1]]
+    def fill(task: _Tile) -> None:
+        rows, points, columns, anchors = task
         out[rows, columns] = tile = kernel.tile(points, anchors)
         if mirror and rows != columns:
             out[columns, rows] = tile.T
 
-    tasks = [(i, j) for i in range(len(sides)) for j in range(i + 1)]
-    for_each(
-        fill, tasks, parallel=kernel.thread_safe and out.size * kernel.entry_cost(A) > 2 * SMALLEST_TILE_TASK
-    )
+    worth_sharing = out.size * kernel.entry_cost(A) > 2 * SMALLEST_TILE_TASK
+    for_each(fill, _lower_tiles(A, B), parallel=kernel.thread_safe and worth_sharing)
 
 
 def kernel_sums(kernel: Tiled, A: Points, B: Points, coef: Vector) -> Vector:
@@ -85,15 +84,15 @@ def kernel_sums(kernel: Tiled, A: Points, B: Points, coef: Vector) -> Vector:
 
 def symmetric_sums(kernel: Tiled, A: Points, B: Points, coef: Vector) -> Vector:
     """``kernel_sums`` for a B that stands for the points of A. Each tile serves for its mirror image too."""
-    sides, sums = _square_sides(A, B), np.zeros(len(coef))
+    sums = np.zeros(len(coef))
 
-    def both_ways(task: tuple[int, int]) -> list[tuple[slice, Vector]]:
-        (rows, points, _), (columns, _, anchors) = sides[task[0]], sides[task[1]]
+    def both_ways(task: _Tile) -> list[tuple[slice, Vector]]:
+        rows, points, columns, anchors = task
         tile = kernel.tile(points, anchors)
-        return [(rows, tile @ coef[columns]), (columns, coef[rows] @ tile)][: 1 + (rows != columns)]
+        mirrored = [] if rows == columns else [(columns, coef[rows] @ tile)]
+        return [(rows, tile @ coef[columns]), *mirrored]
 
-    tasks = [(i, j) for i in range(len(sides)) for j in range(i + 1)]
-    for parts in map_in_order(both_ways, tasks, batch=256, parallel=kernel.thread_safe):
+    for parts in map_in_order(both_ways, _lower_tiles(A, B), batch=256, parallel=kernel.thread_safe):
         for rows, part in parts:
             sums[rows] += part
     return sums
@@ -121,11 +120,12 @@ def careful_sums(
     return sums + carries, EPS * kernel.roundings(A) * np.sqrt(variances)
 
 
-def _square_sides(A: Points, B: Points) -> list[tuple[slice, Points, Points]]:
+def _lower_tiles(A: Points, B: Points) -> list[_Tile]:
     size = A.shape[0]
     # The smaller the tiles, the less of the upper triangle they cover. Sparse ones are slow to set up.
     edges = pieces(size, 768 if is_sparse(A) else min(max(176, size // 8), 320))
-    return [(edge, A[edge], B[edge]) for edge in edges]
+    down, across = ([(edge, X[edge]) for edge in edges] for X in (A, B))
+    return [(*rows, *columns) for place, rows in enumerate(down) for columns in across[: place + 1]]
 
 
 def _row_pieces(kernel: Tiled, A: Points, B: Points) -> list[slice]:
