@@ -59,6 +59,9 @@ class Columns:
             raise ValueError(f"The model needs {listed(missing)}, but the columns are {listed(names)}.")
         if twice := [name for name, count in Counter(spellings.values()).items() if count > 1]:
             raise ValueError(f"The column {quoted(twice[0])} could be more than one of the model's columns.")
+        counts = Counter(names)
+        if repeated := [name for name in spellings.values() if counts[name] > 1]:
+            raise ValueError(f"More than one column is named {quoted(repeated[0])}. Keep one of them.")
         return spellings
 
     def encode(

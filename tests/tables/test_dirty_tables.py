@@ -312,3 +312,12 @@ def test_errors_in_python_name_its_arguments(column, words):
     with pytest.raises(ValueError, match=words) as caught:
         TableEstimator(SVR()).fit(FRAME.assign(k=column), Y)
     assert "--" not in str(caught.value)
+
+
+def test_a_frame_with_a_needed_column_twice_is_refused_at_prediction():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["a", "b"])
+    model = TableEstimator(SVR()).fit(frame, frame["a"])
+    with pytest.raises(ValueError, match="More than one column is named 'a'"):
+        model.predict(pd.concat([frame, -frame[["a"]]], axis=1))
+    with_spares = pd.concat([frame, frame.set_axis(["spare", "spare"], axis=1)], axis=1)
+    np.testing.assert_array_equal(model.predict(with_spares), model.predict(frame))
