@@ -5,6 +5,8 @@ from .comparison import compare as compare
 from .comparison import verdict as verdict
 from .core.certificate.compute import certify as certify
 from .core.certificate.report import Certificate as Certificate
+from .core.certificate.report import ConstraintReport as ConstraintReport
+from .core.certificate.report import FormulationCertificate as FormulationCertificate
 from .core.certificate.report import Region as Region
 from .core.certificate.report import Residual as Residual
 from .core.constraints import Bounds as Bounds
@@ -29,12 +31,15 @@ from .core.losses import Loss as Loss
 from .core.losses import NuTube as NuTube
 from .core.losses import Pinball as Pinball
 from .core.losses import SquaredEpsilonInsensitive as SquaredEpsilonInsensitive
+from .core.modelling.answer import Answer as Answer
+from .core.modelling.formulation import Formulation as Formulation
+from .core.modelling.function import Function as Function
+from .core.outcome import Progress as Progress
+from .core.outcome import Status as Status
 from .core.problem import Problem as Problem
 from .core.qp_matrices import QPMatrices as QPMatrices
-from .core.solution import Progress as Progress
 from .core.solution import Solution as Solution
 from .core.solution import Solver as Solver
-from .core.solution import Status as Status
 from .estimators import SVC as SVC
 from .estimators import SVR as SVR
 from .estimators import NuSVR as NuSVR

@@ -7,11 +7,11 @@ from .names import SOLVER_NAMES as SOLVER_NAMES
 from .names import build_solver as build_solver
 from .reference.cvxpy_dual import CvxpyDual as CvxpyDual
 from .reference.cvxpy_primal import CvxpyPrimal as CvxpyPrimal
-from .reference.cvxpy_primal import OpenPrimal as OpenPrimal
+from .reference.open_primal import OpenPrimal as OpenPrimal
 from .reference.selection import first_order as first_order
 from .reference.selection import platt as platt
 from .reference.selection import second_order as second_order
 from .reference.textbook import SMOState as SMOState
 from .reference.textbook_solver import SMOStep as SMOStep
 from .reference.textbook_solver import TextbookSMO as TextbookSMO
-from .smo.solver import SMO as SMO
+from .smo_solver import SMO as SMO

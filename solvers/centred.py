@@ -3,31 +3,38 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from qpsvr._numerics.arrays import EPS, Vector
+from qpsvr._numerics.arrays import EPS, Index, Vector
 from qpsvr.core.certificate.compute import best_intercept, feasible_beta
 from qpsvr.core.certificate.gap import ERROR_MARGIN
+from qpsvr.core.certificate.indefinite import refuse_if_spoilt
+from qpsvr.core.certificate.measures import Measure, measures
 from qpsvr.core.certificate.report import Region
 from qpsvr.core.dual import Dual, middle
+from qpsvr.core.form.standard import StandardForm
 from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution
 
+from .smo.subproblem import Subproblem
 from .targets import Targets
+
+#: β may be this many times as large on the way as at the end.
+_EARLY_LEEWAY = 3
 
 
 @dataclass(frozen=True)
 class CentredProblem:
-    """Whatever is changed here, the answer is certified against ``problem``."""
+    """Whatever is changed here, the answer is certified against ``problem``. It is the steps' ``Gauge``."""
 
     problem: Problem
     targets: Targets
     #: The problem's own dual.
     true_dual: Dual
-    #: The dual to solve, and its targets.
-    dual: Dual
-    y: Vector
+    #: What to solve.
+    form: StandardForm
     margin: float
 
     @classmethod
@@ -39,13 +46,43 @@ class CentredProblem:
         one_edge = np.sign(dual.upper) + np.sign(dual.lower)
         epsilon = np.where(one_edge, dual.epsilon, np.maximum(dual.epsilon - margin, 0))
         narrowed = replace(dual.take(np.arange(problem.n_rows)), epsilon=epsilon)
-        return cls(problem, targets, dual, narrowed, y + margin * one_edge, margin)
+        return cls(
+            problem, targets, dual, replace(problem.form, y=y + margin * one_edge, dual=narrowed), margin
+        )
+
+    @property
+    def length(self) -> float:
+        return self.problem.scales.length
+
+    @property
+    def span(self) -> float:
+        return self.problem.scales.span
+
+    @cached_property
+    def entry_sizes(self) -> Vector:
+        return self.problem.tested_kernel().semidefinite.diagonal.copy()
+
+    @property
+    def shift(self) -> float:
+        return self.problem.tested_kernel().typical_shift
+
+    def measures(self, whole: Subproblem, b: float, tube: float) -> list[Measure] | None:
+        if not self.problem.scales.is_lopsided:
+            return None
+        K_beta = whole.g + self.form.y - whole.dual.diagonal * whole.beta
+        terms = np.abs(whole.beta) * whole.cache.K.sizes
+        norm = max(float(whole.beta @ K_beta - EPS * terms.sum() * np.linalg.norm(terms)), 0.0)
+        return measures(self.problem, K_beta + b + self.problem.scales.centre, norm, tube)
+
+    def check(self, beta: Vector, rows: Index) -> None:
+        if self.shift:  # On such a matrix SMO may crawl or diverge.
+            refuse_if_spoilt(self.problem, beta / _EARLY_LEEWAY, self.problem.scales.reach, rows)
 
     def intercept(self, variation: Vector) -> float:
         """The b for f = variation + b. The problem's own best b would put a row back on the true edge."""
         if not (self.margin and self.problem.fit_intercept):
             return best_intercept(self.problem, self.problem.y - variation)
-        b = middle(self.dual.intercept_interval(self.y - variation))
+        b = middle(self.form.dual.intercept_interval(self.form.y - variation))
         return float(self.problem.scales.centred().unscaled(b))
 
     def inside(self, uncertified: Solution) -> CentredProblem:
@@ -64,4 +101,4 @@ class CentredProblem:
         return CentredProblem.at(self.targets, self.true_dual, margin)
 
     def feasible(self, beta: Vector) -> Vector:
-        return feasible_beta(self.problem, self.true_dual, beta)
+        return feasible_beta(self.problem, self.true_dual, beta, self.problem.fit_intercept)

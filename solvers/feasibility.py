@@ -22,6 +22,8 @@ from qpsvr.core.kernels.items import distinct_rows
 from qpsvr.core.problem import Problem, check_problem
 from qpsvr.core.solution import Solution
 
+from .forms.impossible import SAMPLE, Infeasibility, infeasibility
+
 #: Beyond this rank the linear program would take far longer than a fit.
 MOST_RANK = 500
 #: In exact arithmetic an RBF kernel fits any tube on distinct rows, by coefficients so large that f is
@@ -62,11 +64,17 @@ def narrowest_tube(problem: Problem) -> NarrowestTube:
 
 
 def infeasible_solution(
-    problem: Problem, tol: float, solver_name: str, checkpoint: Callable[[], object] = lambda: None
+    problem: Problem,
+    tol: float,
+    solver_name: str,
+    checkpoint: Callable[[], object] = lambda: None,
+    *,
+    every_row: bool = False,
 ) -> Solution | None:
     """The solution that says so if the problem is a hard tube that cannot be met, and otherwise ``None``.
 
-    ``checkpoint`` is called while the linear program runs, and may raise.
+    ``checkpoint`` is called while the test runs, and may raise. Above ``MOST_RANK`` only a sample of the rows
+    is tested, unless ``every_row`` is set, which may take as long as a fit.
     """
     dual = problem.dual
     if dual is None or not dual.is_hard:
@@ -75,12 +83,17 @@ def infeasible_solution(
     floor, ceiling = np.where(has_floor, problem.y, -np.inf), np.where(has_ceiling, problem.y, np.inf)
     with using_threads():
         tube = floor - dual.epsilon, ceiling + dual.epsilon
-        for fits in _fits_to_try(problem, has_floor | has_ceiling, checkpoint):
+        for fits in (every := list(_fits_to_try(problem, has_floor | has_ceiling, checkpoint))):
             widening, limited = fits.least_widening(*tube)
             if widening > _RESOLUTION * fits.scale:
                 break
         else:
-            return None
+            if every[0].rank is not None or problem.tested_kernel().typical_shift:
+                return None
+            proof = infeasibility(
+                problem.form.take(np.arange(problem.n_rows)), checkpoint, None if every_row else SAMPLE
+            )
+            return None if proof is None else _at_high_rank(problem, dual.epsilon, proof, tol, solver_name)
         widening = fits.solvable_widening(*tube, found=_Widening(widening, limited))
         given = dual.epsilon[fits.rows]
         uniform = np.ptp(given) == 0
@@ -101,6 +114,17 @@ def infeasible_solution(
         message += f" Your own ε, one per row, would each have to grow by {widening:.10g}."
     message += " Widen the tube, or use EpsilonInsensitive."
     return replace(Solution.infeasible(problem, message, tol, solver_name), narrowest_epsilon=narrowest)
+
+
+def _at_high_rank(
+    problem: Problem, epsilon: Vector, proof: Infeasibility, tol: float, solver: str
+) -> Solution:
+    least = float(epsilon[proof.rows].min()) + proof.widening
+    message = (
+        f"The hard tube is infeasible{' in float64' * proof.is_numerical}, by the multipliers of {len(proof.rows)} "
+        f"rows: they alone need epsilon={least:.10g} or more. Widen the tube, or use EpsilonInsensitive."
+    )
+    return replace(Solution.infeasible(problem, message, tol, solver), narrowest_epsilon=least)
 
 
 def _fits_to_try(

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from qpsvr._numerics.arrays import Vector
-from qpsvr.core.solution import Solution, Status, best_of
+from qpsvr.core.outcome import Result, Status, best_of
+from qpsvr.core.solution import Solution
 
 from .centred import CentredProblem
+from .forms.interior import is_small
+from .forms.search import Search
 from .interior.route import FeatureRoute
 from .monitor import Monitor
 from .newton.finish import NewtonFinish
 from .smo.cache import KernelCache
-from .smo.solver import SMO
+from .smo.descent import Finish
 from .smo.subproblem import Subproblem
+from .smo_solver import SMO
 
 #: Passes over K that an easy problem takes by SMO.
 _FEW_PASSES = 3
@@ -37,16 +42,28 @@ class Hybrid(SMO):
     #: What the factor and the block of a working set leave.
     _KERNEL_SHARE = 0.45
 
+    def _finish(self, monitor: Monitor) -> Finish | None:
+        return NewtonFinish(monitor, self._memory(_FACTOR_SHARE), self.tol)
+
+    def _optimise_form(self, search: Search[Result]) -> Result:
+        """Interior-point steps come first where only the variables u are left, and last on a small form."""
+        memory = self._memory(_FACTOR_SHARE)
+        by_steps, by_interior = super()._optimise_form, partial(search.by_interior_point, memory)
+        if not search.form.parts:
+            first = by_interior()
+            return best_of(first, by_steps(search)) if first.status is Status.INACCURATE else first
+        first = by_steps(search)
+        if first.status in (Status.INACCURATE, Status.STALLED) and is_small(search.form):
+            return best_of(first, by_interior())
+        return first
+
     def _optimise(
         self, centred: CentredProblem, cache: KernelCache, beta: Vector, monitor: Monitor
     ) -> Solution:
         problem, memory = centred.problem, self._memory(_FACTOR_SHARE)
 
         def by_kernel(work_limit: float = math.inf) -> Solution:
-            finish = NewtonFinish(monitor, memory, self.tol)
-            return self._descend(
-                centred, cache, beta, self._descent(monitor, finish=finish, work_limit=work_limit)
-            )
+            return self._descend(centred, cache, beta, self._descent(monitor, work_limit))
 
         route = FeatureRoute.of(problem, memory)
         if route is None or _constant_fits(centred, cache):
@@ -70,5 +87,7 @@ class Hybrid(SMO):
 
 def _constant_fits(centred: CentredProblem, cache: KernelCache) -> bool:
     """Whether β = 0 is optimal. An interior-point method would only creep towards it."""
-    zeros = np.zeros_like(centred.y)
-    return Subproblem.whole(centred, cache, zeros, zeros).kkt_state().violation == 0
+    return (
+        Subproblem.whole(centred.form, centred, cache, np.zeros(centred.form.n_rows)).kkt_state().violation
+        == 0
+    )

@@ -17,8 +17,9 @@ from qpsvr.core.certificate.compute import DEFAULT_TOL
 from qpsvr.core.convergence_warning import ConvergenceWarning
 from qpsvr.core.kernels import RBF, Kernel, Linear, Polynomial
 from qpsvr.core.losses import EpsilonInsensitive, Hinge, NuTube
+from qpsvr.core.outcome import Status
 from qpsvr.core.problem import Problem, check_problem
-from qpsvr.core.solution import Solution, Status
+from qpsvr.core.solution import Solution
 from qpsvr.core.validation import as_count, as_number
 
 #: The most rows for a kernel that LIBSVM lacks, whose whole matrix (here 1.8 GB) has to be stored.

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from qpsvr.core.solution import Progress, Status
+from qpsvr.core.outcome import Progress, Status
 
 
 class Halt(Exception):

@@ -12,8 +12,9 @@ import numpy as np
 from qpsvr._numerics.arrays import Vector
 from qpsvr.core.certificate.compute import best_intercept
 from qpsvr.core.models import FeatureModel, KernelModel, Model
+from qpsvr.core.outcome import Status
 from qpsvr.core.problem import Problem
-from qpsvr.core.solution import Solution, Status
+from qpsvr.core.solution import Solution
 
 from .targets import Targets
 

@@ -27,6 +27,8 @@ UNKNOWN_KERNEL_COST = 400.0
 LOOKUP_COST = 100.0
 #: What centring a kernel on one point adds.
 RECENTRING_COST = 50.0
+#: What adding or multiplying kernels adds, or combining their entries into those of a standard form.
+COMBINING_COST = 50.0
 #: With fewer features than this, expanding ‖x − z‖² into dot products saves nothing.
 FEATURES_TO_EXPAND = 5
 #: With fewer rows than this, one rectangular pass is quicker than half as many entries in square tiles.

@@ -14,8 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 from qpsvr._numerics.arrays import Vector
 from qpsvr.core.certificate.compute import DEFAULT_TOL, certify_answer
 from qpsvr.core.certificate.report import Certificate
+from qpsvr.core.outcome import Status
 from qpsvr.core.problem import Problem
-from qpsvr.core.solution import Solution, Status
+from qpsvr.core.solution import Solution
 from qpsvr.core.validation import as_weights
 from qpsvr.estimators.inputs import read_X, read_y
 from qpsvr.tables import TableEstimator

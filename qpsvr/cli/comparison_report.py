@@ -8,8 +8,8 @@ from typing import Any
 
 from qpsvr.comparison.attempts import Attempt
 from qpsvr.core.certificate.report import CONDITIONS
+from qpsvr.core.outcome import best_of
 from qpsvr.core.problem import Problem
-from qpsvr.core.solution import best_of
 
 from .output import records, say, show, show_table
 

@@ -104,7 +104,8 @@ def _with_unseen_indices(model: TableEstimator, data: Dataset) -> tuple[TableEst
     One more column, which holds the length of all such features, adds as much.
     """
     machine = getattr(model.estimator_, "best_estimator_", model.estimator_)
-    if (order := DISTANCE_POWER.get(type(machine.kernel_))) is None:
+    order = DISTANCE_POWER.get(type(machine.kernel_))
+    if order is None or isinstance(machine.kernel_.gamma, tuple):  # Such a feature has no γ of its own.
         return model, data
 
     def widened(X: Any, column: Any) -> Any:

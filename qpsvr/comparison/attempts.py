@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from qpsvr.core.certificate.compute import OWN_VARIABLES
+from qpsvr.core.certificate.shapes import coefficients
 from qpsvr.core.kernels.items import numbers_in
 from qpsvr.core.models import FeatureModel, KernelModel, Model
+from qpsvr.core.outcome import Status, warnings_silenced
 from qpsvr.core.problem import Problem
-from qpsvr.core.solution import Solution, Solver, Status, warnings_silenced
+from qpsvr.core.solution import Solution, Solver
 from qpsvr.solvers import build_solver, infeasible_solution
 
 #: The statuses of an attempt that left no answer, beside those of ``Status``.
@@ -86,7 +88,7 @@ def attempt(problem: Problem, solver: Solver, tol: float) -> Attempt:
 
 def _confirm_infeasible(problem: Problem, answer: Any, tol: float) -> str:
     """Why the problem has no answer. Raises ``ValueError`` if it has one."""
-    if (check := infeasible_solution(problem, tol, "The check")) is not None:
+    if (check := infeasible_solution(problem, tol, "The check", every_row=True)) is not None:
         return check.message
     if problem.constraints:  # Only another solver's feasible answer could refute this.
         return str(getattr(answer, "message", "")) or "The solver finds the constraints infeasible."
@@ -117,6 +119,7 @@ def certify_afresh(problem: Problem, answer: Any, name: str, tol: float) -> Solu
         problem,
         answer.beta,
         answer.intercept,
+        multipliers=answer.multipliers if problem.constraints and answer.multipliers.any() else None,
         tol=tol,
         solver=name,
         otherwise=Status(answer.status) if stopped_early else Status.INACCURATE,
@@ -137,7 +140,13 @@ def _has_own_w(problem: Problem, model: Model, answer: Solution) -> bool:
         return False
     if np.shape(answer.beta) != (problem.n_rows,):
         return False
-    plain = problem.expansion(answer.beta, 0.0)
+    has_terms = problem.constraints and answer.multipliers.shape == problem.shapes.limits.shape
+    if has_terms:
+        plain = problem.with_shape_points.expansion(
+            coefficients(problem, answer.beta, answer.multipliers), 0.0
+        )
+    else:
+        plain = problem.expansion(answer.beta, 0.0)
     if not np.array_equal(model.coef, plain.coef):
         return True
     theirs, ours = (

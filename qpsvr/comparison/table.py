@@ -16,8 +16,9 @@ from qpsvr.core.certificate.compute import DEFAULT_TOL
 from qpsvr.core.certificate.report import CONDITIONS
 from qpsvr.core.kernels import Precomputed
 from qpsvr.core.losses import EpsilonInsensitive
+from qpsvr.core.outcome import best_of
 from qpsvr.core.problem import Problem, check_problem
-from qpsvr.core.solution import Solution, Solver, best_of
+from qpsvr.core.solution import Solution, Solver
 from qpsvr.core.validation import as_number
 from qpsvr.solvers import SMO, Hybrid
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from qpsvr.core.solution import Status
+from qpsvr.core.outcome import Status
 
 from .attempts import REFUSED
 

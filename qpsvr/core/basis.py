@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import lapack, solve_triangular
 
-from qpsvr._numerics.arrays import EPS, Index, Matrix, Points, Vector, is_sparse
+from qpsvr._numerics.arrays import EPS, Index, Matrix, Points, Vector
 
 from .kernels import Kernel, KernelOperator
 from .kernels.definiteness import TestedKernel
 from .kernels.features import Monomials
-from .kernels.items import numbers_in
 from .kernels.operator import Recentred
 from .models import FeatureModel, KernelModel, Model
 
@@ -118,9 +115,3 @@ def few_features(kernel: Kernel, X: Points) -> Monomials | None:
     if features is None or features.size > max(rows, _FEW_FEATURES):
         return None
     return features if features.size * rows <= _MOST_ENTRIES else None
-
-
-def stacked(X: Points, extra: Sequence[Matrix]) -> Points:
-    """The rows of X, which must be numbers, and then the extra points."""
-    blocks: list[Points] = [numbers_in(X), *extra]
-    return sparse.csr_array(sparse.vstack(blocks)) if is_sparse(blocks[0]) else np.vstack(blocks)

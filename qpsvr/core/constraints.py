@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -10,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
-from qpsvr._numerics.arrays import Matrix, Vector, dense, frozen
+from qpsvr._numerics.arrays import EPS, Matrix, Vector, dense, frozen
 
 from .models import Model
 from .validation import as_count, as_number, as_points, as_vector
@@ -26,6 +27,21 @@ class Inequalities:
     points: Matrix
     matrix: Any
     limits: Vector
+
+    @classmethod
+    def joined(cls, rules: Sequence[Inequalities]) -> Inequalities:
+        matrix = sparse.csr_array(sparse.block_diag([rule.matrix for rule in rules]))
+        return cls(
+            np.vstack([rule.points for rule in rules]),
+            matrix,
+            np.concatenate([rule.limits for rule in rules]),
+        )
+
+    @property
+    def sums(self) -> Vector:
+        """How much of the intercept each inequality has. In a difference that is exactly 0."""
+        sums = self.matrix.sum(axis=1)
+        return np.where(np.abs(sums) <= 4 * EPS * abs(self.matrix).sum(axis=1), 0.0, sums)
 
 
 @dataclass(frozen=True)

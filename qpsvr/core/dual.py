@@ -62,13 +62,36 @@ class Dual:
             raise ValueError(f"The dual box needs budget > 0, not {box.budget}.")
         return cls(budget=float(box.budget), **columns)
 
-    def take(self, rows: Index) -> Dual:
+    @classmethod
+    def filled(cls, rows: int, lower: float, upper: float, diagonal: float = 0.0) -> Dual:
+        """So many equal rows with no tube."""
+        return cls(
+            np.full(rows, lower), np.full(rows, upper), np.zeros(rows), np.full(rows, diagonal), math.inf
+        )
+
+    @classmethod
+    def joined(cls, *duals: Dual) -> Dual:
+        """The rows of each in turn, with no budget."""
+        lower, upper, epsilon, diagonal = np.hstack(
+            [[d.lower, d.upper, d.epsilon, d.diagonal] for d in duals]
+        )
+        return cls(lower, upper, epsilon, diagonal, math.inf)
+
+    def take(self, rows: Index | Mask) -> Dual:
         return Dual(self.lower[rows], self.upper[rows], self.epsilon[rows], self.diagonal[rows], self.budget)
 
     @property
     def is_hard(self) -> bool:
         """Whether some residuals are constrained, as in (4), and not merely penalised."""
-        return bool((np.isinf(self.upper - self.lower) & (self.diagonal == 0)).any())
+        return bool(self.hard_rows.any())
+
+    @property
+    def hard_rows(self) -> Mask:
+        return np.asarray(np.isinf(self.upper - self.lower) & (self.diagonal == 0))
+
+    def violations(self, r: Vector) -> Vector:
+        """How far each r lies outside a hard tube."""
+        return np.where(self.is_infeasible_at(r), np.abs(r) - self.epsilon, 0.0)
 
     def conjugate(self, beta: Vector) -> Vector:
         """Each row's term of the dual, εᵢ|βᵢ| + ½dᵢβᵢ²."""

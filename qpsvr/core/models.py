@@ -12,6 +12,7 @@ from qpsvr._numerics.arrays import Points, Vector, is_sparse
 from qpsvr._numerics.threads import using_threads
 
 from .kernels import Kernel, is_function
+from .kernels.derivatives import Differentiated, Functionals
 from .kernels.features import Monomials
 from .kernels.tiles import kernel_sums
 from .validation import as_points
@@ -46,7 +47,7 @@ class Model(ABC):
 
     def predict(self, X: Any) -> Vector:
         """f at each row of X. Raises ``ValueError`` on bad input, or if the kernel overflows there."""
-        has_columns, X = self.needs_columns(X), self.read(X)
+        has_columns, X = self.needs_columns(X), X if isinstance(X, Functionals) else self.read(X)
         if has_columns and X.shape[1] != self.inputs:
             raise ValueError(f"X has {X.shape[1]} columns, but the model was fitted on {self.inputs}.")
         with using_threads(), np.errstate(over="ignore", invalid="ignore"):
@@ -82,7 +83,10 @@ class KernelModel(Model):
         return not is_function(self.kernel) or (self.inputs > 0 and hasattr(X, "shape"))
 
     def variation(self, X: Points) -> Vector:
-        return kernel_sums(self.kernel, X, self.anchors, self.coef)
+        kernel = self.kernel
+        if isinstance(X, Functionals) and not isinstance(kernel, Differentiated):
+            kernel = Differentiated(kernel)
+        return kernel_sums(kernel, X, self.anchors, self.coef)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,4 +110,6 @@ class FeatureModel(Model):
         if is_sparse(X) and self.features.is_identity and not self.centre.any():
             return np.asarray(X @ self.w)
         pieces = self.features.row_pieces(X.shape[0])
+        if isinstance(X, Functionals):
+            return np.concatenate([X[piece].features(self.features) @ self.w for piece in pieces])
         return np.concatenate([(self.features(X[piece]) - self.centre) @ self.w for piece in pieces])

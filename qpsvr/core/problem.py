@@ -10,17 +10,20 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from qpsvr._numerics.arrays import Matrix, Points, Vector, dense, frozen
 from qpsvr._numerics.threads import using_threads
 
-from .basis import Basis, FactorBasis, FeatureBasis, few_features, stacked
-from .constraints import Constraint
+from .basis import Basis, FactorBasis, FeatureBasis, few_features
+from .constraints import Constraint, Inequalities
 from .dual import Dual
+from .form.standard import Part, StandardForm, stack
 from .kernels import Kernel, Precomputed, as_kernel
 from .kernels.definiteness import DEFAULT_MEMORY, TestedKernel, examine
 from .kernels.features import Monomials
-from .kernels.items import Items, numbers_in
+from .kernels.items import Items, joined, numbers_in
+from .kernels.stored import PlainOperator
 from .kernels.symmetry import symmetrise
 from .losses import EpsilonInsensitive, Loss
 from .models import KernelModel
@@ -41,7 +44,7 @@ class Problem:
 
     With the default loss this is (5). ``X`` is dense or sparse, and ``kernel`` is a ``Kernel`` or any
     function k(A, B), whose X may be a list of anything. The input is copied, and a ``ValueError`` names
-    whatever is wrong with it. ``constraints`` restrict the shape of f, and only ``CvxpyPrimal`` honours them.
+    whatever is wrong with it. ``constraints`` restrict the shape of f.
     """
 
     X: Points
@@ -58,6 +61,8 @@ class Problem:
     dual: Dual | None
     #: k(xᵢ, xᵢ).
     kernel_diagonal: Vector
+    #: What the copies that ``replace`` makes need compute only once.
+    _shared: dict[str, Problem]
 
     def __init__(
         self,
@@ -82,6 +87,7 @@ class Problem:
             kernel=kernel,
             sample_weight=frozen(weights),
             fit_intercept=as_flag(fit_intercept, "fit_intercept"),
+            _shared={},
         )
         self._set_constraints(constraints)
         self._set_objective(y, loss, C)
@@ -129,7 +135,8 @@ class Problem:
             raise ValueError("C times sample_weight underflows to 0 in every row. Raise C or the weights.")
         box = loss.dual_box(cost, y)
         vars(self).update(y=y, loss=loss, C=C, cost=cost, dual=None if box is None else Dual.of(box, cost))
-        vars(self).pop("scales", None)
+        for outdated in "scales", "form":
+            vars(self).pop(outdated, None)
 
     def replace(self, *, y: Any = None, loss: Loss | None = None, C: float | None = None) -> Problem:
         """The problem with other targets, loss or C. It shares this one's points and their checks."""
@@ -139,12 +146,65 @@ class Problem:
         return other
 
     def require_dual(self, solver: str) -> Dual:
-        """The dual, for a solver that works on it. Raises ``ValueError`` if it does not state the problem."""
+        """The dual (14), for a solver of it. Raises ``ValueError`` if it does not state the problem."""
         if self.constraints:
-            raise ValueError(f"{solver} cannot honour the constraint {self.constraints[0]}. Use CvxpyPrimal.")
+            raise ValueError(f"{solver} cannot honour the constraint {self.constraints[0]}. Use Hybrid.")
+        return self.require_box(solver)
+
+    def require_box(self, solver: str) -> Dual:
+        """The loss's part of the dual. Raises ``ValueError`` if it has none."""
         if self.dual is None:
             raise ValueError(f"{solver} needs a dual, and {self.loss} has no dual_box. Use CvxpyPrimal.")
         return self.dual
+
+    @cached_property
+    def shapes(self) -> Inequalities:
+        """Those of all the constraints."""
+        return Inequalities.joined([constraint.inequalities for constraint in self.constraints])
+
+    @property
+    def with_shape_points(self) -> Problem:
+        """The problem without constraints, with a row of weight 0 for each of their points.
+
+        Only its points, kernel and operator mean anything.
+        """
+        if not self.constraints:
+            return self
+        if "wide" not in self._shared:
+            X = joined([self.X, self.shapes.points])
+            weights = np.append(self.sample_weight, np.zeros(len(self.shapes.points)))
+            wide = Problem(
+                X,
+                np.zeros(len(weights)),
+                self.kernel,
+                sample_weight=weights,
+                fit_intercept=self.fit_intercept,
+            )
+            rows = np.append(np.flatnonzero(self.cost), np.arange(self.n_rows, wide.n_rows))
+            with using_threads():
+                tested = examine(self.kernel, wide.X, wide.kernel_diagonal, rows, self.fit_intercept)
+            self._shared["wide"] = wide.with_tested_kernel(tested)
+        wide = self._shared["wide"]
+        return wide.on_plain_kernel() if isinstance(self.tested_kernel().operator, PlainOperator) else wide
+
+    @cached_property
+    def form(self) -> StandardForm:
+        """The standard form: the training rows, and then the inequalities of the shape constraints."""
+        wide, rows, dual, y = (
+            self.with_shape_points,
+            self.n_rows,
+            self.require_box("The standard form"),
+            self.y,
+        )
+        A, sums = sparse.eye_array(rows, wide.n_rows, format="csr"), np.ones(rows)
+        if self.constraints:  # Mf ≤ limits says that the residual limits − Mf is not negative.
+            M = self.shapes.matrix
+            A = stack([A, sparse.hstack([sparse.csr_array((M.shape[0], rows)), M])])
+            y, sums = np.append(y, self.shapes.limits), np.append(sums, self.shapes.sums)
+            dual = Dual.joined(dual, Dual.filled(M.shape[0], -np.inf, 0.0))
+        part = Part(self.kernel, wide.X, wide.tested_kernel(), 1.0, A, np.zeros(wide.n_rows))
+        B = sparse.csr_array(sums[:, None] if self.fit_intercept else (len(y), 0))
+        return StandardForm((part,), y, dual, B, np.zeros(B.shape[1]))
 
     def expansion(self, coef: Vector, intercept: float) -> KernelModel:
         """f(x) = Σ coefᵢk(xᵢ, x) + intercept, given one coefficient for each training row."""
@@ -186,6 +246,7 @@ class Problem:
         """The same problem, whose K is read from another operator on the same points."""
         other = copy.copy(self)
         vars(other).update(_tested=tested)
+        vars(other).pop("form", None)
         return other
 
     def on_plain_kernel(self) -> Problem:
@@ -198,7 +259,7 @@ class Problem:
 
     def basis(self, extra: Sequence[Matrix] = ()) -> Basis:
         """Finite coordinates φ of the training rows, and then of the ``extra`` points."""
-        points, tested = stacked(self.X, extra) if extra else self.X, self.tested_kernel()
+        points, tested = joined([self.X, *extra]), self.tested_kernel()
         if self.explicit_features:
             return FeatureBasis.of(
                 self.explicit_features, points, tested.rows if self.fit_intercept else None
@@ -265,6 +326,11 @@ def _check_call(kernel: Kernel, X: Points) -> None:
             raise ValueError(
                 f"{type(kernel).__name__} overrides __call__, but the solvers use tile. Override that."
             )
+
+
+def is_formulation(problem: object) -> bool:
+    """Asked in this way so that a ``Problem`` never imports CVXPY."""
+    return hasattr(type(problem), "lowered")
 
 
 def check_problem(problem: object) -> None:

@@ -17,8 +17,9 @@ from qpsvr.core.kernels import Kernel, Precomputed, is_function
 from qpsvr.core.kernels.items import given
 from qpsvr.core.losses import Loss
 from qpsvr.core.models import FeatureModel, KernelModel, Model
+from qpsvr.core.outcome import Status
 from qpsvr.core.problem import Problem
-from qpsvr.core.solution import Solution, Solver, Status
+from qpsvr.core.solution import Solution, Solver
 from qpsvr.core.validation import as_flag, as_weights
 
 from .inputs import build_kernel, column_names, is_precomputed, read_X, read_y

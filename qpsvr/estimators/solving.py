@@ -9,8 +9,9 @@ from typing import Any
 from qpsvr._numerics.arrays import Vector
 from qpsvr._numerics.threads import using_threads
 from qpsvr.core.certificate.compute import DEFAULT_TOL
+from qpsvr.core.outcome import warnings_silenced
 from qpsvr.core.problem import Problem
-from qpsvr.core.solution import Solution, Solver, warnings_silenced
+from qpsvr.core.solution import Solution, Solver
 from qpsvr.solvers import build_solver
 
 _DEFAULTS = {

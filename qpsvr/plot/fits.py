@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from qpsvr._numerics.arrays import Vector, dense
 from qpsvr.auditing import reconstruct
 from qpsvr.core.certificate.report import Region
+from qpsvr.core.outcome import Status
 from qpsvr.core.problem import Problem
-from qpsvr.core.solution import Solution, Status
+from qpsvr.core.solution import Solution
 
 from .style import BLUE, SKY, VERMILION, axes, legend
 

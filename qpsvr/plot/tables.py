@@ -12,7 +12,8 @@ from matplotlib.ticker import MaxNLocator
 
 from qpsvr._numerics.arrays import EPS
 from qpsvr.comparison.attempts import distinct_names
-from qpsvr.core.solution import Progress, Solution
+from qpsvr.core.outcome import Progress
+from qpsvr.core.solution import Solution
 
 from .style import axes, legend, literal, series_style
 

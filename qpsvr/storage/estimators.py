@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from qpsvr.core.models import KernelModel
-from qpsvr.core.solution import Status
+from qpsvr.core.outcome import Status
 from qpsvr.core.validation import as_count, as_nonnegative_vector
 from qpsvr.estimators import SVC, SVR, KernelMachine, NuSVR, QuantileSVR
 from qpsvr.tables import Columns, TableEstimator

@@ -20,8 +20,9 @@ from qpsvr.core.convergence_warning import ConvergenceWarning
 from qpsvr.core.kernels.definiteness import DEFAULT_MEMORY
 from qpsvr.core.kernels.items import distinct_rows
 from qpsvr.core.losses import Loss
+from qpsvr.core.outcome import Status, warnings_silenced
 from qpsvr.core.problem import Problem, check_problem
-from qpsvr.core.solution import Solution, Solver, Status, warnings_silenced
+from qpsvr.core.solution import Solution, Solver
 from qpsvr.core.validation import as_number
 from qpsvr.estimators.solving import solve_each
 from qpsvr.solvers import build_solver

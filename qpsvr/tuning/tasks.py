@@ -12,7 +12,7 @@ from sklearn.base import clone
 from qpsvr._numerics.arrays import Index, Points, Vector
 from qpsvr.core.kernels.items import Items
 from qpsvr.core.losses import Loss
-from qpsvr.core.solution import Status, warnings_silenced
+from qpsvr.core.outcome import Status, warnings_silenced
 from qpsvr.estimators import SVR
 from qpsvr.estimators.inputs import column_names, is_precomputed
 from qpsvr.estimators.solving import threads_of

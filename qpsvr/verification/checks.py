@@ -13,8 +13,8 @@ from qpsvr.comparison.conflicts import prediction_error
 from qpsvr.comparison.kernel_check import kernel_fault
 from qpsvr.core.certificate.compute import certify
 from qpsvr.core.certificate.dual_box import dual_box_fault
+from qpsvr.core.outcome import Status
 from qpsvr.core.problem import Problem
-from qpsvr.core.solution import Status
 
 from .under_test import CheckFailed, SolverUnderTest
 

@@ -10,8 +10,9 @@ import numpy as np
 from qpsvr.comparison.attempts import ERROR, REFUSED, Attempt, attempt, certify_afresh
 from qpsvr.core.certificate.compute import DEFAULT_TOL, certify
 from qpsvr.core.certificate.report import CONDITIONS
+from qpsvr.core.outcome import Status
 from qpsvr.core.problem import Problem
-from qpsvr.core.solution import Solution, Solver, Status
+from qpsvr.core.solution import Solution, Solver
 
 
 class CheckFailed(AssertionError):
@@ -48,7 +49,7 @@ class SolverUnderTest:
         run = self.attempt(problem)
         if run.solution is None:
             raise CheckFailed(run.message, "(4)")
-        has_bound = problem.dual is not None and not problem.constraints
+        has_bound = problem.dual is not None
         if run.status != (Status.OPTIMAL if has_bound else Status.FEASIBLE):
             raise _diagnosis(problem, run.solution, f"The answer's status is {run.status}. ")
         return run

@@ -4,9 +4,10 @@ It does not care how badly the columns are scaled, where SMO crawls, and it keep
 own, which is far more accurate than Σβφ(x). It solves (14) in α∧ and α∨, stacked as the two rows of
 ``alpha``, by Mehrotra's predictor and corrector. With s = +1 for ∧ and −1 for ∨, the conditions are
 
-    w = Φᵀβ (9),    Σβ = 0 (10),    s·(f + dβ − y) + ε + ξ − room = 0,    α·room = (C − α)·ξ = μ → 0
+    w = Φᵀβ (9),    Bᵀβ = c (10),    s·(f + dβ − y) + ε + ξ − room = 0,    α·room = (C − α)·ξ = μ → 0
 
-where ``room`` is the bracket of (15–16), and ξ the slack of (5).
+where ``room`` is the bracket of (15–16), ξ the slack of (5), and f = Φw + Bu. With an intercept, B is a
+column of ones.
 """
 
 from __future__ import annotations
@@ -35,7 +36,7 @@ class Iterate:
     """An iterate, or a direction. The ν budget has a multiplier ``tube`` and a slack ``unspent``."""
 
     w: Vector
-    b: float
+    u: Vector
     alpha: Matrix
     room: Matrix
     #: C − α, kept apart so that it stays accurate near the bound.
@@ -57,10 +58,12 @@ class InteriorPoint:
     """Rows must have room to move: ``lower < upper``. A side without a bound has no ξ, and one whose bound
     is 0 has no α. Those entries hold harmless constants, and the masks keep them still."""
 
-    def __init__(self, features: FeatureMatrix, y: Vector, dual: Dual, balanced: bool, length: float) -> None:
-        self.features, self.y, self.dual, self.balanced = features, y, dual, balanced
+    def __init__(
+        self, features: FeatureMatrix, y: Vector, dual: Dual, B: Matrix, c: Vector, length: float
+    ) -> None:
+        self.features, self.y, self.dual, self.B, self.c = features, y, dual, B, c
         #: The size of the targets that are not far out.
-        self.length = min(length, float(np.abs(y).max()))
+        self.length = min(length, float(np.abs(y).max()) or length)
         self.bound = np.stack([dual.upper, -dual.lower])
         self.live: Mask = self.bound > 0
         self.capped: Mask = self.live & np.isfinite(self.bound)
@@ -99,7 +102,9 @@ class InteriorPoint:
         spare = np.where(self.capped, self.bound - alpha, 1.0)
         tube, unspent = (size, self.dual.budget - float(alpha.sum())) if self.budgeted else (0.0, 1.0)
         room, xi = np.full_like(alpha, size), np.where(self.capped, size, 0.0)
-        return Iterate(np.zeros(self.features.size), 0.0, alpha, room, spare, xi, tube, unspent)
+        return Iterate(
+            np.zeros(self.features.size), np.zeros(len(self.c)), alpha, room, spare, xi, tube, unspent
+        )
 
     def _step(self, point: Iterate) -> Iterate:
         direction = self._linearise(point)
@@ -127,7 +132,7 @@ class InteriorPoint:
         """Factor Newton's equations. The result gives the direction for wanted changes of the products.
 
         Eliminating all else leaves Δα = give·(push − s·(Δf + dΔβ) − Δtube) in each row, and then a small
-        system in Δw, Δb and Δtube.
+        system in Δw, Δu and Δtube.
         """
         d, beta, size = self.dual.diagonal, point.beta, self.features.size
         alpha = point.alpha + ~self.live
@@ -136,14 +141,12 @@ class InteriorPoint:
         both, net = give[0] + give[1], give[0] - give[1]
         looser = _SIDES * net > 0
         softening = 1 / (1 + d * both)
-        columns = np.array([np.ones(len(beta))] * self.balanced + [net / both] * self.budgeted).reshape(
-            -1, len(beta)
-        )
-        diagonal = np.concatenate([np.ones(size), np.zeros(len(columns))])
+        columns = np.column_stack([self.B, net / both]) if self.budgeted else self.B
+        diagonal = np.concatenate([np.ones(size), np.zeros(columns.shape[1])])
         if self.budgeted:
             diagonal[-1] = 4 * (give[0] / both) @ give[1] + point.unspent / point.tube
-        L = self.features.weighted_factor(both * softening, columns.T, diagonal)
-        error = self.features.times(point.w) + point.b + d * beta - self.y
+        L = self.features.weighted_factor(both * softening, columns, diagonal)
+        error = self.features.times(point.w) + self.B @ point.u + d * beta - self.y
         imbalance = _SIDES * error + self._epsilon + point.tube + point.xi - point.room
 
         def direction(for_room: Matrix, for_xi: Matrix, for_budget: float) -> Iterate:
@@ -151,7 +154,7 @@ class InteriorPoint:
             target = beta + softening * (push[0] - push[1])
             right: list[Any] = [
                 self.features.transposed_times(target) - point.w,
-                [target.sum()] * self.balanced,
+                target @ self.B - self.c,
             ]
             if self.budgeted:
                 overspent = point.alpha.sum() + point.unspent - self.dual.budget
@@ -159,9 +162,9 @@ class InteriorPoint:
             solved = np.concatenate(right)
             for transposed in False, True:
                 solve_triangle(L, solved, transposed)
-            w, b = solved[:size], solved[size] if self.balanced else 0.0
+            w, u = solved[:size], solved[size : size + len(self.c)]
             tube = solved[-1] if self.budgeted else 0.0
-            f = self.features.times(w) + b
+            f = self.features.times(w) + self.B @ u
             beta_change = target - beta - softening * (both * f + net * tube)
             change = push - give * (_SIDES * (f + d * beta_change) + tube)
             # On the side with more give that is a small difference of huge terms, so it follows from Δβ.
@@ -169,6 +172,6 @@ class InteriorPoint:
             room = (for_room - point.room * change) / alpha
             xi = (for_xi + point.xi * change) / point.spare
             unspent = (for_budget - point.unspent * tube) / point.tube if self.budgeted else 0.0
-            return Iterate(w, b, change, room, -change * self.capped, xi, tube, unspent)
+            return Iterate(w, u, change, room, -change * self.capped, xi, tube, unspent)
 
         return direction

@@ -63,9 +63,9 @@ class FreeFactor:
             return
         A, new = self._storage[:size, :size], members[old:]
         if old:
-            sub.cache.fill(A[old:, :old], new, members[:old])
-        sub.cache.fill_square(A[old:, old:], new, lower=True)
-        np.einsum("ii->i", A)[old:] = sub.curvature[new] + ridge
+            sub.fill(A[old:, :old], new, members[:old])
+        sub.fill_square(A[old:, old:], new, lower=True)
+        np.einsum("ii->i", A)[old:] += ridge
         self.monitor.spend((size**3 - old**3) / 3)
         if not cholesky_in_place(A, old, self.monitor.check_limits):
             self.clear()

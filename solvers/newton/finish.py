@@ -54,6 +54,9 @@ class NewtonFinish:
     def rows(self) -> Index:
         return self.factor.rows
 
+    def forget(self) -> None:
+        self.factor.clear()
+
     def try_round(self, sub: Subproblem, kkt: KKTState) -> bool:
         """Take a round if that is now worthwhile, and say whether one was taken."""
         free = np.flatnonzero(kkt.free)
@@ -134,10 +137,8 @@ class NewtonFinish:
         # Where the box is far wider than β has yet grown, let β grow tenfold a round.
         reach = np.minimum(face.high - face.low, 10 * np.abs(face.beta).max() or np.inf)
         ridge = np.maximum(typical / reach - sub.dual.diagonal[wanted], 0)
-        ridge += (
-            _LEAST_RIDGE * self._caution * sub.curvature[wanted]
-            + sub.centred.problem.tested_kernel().typical_shift
-        )
+        sizes = np.maximum(sub.curvature[wanted], sub.gauge.entry_sizes[sub.cache.rows[wanted]])
+        ridge += _LEAST_RIDGE * self._caution * sizes + sub.gauge.shift
 
         old = sub.cache.positions_of(factor.rows)
         new = _absent(wanted, old, len(sub))

@@ -10,7 +10,7 @@ import cvxpy as cp
 import numpy as np
 
 from qpsvr._numerics.interruptible import interruptibly
-from qpsvr.core.solution import Status
+from qpsvr.core.outcome import Status
 
 
 @dataclass(frozen=True)
@@ -91,14 +91,19 @@ def _installed() -> str:
 class BackendRun:
     """What a back end says of its run. None of it is evidence that the answer is right."""
 
-    #: ``OPTIMAL``, ``INACCURATE``, ``MAX_ITER`` or ``INFEASIBLE``.
+    #: ``OPTIMAL``, ``INACCURATE``, ``MAX_ITER``, ``INFEASIBLE`` or ``UNBOUNDED``.
     claim: Status
     has_values: bool
     iterations: int = 0
     seconds: float = 0.0
 
 
-_CLAIMS = {cp.OPTIMAL: Status.OPTIMAL, cp.USER_LIMIT: Status.MAX_ITER, cp.INFEASIBLE: Status.INFEASIBLE}
+_CLAIMS = {
+    cp.OPTIMAL: Status.OPTIMAL,
+    cp.USER_LIMIT: Status.MAX_ITER,
+    cp.INFEASIBLE: Status.INFEASIBLE,
+    cp.UNBOUNDED: Status.UNBOUNDED,
+}
 
 
 def run(
@@ -134,8 +139,10 @@ def run(
     with np.errstate(all="ignore"):
         program.unpack(found)
     # β and b are multipliers, which a back end that stopped early may leave out or infinite.
-    has_values = found.status in cp.settings.SOLUTION_PRESENT and bool(found.dual_vars)
-    has_values = has_values and all(np.isfinite(each).all() for each in found.dual_vars.values())
+    has_values = found.status in cp.settings.SOLUTION_PRESENT and bool(
+        found.dual_vars or not program.constraints
+    )
+    has_values = has_values and all(np.isfinite(each).all() for each in (found.dual_vars or {}).values())
     return BackendRun(
         _CLAIMS.get(found.status, Status.INACCURATE),
         has_values=has_values,

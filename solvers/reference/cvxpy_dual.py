@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, overload
 
 import cvxpy as cp
 import numpy as np
@@ -12,13 +12,18 @@ from scipy import sparse
 
 from qpsvr._numerics.arrays import Matrix
 from qpsvr.core.dual import Dual
+from qpsvr.core.modelling.answer import Answer
+from qpsvr.core.modelling.formulation import Formulation
 from qpsvr.core.problem import Problem, check_problem
 from qpsvr.core.program import Program
+from qpsvr.core.shaped import ShapedProblem
 from qpsvr.core.solution import Solution
 
 from ..feasibility import infeasible_solution
 from ..targets import Targets
 from .dual import dual, with_box
+from .form_dual import FormDual
+from .form_retries import attempt_form, on_plain_kernels
 from .retries import Reference, ScaledProgram, with_plain_matrix
 
 #: Up to this many rows the back end gets K itself even if its rank is low. Above, a factor is far quicker.
@@ -27,17 +32,36 @@ _QUICK_ROWS = 500
 
 @dataclass(frozen=True)
 class CvxpyDual(Reference):
-    """Solves (14) for α∧ and α∨ to a relative gap of ``tol``. ``backend`` is any QP solver of CVXPY."""
+    """Solves (14) for α∧ and α∨, or the derived dual of a ``Formulation``, to a relative gap of ``tol``.
+
+    ``backend`` is any QP solver of CVXPY.
+    """
 
     _side = "dual"
 
-    def solve(self, problem: Problem) -> Solution:
-        """Raises ``ValueError`` for too many rows, an indefinite kernel, constraints or no dual box."""
+    @overload
+    def solve(self, problem: Problem) -> Solution: ...
+    @overload
+    def solve(self, problem: Formulation) -> Answer: ...
+
+    def solve(self, problem: Any) -> Any:
+        """Raises ``ValueError`` for too many rows, an indefinite kernel, or a problem that has no dual."""
+        started = time.perf_counter()
+        if isinstance(problem, Formulation):
+            lowered = on_plain_kernels(problem.lowered().with_dual(self.name), self.name)
+            return (
+                attempt_form(self, FormDual(lowered), started, is_primal=False)
+                .published()
+                .warn_if_uncertified()
+            )
         check_problem(problem)
-        started, box = time.perf_counter(), problem.require_dual(self.name)
+        box = problem.require_box(self.name)
         self.check(problem)
         problem = with_plain_matrix(problem)
         solution = infeasible_solution(problem, self.tol, self.name)
+        if solution is None and problem.constraints:
+            shaped = on_plain_kernels(ShapedProblem(problem, self.name), self.name)
+            solution = attempt_form(self, FormDual(shaped), started, is_primal=False)
         return (solution or self.attempt(_ScaledDual(problem, box), started)).warn_if_uncertified()
 
 

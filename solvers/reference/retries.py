@@ -12,17 +12,19 @@ import numpy as np
 
 from qpsvr.core.certificate.compute import DEFAULT_TOL
 from qpsvr.core.certificate.diagnosis import obstacle
+from qpsvr.core.outcome import Status, best_of
 from qpsvr.core.problem import Problem
 from qpsvr.core.scales import median
-from qpsvr.core.solution import Solution, Status, best_of
+from qpsvr.core.solution import Solution
 from qpsvr.core.validation import as_count, as_number
 
+from ..feasibility import infeasible_solution
 from ..salvage import no_worse_than_a_constant
 from ..targets import MOST_MOVES, Targets
 from .backends import backend_named, run
 
 #: A back end's tolerances are relative to its largest numbers, so far-out targets are kept this near.
-_TARGET_MARGIN = 30
+TARGET_MARGIN = 30
 
 
 def with_plain_matrix(problem: Problem) -> Problem:
@@ -46,16 +48,6 @@ class ScaledProgram(ABC):
     @abstractmethod
     def read(self, tol: float, solver: str) -> Solution:
         """Certify the values that the back end left in the last program."""
-
-    @property
-    def is_constrained(self) -> bool:
-        """Whether there are constraints beyond those of the loss, and so may be no feasible f."""
-        return False
-
-    @property
-    def has_dual(self) -> bool:
-        """Whether (14) states the same problem, so that an answer can be certified."""
-        return True
 
 
 @dataclass(frozen=True)
@@ -87,7 +79,8 @@ class Reference:
 
     def check(self, problem: Problem, extra_points: int = 0) -> None:
         """Raise ``ValueError`` if the problem is far too large, or its kernel is indefinite."""
-        problem.check_plain_size(self.name, extra_points)
+        shape_points = len(problem.shapes.points) if problem.constraints else 0
+        problem.check_plain_size(self.name, extra_points + shape_points)
         problem.tested_kernel()
 
     def attempt(self, scaled: ScaledProgram, started: float) -> Solution:
@@ -95,7 +88,7 @@ class Reference:
         backend, problem = backend_named(self.backend), scaled.problem
         best: Solution | None = None
         iterations, seconds, claims = 0, 0.0, []
-        targets, accuracies, moves = Targets.of(problem, _TARGET_MARGIN), list(backend.accuracies), 0
+        targets, accuracies, moves = Targets.of(problem, TARGET_MARGIN), list(backend.accuracies), 0
         while accuracies:
             accuracy = accuracies.pop(0)
             allowed = backend.default_max_iter if self.max_iter is None else self.max_iter - iterations
@@ -105,8 +98,8 @@ class Reference:
             claims.append(outcome.claim)
             if outcome.has_values:
                 answer = scaled.read(self.tol, self.name)
-                following = Targets.of(problem, _TARGET_MARGIN, answer)
-                misjudged = targets.are_reached_by(answer) or following.unit < targets.unit / _TARGET_MARGIN
+                following = Targets.of(problem, TARGET_MARGIN, answer)
+                misjudged = targets.are_reached_by(answer) or following.unit < targets.unit / TARGET_MARGIN
                 # Without a dual bound, only the back end can say that it converged.
                 converged = outcome.claim is Status.OPTIMAL and accuracy <= self._coarsest(
                     scaled, program, answer
@@ -120,19 +113,21 @@ class Reference:
                 if best.status in (Status.OPTIMAL, Status.FEASIBLE) or not best.certificate.valid_dual:
                     break
             elif problem.scales.has_far_targets and targets.unit < problem.scales.span:
-                # An addition may hold the far-out targets too, or make f follow them.
+                # A constraint may make f follow the far-out targets.
                 targets = Targets(problem, problem.y, problem.scales.span)
                 accuracies, moves = [accuracy, *accuracies], MOST_MOVES
-            elif outcome.claim is Status.INFEASIBLE and scaled.is_constrained:
+            elif outcome.claim is Status.INFEASIBLE and problem.constraints:
                 break
             if iterations >= (self.max_iter or math.inf) or outcome.claim is Status.MAX_ITER:
                 break
-        if scaled.is_constrained and claims[-1] is Status.INFEASIBLE:
+        if problem.constraints and claims[-1] is Status.INFEASIBLE:
             message = f"The constraints are infeasible, according to {self.name}: no f meets them all."
             best = Solution.infeasible(problem, message, self.tol, self.name)
         elif best is None or best.status is Status.INACCURATE:
             limited = iterations >= (self.max_iter or math.inf) or claims[-1] is Status.MAX_ITER
             best = self._explained(scaled, best, limited)
+        if best.status is Status.INACCURATE:
+            best = infeasible_solution(problem, self.tol, self.name, every_row=True) or best
         building = max(time.perf_counter() - started - seconds, 0.0)
         return replace(best, iterations=iterations, build_seconds=building, solve_seconds=seconds)
 
@@ -146,19 +141,18 @@ class Reference:
 
     def _explained(self, scaled: ScaledProgram, best: Solution | None, limited: bool) -> Solution:
         problem, remedy = scaled.problem, backend_named(self.backend).remedy
-        if scaled.has_dual:
+        has_dual = problem.dual is not None
+        if has_dual:
             # No iterate is within a relative gap of an optimum of 0, but the flat f is.
             flat = Solution.from_dual(problem, np.zeros(problem.n_rows), tol=self.tol, solver=self.name)
             if flat.status is Status.OPTIMAL:
                 return flat
             best = best or flat
         if best is None:
-            raise ValueError(
-                f"{self.name} returned no answer. The model may be unbounded or barely feasible. {remedy}."
-            )
+            raise ValueError(f"{self.name} returned no answer. The problem may be barely feasible. {remedy}.")
         if not best.certificate.valid_dual:
             return best
-        if limited and scaled.has_dual:
+        if limited and has_dual:
             best = no_worse_than_a_constant(problem, replace(best, status=Status.MAX_ITER))
             if best.status is Status.OPTIMAL:
                 return best
@@ -166,7 +160,7 @@ class Reference:
             status, cause, remedy = Status.MAX_ITER, "reached max_iter", f"{remedy}, or raise max_iter"
         else:
             status, cause = Status.INACCURATE, "could get no nearer"
-        if scaled.has_dual and not problem.loss.is_built_in:
+        if has_dual and not problem.loss.is_built_in:
             remedy += ", and check the loss's dual_box"
         remedy = obstacle(problem, best, best.certificate) or f"{remedy}."
         message = f"{self.name} {cause}. {best.certificate.verdict} {remedy}"

@@ -15,8 +15,9 @@ import numpy as np
 from qpsvr._numerics.arrays import EPS, Vector
 from qpsvr.core.certificate.compute import DEFAULT_TOL
 from qpsvr.core.dual import Dual
+from qpsvr.core.outcome import Progress, Status
 from qpsvr.core.problem import Problem, check_problem
-from qpsvr.core.solution import Progress, Solution, Status
+from qpsvr.core.solution import Solution
 from qpsvr.core.validation import as_count, as_flag, as_number
 
 from ..feasibility import infeasible_solution

@@ -100,6 +100,11 @@ class KernelCache:
             )
         return product
 
+    def product(self, beta: Vector) -> Vector:
+        """Kβ."""
+        support = np.flatnonzero(beta)
+        return self.times(support, beta[support])
+
     def fill(self, out: Matrix, rows: Index, columns: Index) -> None:
         """Write K[rows, columns] into ``out``."""
         self._fill(out, np.arange(len(rows)), rows, columns)

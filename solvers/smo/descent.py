@@ -10,7 +10,7 @@ import numpy as np
 from qpsvr._numerics.arrays import Index, Matrix
 from qpsvr._numerics.costs import ROUND_OVERHEAD, STEP_COST, STEP_OVERHEAD
 from qpsvr._numerics.simd import padded, padded_columns
-from qpsvr.core.solution import Status
+from qpsvr.core.outcome import Status
 
 from ..monitor import Halt, Monitor
 from .kkt import KKTState
@@ -39,6 +39,7 @@ class Finish(Protocol):
 
     def try_round(self, sub: Subproblem, kkt: KKTState) -> bool: ...
     def begin_if_cheap(self, kkt: KKTState) -> bool: ...
+    def forget(self) -> None: ...
 
 
 class Descent:
@@ -64,10 +65,19 @@ class Descent:
         self._block_rows: Index = np.empty(0, dtype=np.intp)
         self._H: Matrix = np.empty((0, 0))
 
-    def run(self, whole: Subproblem, target: float) -> None:
-        """Improve β until the running gap meets the target, or only rounding is left. Raises ``Halt``."""
+    def run(self, whole: Subproblem, target: float, goal: float = 0.0) -> None:
+        """Improve β until the gap meets the target, the violation the goal, or only rounding is left.
+
+        Raises ``Halt``.
+        """
         self._patience = _PATIENCE + _PATIENT_PASSES * len(whole) ** 2 * whole.cache.entry_cost
-        self._descend(whole, target, goal=0.0, outside=0)
+        self._descend(whole, target, goal, outside=0)
+
+    def forget(self) -> None:
+        """H has changed."""
+        self._block_rows = self._block_rows[:0]
+        if self.finish is not None:
+            self.finish.forget()
 
     def _descend(self, sub: Subproblem, target: float, goal: float, outside: int) -> None:
         """``outside`` variables wait for their gradient. Their turn comes once the violation is down to
@@ -136,7 +146,7 @@ class Descent:
         steps = take_steps(block, sub.slack, goal, most_steps, self.second_order)
         self.monitor.steps += steps
         self.monitor.spend(ROUND_OVERHEAD + steps * (STEP_OVERHEAD + STEP_COST * size))
-        limit = _DIVERGED * sub.centred.problem.scales.span / (float(sub.cache.K.diagonal.max()) or 1e-300)
+        limit = _DIVERGED * sub.gauge.span / (float(sub.gauge.entry_sizes.max()) or 1e-300)
         if not (np.abs(block.beta) < limit).all():
             raise Halt(Status.INACCURATE)
         sub.move(chosen, block.beta[:size], block.g[:size])
@@ -147,7 +157,6 @@ class Descent:
             if len(self._H) != padded(size):
                 self._H = np.empty((padded(size), padded(size)))
             self._H[size:], self._H[:, size:] = 0.0, 0.0
-            sub.cache.fill_square(self._H[:size, :size], chosen)
-            np.fill_diagonal(self._H[:size, :size], sub.curvature[chosen])
+            sub.fill_square(self._H[:size, :size], chosen)
             self._block_rows = rows
         return self._H

@@ -4,34 +4,62 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
-from qpsvr._numerics.arrays import EPS, Index, Mask, Vector
+from qpsvr._numerics.arrays import EPS, Index, Mask, Matrix, Vector, squared_norms
+from qpsvr._numerics.costs import READ_COST
 from qpsvr._numerics.jit import compiled
-from qpsvr.core.certificate.indefinite import refuse_if_spoilt
-from qpsvr.core.certificate.measures import Measure, measures
+from qpsvr._numerics.threads import for_each, pieces
+from qpsvr.core.certificate.measures import Measure
 from qpsvr.core.dual import Dual
+from qpsvr.core.form.standard import StandardForm
 
-from ..centred import CentredProblem
 from .cache import KernelCache
 from .kkt import KKTState, multipliers
 
-#: β may be this many times as large on the way as at the end.
-_EARLY_LEEWAY = 3
+
+class Gauge(Protocol):
+    """What the steps are told of the problem behind a standard form, to judge their progress by."""
+
+    @property
+    def length(self) -> float:
+        """The size of the ordinary targets."""
+
+    @property
+    def span(self) -> float:
+        """The size of all the targets."""
+
+    @property
+    def entry_sizes(self) -> Vector:
+        """For every row, what the rounding of its entries of H is in proportion to."""
+
+    @property
+    def shift(self) -> float:
+        """About the size of the negative eigenvalues that rounding has left in H."""
+
+    def measures(self, whole: Subproblem, b: float, tube: float) -> list[Measure] | None:
+        """What the gap is relative to, unless that is the running objective."""
+
+    def check(self, beta: Vector, rows: Index) -> None:
+        """Raise ``ValueError`` if an answer with this β on these rows would be refused."""
 
 
 @dataclass
 class Subproblem:
-    centred: CentredProblem
+    """Its matrix is H = K + QQᵀ + diag d. Q has no columns, except in the method of multipliers."""
+
+    gauge: Gauge
     cache: KernelCache
     dual: Dual
     #: Whether Σβ = 0 is required.
     balanced: bool
-    #: Kᵢᵢ + dᵢ.
+    Q: Matrix
+    #: Hᵢᵢ.
     curvature: Vector
     beta: Vector
-    #: g = (K + diag d)β − y.
+    #: g = Hβ − y.
     g: Vector
     #: The whole problem's dual objective (13).
     objective: float
@@ -42,12 +70,16 @@ class Subproblem:
     measures: list[Measure] | None = None
 
     @classmethod
-    def whole(cls, centred: CentredProblem, cache: KernelCache, beta: Vector, K_beta: Vector) -> Subproblem:
-        problem, dual, y = centred.problem, centred.dual, centred.y
+    def whole(
+        cls, form: StandardForm, gauge: Gauge, cache: KernelCache, beta: Vector, Q: Matrix | None = None
+    ) -> Subproblem:
+        """The form may have no equality but Σβ = 0."""
+        dual, y, Q = form.dual, form.y, np.empty((len(beta), 0)) if Q is None else Q
+        K_beta = cache.product(beta) + Q @ (beta @ Q)
         objective = float(beta @ (y - K_beta / 2) - dual.conjugate(beta).sum())
-        curvature = cache.diagonal + dual.diagonal
+        curvature = cache.diagonal + squared_norms(Q) + dual.diagonal
         g = K_beta + dual.diagonal * beta - y
-        whole = cls(centred, cache, dual, problem.fit_intercept, curvature, beta.copy(), g, objective, 0.0)
+        whole = cls(gauge, cache, dual, form.is_balanced, Q, curvature, beta.copy(), g, objective, 0.0)
         whole.set_slack(dual.budget - float(np.abs(beta).sum()))
         return whole
 
@@ -63,6 +95,7 @@ class Subproblem:
             self,
             cache=self.cache.subset(positions),
             dual=self.dual.take(positions),
+            Q=self.Q[positions],
             curvature=self.curvature[positions],
             beta=self.beta[positions],
             g=self.g[positions],
@@ -71,9 +104,7 @@ class Subproblem:
 
     def move(self, positions: Index, beta: Vector, g: Vector | None = None) -> None:
         """Set these variables, and bring the gradient up to date. Pass their own new ``g`` if it is known."""
-        if (problem := self.centred.problem).tested_kernel().typical_shift:
-            # The answer would be refused, and on such a matrix SMO may crawl or diverge.
-            refuse_if_spoilt(problem, beta / _EARLY_LEEWAY, problem.scales.reach, self.cache.rows[positions])
+        self.gauge.check(beta, self.cache.rows[positions])
         change = beta - self.beta[positions]
         moved = np.flatnonzero(change)
         columns, before = positions[moved], self.g[positions]
@@ -84,35 +115,57 @@ class Subproblem:
             self.g += self.cache.times(
                 columns, change[moved], free=free, skip=None if g is None else positions
             )
+            if self.Q.size:
+                self.g += self.Q @ (change @ self.Q[positions])
         self.g[positions] = self.g[positions] + self.dual.diagonal[positions] * change if g is None else g
         self.objective -= float(
             change @ (before + self.g[positions]) / 2 + growth @ self.dual.epsilon[positions]
         )
         self.set_slack(self.slack - float(growth.sum()))
 
+    def fill(self, out: Matrix, rows: Index, columns: Index) -> None:
+        """Write H[rows, columns] into ``out``, for rows that are not among the columns."""
+        self.cache.fill(out, rows, columns)
+        self._add_low_rank(out, rows, columns, lower=False)
+
+    def fill_square(self, out: Matrix, rows: Index, *, lower: bool = False) -> None:
+        """Write H[rows, rows] into ``out``. With ``lower``, only the lower triangle is promised."""
+        self.cache.fill_square(out, rows, lower=lower)
+        self._add_low_rank(out, rows, rows, lower)
+        np.einsum("ii->i", out)[:] = self.curvature[rows]
+
+    def _add_low_rank(self, out: Matrix, rows: Index, columns: Index, lower: bool) -> None:
+        if self.Q.size:
+            left, right = self.Q[rows], self.Q[columns]
+
+            def add(band: slice) -> None:
+                stop = band.stop if lower else len(columns)
+                with np.errstate(all="ignore"):  # What lies above the diagonal may be anything.
+                    out[band, :stop] += left[band] @ right[:stop].T
+
+            for_each(add, pieces(len(rows), max(2**16 // len(columns), 16)))
+            self.cache.spend(out.size * (READ_COST + 2 * self.Q.shape[1]) / (1 + lower))
+
     def kkt_state(self) -> KKTState:
         dual = self.dual
         b, tube = multipliers(
             self.beta, self.g, dual.lower, dual.upper, dual.epsilon, self.balanced, self.slack
         )
-        problem = self.centred.problem
-        if problem.scales.is_lopsided and len(self) == problem.n_rows:
-            K_beta = self.g + self.centred.y - dual.diagonal * self.beta
-            terms = np.abs(self.beta) * self.cache.K.sizes
-            norm = max(float(self.beta @ K_beta - EPS * terms.sum() * np.linalg.norm(terms)), 0.0)
-            self.measures = measures(problem, K_beta + b + problem.scales.centre, norm, tube)
+        if len(self) == len(self.cache.diagonal):
+            self.measures = self.gauge.measures(self, b, tube)
         return KKTState.of(self.beta, self.g, dual, self.balanced, b, tube)
 
     def gap(self, kkt: KKTState) -> float:
         """The relative duality gap, as far as these variables and the running gradient show it."""
         gap = kkt.relative_gap(self.measures or [Measure(1.0, self.objective)])
-        return max(gap, kkt.leak / self.centred.problem.scales.length)
+        return max(gap, kkt.leak / self.gauge.length)
 
     def noise(self, kkt: KKTState) -> float:
         """The violation that rounding the free variables could leave."""
-        size = max(self.centred.problem.scales.length, abs(kkt.b), kkt.tube)
-        cache = self.cache
-        return EPS * (size + _free_size(self.beta, cache.rows, cache.diagonal, self.dual.diagonal, kkt.free))
+        size, rows = max(self.gauge.length, abs(kkt.b), kkt.tube), self.cache.rows
+        return EPS * (
+            size + _free_size(self.beta, rows, self.gauge.entry_sizes, self.dual.diagonal, kkt.free)
+        )
 
 
 @compiled

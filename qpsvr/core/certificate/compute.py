@@ -17,8 +17,9 @@ from ..problem import Problem, check_problem
 from ..validation import as_number, as_vector
 from .conditions import Variables, certificate_of, variables_of
 from .evaluation import evaluate, evaluate_expansion, evaluate_pair
-from .gap import Gap
+from .loss_gap import LossGap
 from .report import Certificate
+from .shapes import balanced_with, coefficients, on_training_rows
 
 DEFAULT_TOL = 1e-8
 #: The variables that a solver may give beside β, b and w.
@@ -39,15 +40,17 @@ def certify(
     xi_lower: Any = None,
     alpha_upper: Any = None,
     alpha_lower: Any = None,
+    multipliers: Any = None,
 ) -> Certificate:
     """How near optimal f(x) = Σβᵢk(xᵢ, x) + intercept is. Without an intercept, the best one is taken.
 
     Pass a solver's own ``w``, ξ and α to have (9), the constraints of (5) and (15–16) checked on them.
     ``w`` is a vector for a linear or polynomial kernel, or a whole model, which has its own intercept.
+    Shape constraints need their ``multipliers`` for a useful bound, and those add terms to f.
     Raises ``ValueError`` on bad input or an indefinite kernel.
     """
     own = {"xi_upper": xi_upper, "xi_lower": xi_lower, "alpha_upper": alpha_upper, "alpha_lower": alpha_lower}
-    return certify_answer(problem, beta, intercept, tol=tol, w=w, **own)[1]
+    return certify_answer(problem, beta, intercept, tol=tol, w=w, multipliers=multipliers, **own)[1]
 
 
 def certify_answer(
@@ -58,6 +61,7 @@ def certify_answer(
     tol: float = DEFAULT_TOL,
     w: Any = None,
     epsilon: float | None = None,
+    multipliers: Any = None,
     **own: Any,
 ) -> tuple[Variables, Certificate]:
     """``certify``, which also returns the variables.
@@ -74,45 +78,57 @@ def certify_answer(
     if intercept is not None:
         intercept = as_number(intercept, "intercept")
     problem.tested_kernel()
-    feasible = beta if problem.dual is None else feasible_beta(problem, problem.dual, beta)
+    wide, count = problem.with_shape_points, len(problem.shapes.limits) if problem.constraints else 0
+    mu = np.zeros(count) if multipliers is None else as_vector(multipliers, "multipliers", count)
+    feasible, feasible_mu = _feasible_pair(problem, beta, mu)
+    coef, feasible_coef = coefficients(problem, beta, mu), coefficients(problem, feasible, feasible_mu)
     with using_threads(), np.errstate(over="ignore", invalid="ignore"):
         if w is None:
-            model: Model = problem.expansion(beta, 0.0)
-            if np.array_equal(feasible, beta):
-                evaluation = evaluate_expansion(problem, beta)
+            model: Model = wide.expansion(coef, 0.0)
+            if np.array_equal(feasible_coef, coef):
+                evaluation = evaluate_expansion(wide.tested_kernel(), coef)
             else:
-                evaluation = evaluate_pair(problem, beta, feasible)
+                evaluation = evaluate_pair(wide, coef, feasible_coef)
         else:
             model = w if isinstance(w, Model) else _feature_model(problem, w)
             intercept = model.offset if isinstance(w, Model) else intercept
-            evaluation = evaluate(problem, model, feasible)
+            evaluation = evaluate(wide, model, feasible_coef)
         if intercept is None:
-            intercept = best_intercept(problem, problem.y - evaluation.variation)
+            intercept = best_intercept(problem, problem.y - evaluation.variation[: problem.n_rows])
         model = replace(model, offset=intercept)  # type: ignore[type-var]
         if not problem.fit_intercept and model.intercept != 0:
             raise ValueError(f"The problem has no intercept, but the answer has b = {model.intercept:g}.")
-        gap = Gap(problem, feasible, intercept, evaluation, tol, epsilon)
+        evaluation = on_training_rows(problem, evaluation, feasible_mu, intercept)
+        gap = LossGap(problem, feasible, intercept, evaluation, tol, epsilon)
         if evaluation.refine is not None and math.isfinite(gap.primal) and gap.hinges_on_rounding:
             refined = evaluation.refine(np.flatnonzero(gap.sensitive))
-            gap = Gap(problem, feasible, intercept, refined, tol, epsilon)
+            gap = LossGap(problem, feasible, intercept, refined, tol, epsilon)
         if not math.isfinite(gap.primal):
             raise ValueError("The objective overflows float64. Rescale X, y or C to moderate sizes.")
         if abs(gap.primal) < _TINY and _natural_objective(problem) < _TINY / EPS:
             raise ValueError("The objective underflows float64. Rescale X, y or C to moderate sizes.")
-        variables = variables_of(gap, model, beta, own)
+        variables = variables_of(gap, model, beta, own | {"multipliers": mu})
         certificate = certificate_of(gap, variables, own_w=w is not None)
         return variables, _within_its_cover(problem, model, certificate, gap.length)
 
 
-def feasible_beta(problem: Problem, dual: Dual, beta: Vector) -> Vector:
+def _feasible_pair(problem: Problem, beta: Vector, mu: Vector) -> tuple[Vector, Vector]:
+    if problem.dual is None:
+        return beta, mu
+    if mu.any() and (pair := balanced_with(problem, feasible_beta(problem, problem.dual, beta, False), mu)):
+        return pair
+    return feasible_beta(problem, problem.dual, beta, problem.fit_intercept), np.zeros(len(mu))
+
+
+def feasible_beta(problem: Problem, dual: Dual, beta: Vector, balanced: bool) -> Vector:
     """The feasible β that gives the lower bound. Any will do, and the nearer to optimal the better."""
     if not problem.scales.has_far_targets:
-        return dual.project(beta, problem.fit_intercept)
+        return dual.project(beta, balanced)
     # An interior-point method leaves β just short of its bound, which a far-out target would magnify.
     outwards = problem.y - problem.scales.centre
     bound = np.where(outwards > 0, dual.upper, dual.lower)
     at_bound = (np.abs(beta - bound) <= _AT_BOUND * problem.cost) & (np.abs(outwards) > problem.scales.length)
-    return dual.project(np.where(at_bound, bound, beta), problem.fit_intercept, kept=at_bound)
+    return dual.project(np.where(at_bound, bound, beta), balanced, kept=at_bound)
 
 
 def _natural_objective(problem: Problem) -> float:
@@ -127,8 +143,8 @@ def _within_its_cover(problem: Problem, model: Model, certificate: Certificate, 
         certificate = certificate.without_bound(f"{problem.loss} has no dual box")
     elif not certificate.valid_dual:
         certificate = certificate.without_bound(f"the dual box of {problem.loss} is wrong")
-    elif problem.constraints:
-        certificate = certificate.without_bound("the dual (14) leaves out the shape constraints")
+    elif problem.constraints and problem.with_shape_points.tested_kernel().typical_shift:
+        certificate = certificate.without_bound("rounding has left K indefinite")
     if not problem.constraints:
         return certificate
     shapes = tuple(constraint.report(model) for constraint in problem.constraints)

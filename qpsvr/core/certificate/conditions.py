@@ -11,7 +11,7 @@ import numpy as np
 from qpsvr._numerics.arrays import EPS, Vector, frozen
 
 from ..models import Model
-from .gap import Gap
+from .loss_gap import LossGap
 from .report import Certificate, Region, Residual
 
 #: A point is on the tube when it is this near the edge, relative to the range of y.
@@ -19,7 +19,7 @@ _EDGE = 1e-7
 _UNKNOWN = Residual(math.nan, math.nan)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Variables:
     """An answer in the symbols of the derivation, one value per training row, with its function f."""
 
@@ -35,9 +35,11 @@ class Variables:
     residual_errors: Vector
     #: ‖w‖².
     squared_norm: float
+    #: One multiplier ≥ 0 for each inequality of the shape constraints, in their order.
+    multipliers: Vector
 
 
-def variables_of(gap: Gap, model: Model, beta: Vector, own: dict[str, Vector]) -> Variables:
+def variables_of(gap: LossGap, model: Model, beta: Vector, own: dict[str, Vector]) -> Variables:
     """Whatever the solver did not give as its ``own`` follows from β and f."""
     xi_upper, xi_lower = _least_slacks(gap, gap.r)
     derived = {
@@ -53,7 +55,7 @@ def variables_of(gap: Gap, model: Model, beta: Vector, own: dict[str, Vector]) -
     return Variables(model, frozen(beta), squared_norm=gap.evaluation.norm, **columns)
 
 
-def certificate_of(gap: Gap, answer: Variables, own_w: bool) -> Certificate:
+def certificate_of(gap: LossGap, answer: Variables, own_w: bool) -> Certificate:
     problem, dual, epsilon, beta = gap.problem, gap.problem.dual, gap.epsilon, answer.beta
     r, xi_upper, xi_lower = _within_reach(gap, answer)
     above, below = _beyond_edges(gap, r)
@@ -64,7 +66,8 @@ def certificate_of(gap: Gap, answer: Variables, own_w: bool) -> Certificate:
     regions = np.where(beyond > edge, Region.OUTSIDE, np.where(beyond < -edge, Region.INSIDE, Region.ON))
 
     size = float(np.abs(beta).sum())
-    imbalance = abs(float(beta.sum())) if problem.fit_intercept else 0.0
+    shift = problem.shapes.sums if problem.constraints else np.zeros(0)
+    imbalance = abs(float(beta.sum() - shift @ answer.multipliers)) if problem.fit_intercept else 0.0
     stationarity = bounds = slack = lower = upper = _UNKNOWN
     interval, in_tube = (math.nan, math.nan), True
     if dual is not None:
@@ -87,7 +90,9 @@ def certificate_of(gap: Gap, answer: Variables, own_w: bool) -> Certificate:
         paid = alpha_upper * xi_upper + alpha_lower * xi_lower - dual.diagonal * beta * beta / 2
         slack = _worst(charged - paid, objective)
         interval = 0.0, 0.0
-        if problem.fit_intercept:
+        if problem.fit_intercept and shift.any():  # The constraints limit b too.
+            interval = answer.model.intercept, answer.model.intercept
+        elif problem.fit_intercept:
             first, last = dual.intercept_interval(gap.r)
             interval = first + answer.model.intercept, last + answer.model.intercept
         if dual.is_hard:
@@ -119,20 +124,20 @@ def certificate_of(gap: Gap, answer: Variables, own_w: bool) -> Certificate:
     )
 
 
-def _beyond_edges(gap: Gap, r: Vector) -> tuple[Vector, Vector]:
+def _beyond_edges(gap: LossGap, r: Vector) -> tuple[Vector, Vector]:
     """How far r lies above the tube, and below it. The hinge has one edge, and a weightless row none."""
     dual, counted = gap.problem.dual, gap.problem.cost > 0
     has_upper, has_lower = (counted, counted) if dual is None else (dual.upper > 0, dual.lower < 0)
     return np.where(has_upper, r - gap.epsilon, -np.inf), np.where(has_lower, -r - gap.epsilon, -np.inf)
 
 
-def _least_slacks(gap: Gap, r: Vector) -> tuple[Vector, Vector]:
+def _least_slacks(gap: LossGap, r: Vector) -> tuple[Vector, Vector]:
     is_soft = gap.problem.dual is None or not gap.problem.dual.is_hard
     above, below = _beyond_edges(gap, r)
     return np.maximum(above, 0) * is_soft, np.maximum(below, 0) * is_soft
 
 
-def _within_reach(gap: Gap, answer: Variables) -> tuple[Vector, Vector, Vector]:
+def _within_reach(gap: LossGap, answer: Variables) -> tuple[Vector, Vector, Vector]:
     """r, ξ∧ and ξ∨, with each far-out target brought nearer as long as its loss is linear.
 
     That changes no condition at the optimum, and keeps the rounding of a huge r out of them.

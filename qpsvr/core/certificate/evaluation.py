@@ -14,6 +14,7 @@ import numpy as np
 
 from qpsvr._numerics.arrays import EPS, Index, Vector
 
+from ..kernels.definiteness import TestedKernel
 from ..models import FeatureModel, KernelModel, Model
 from ..problem import Problem
 
@@ -29,6 +30,9 @@ class Evaluation:
     #: ‖w − v‖², and its error.
     mismatch: float = 0.0
     mismatch_error: float = 0.0
+    #: Terms of the gap that belong to none of these rows, and their error.
+    other_terms: float = 0.0
+    other_error: float = 0.0
     #: The c of w = Σcᵢφ(xᵢ) over the training rows, if w is given in that form.
     coef: Vector | None = None
     #: Returns the evaluation with these rows computed more carefully, where that is possible.
@@ -40,9 +44,9 @@ class Evaluation:
         return replace(change(self), refine=refine and (lambda rows: refine(rows).changed(change)))
 
 
-def evaluate_expansion(problem: Problem, beta: Vector) -> Evaluation:
+def evaluate_expansion(tested: TestedKernel, beta: Vector) -> Evaluation:
     """For w = v."""
-    K, support = problem.tested_kernel().operator, np.flatnonzero(beta)
+    K, support = tested.operator, np.flatnonzero(beta)
     coef, terms = beta[support], K.sizes * beta
     # |Kᵢⱼ| ≤ ‖φᵢ‖‖φⱼ‖, so this is one rounding of the largest partial sum, and the entries' own errors.
     error = EPS * K.sizes * (np.abs(terms).sum() + K.kernel.roundings(K.points) * np.linalg.norm(terms))
@@ -50,7 +54,7 @@ def evaluate_expansion(problem: Problem, beta: Vector) -> Evaluation:
     def of(variation: Vector, error: Vector) -> Evaluation:
         norm, norm_error = float(beta @ variation), float(np.linalg.norm(beta * error))
         # An indefinite K can make this negative. No norm is, so the difference belongs to the gap.
-        deficit = max(-norm, 0.0) if problem.tested_kernel().typical_shift else 0.0
+        deficit = max(-norm, 0.0) if tested.typical_shift else 0.0
         return Evaluation(variation, error, max(norm, 0.0), norm_error, deficit, coef=beta)
 
     variation = K @ beta
@@ -98,8 +102,8 @@ def evaluate(problem: Problem, model: Model, beta: Vector) -> Evaluation:
 def evaluate_pair(problem: Problem, coef: Vector, beta: Vector) -> Evaluation:
     """For w = Σ coefᵢφ(xᵢ), where coef is not the β of the dual bound."""
     coef, slip = _balanced(problem, coef)
-    apart = evaluate_expansion(problem, coef - beta)
-    return evaluate_expansion(problem, coef).changed(
+    apart = evaluate_expansion(problem.tested_kernel(), coef - beta)
+    return evaluate_expansion(problem.tested_kernel(), coef).changed(
         lambda w: replace(
             w, error=w.error + slip, mismatch=w.mismatch + apart.norm, mismatch_error=apart.norm_error
         )
@@ -119,7 +123,7 @@ def _balanced(problem: Problem, coef: Vector) -> tuple[Vector, float]:
 
 
 def _carefully(problem: Problem, beta: Vector) -> Evaluation:
-    evaluation = evaluate_expansion(problem, beta)
+    evaluation = evaluate_expansion(problem.tested_kernel(), beta)
     assert evaluation.refine is not None
     return evaluation.refine(np.flatnonzero(beta))
 

@@ -11,18 +11,16 @@ equal objectives, and shows how far an error in rᵢ can move the gap.
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from abc import ABC, abstractmethod
 from functools import cached_property
 
 import numpy as np
 
-from qpsvr._numerics.arrays import EPS, Mask, Vector
+from qpsvr._numerics.arrays import Mask, Vector
 
-from ..problem import Problem
-from .dual_box import box_error, probes
+from ..dual import Dual
 from .evaluation import Evaluation
-from .indefinite import curvature_charge
-from .measures import Measure, answer_length, measures
+from .measures import Measure
 
 #: How many times its likely size a rounding error is allowed to be.
 ERROR_MARGIN = 8
@@ -30,74 +28,48 @@ ERROR_MARGIN = 8
 _OBJECTIVE_PRECISION = 1e-6
 
 
-class Gap:
-    """For f = ``evaluation.variation`` + ``offset``, and a feasible β.
+class Gap(ABC):
+    """A subclass says what the rows are, and what the gap is relative to."""
 
-    ``found_epsilon`` is ν-SVR's half-width, by default the best for this f.
-    """
+    #: ``None`` if no dual is known.
+    dual: Dual | None
+    #: A feasible β, the residuals and their errors, and each row's term.
+    beta: Vector
+    r: Vector
+    r_error: Vector
+    terms: Vector
+    evaluation: Evaluation
+    primal: float
+    tol: float
+    #: Whether the answer is optimal whatever β says.
+    is_least_possible = False
 
-    def __init__(
-        self,
-        problem: Problem,
-        beta: Vector,
-        offset: float,
-        evaluation: Evaluation,
-        tol: float,
-        found_epsilon: float | None = None,
-    ) -> None:
-        self.problem, self.beta, self.evaluation, self.tol = problem, beta, evaluation, tol
-        centred = problem.y - offset
-        self.fitted, self.r = evaluation.variation + offset, centred - evaluation.variation
-        self.r_error = evaluation.error + EPS / 2 * np.abs(centred)
-        if found_epsilon is None:
-            found_epsilon = problem.loss.chosen_epsilon(self.r, problem.cost)
-        self.found_epsilon, dual = found_epsilon, problem.dual
-        self.epsilon = np.zeros(problem.n_rows) if dual is None else dual.epsilon + (found_epsilon or 0)
-        #: The dual, with ν-SVR's half-width as its ε.
-        self.dual = dual and replace(dual, epsilon=self.epsilon)
-        self._rent = problem.loss.price_of_epsilon(problem.cost) * found_epsilon if found_epsilon else 0.0
-        self.primal = evaluation.norm / 2 + float(self.charge(self.r).sum()) + self._rent
-        self.terms = self.terms_at(self.r)
+    @property
+    @abstractmethod
+    def measures(self) -> list[Measure]: ...
 
-    def charge(self, r: Vector) -> Vector:
-        """Cᵢℓ(rᵢ)."""
-        return self.problem.losses(self._beyond_found_tube(r))
+    @property
+    def shared(self) -> Vector:
+        """A term that belongs to all the rows together, shared out among them."""
+        return np.zeros(len(self.r))
 
-    def _beyond_found_tube(self, r: Vector) -> Vector:
-        return r - np.clip(r, -self.found_epsilon, self.found_epsilon) if self.found_epsilon else r
+    @property
+    def overstated(self) -> Vector:
+        """By how much each row may overstate the bound on the optimum."""
+        return np.zeros(len(self.r))
 
-    def terms_at(self, r: Vector) -> Vector:
-        """Each row's term at these residuals. The loss's own value is what counts, whatever the box says."""
-        if self.dual is None or (box := self.problem.dual) is None:
-            return np.full(len(r), np.nan)
-        return self.dual.row_gaps(self.beta, r) + box_error(self.problem, box, self._beyond_found_tube(r))
+    @property
+    def curvature_charge(self) -> float:
+        """What the bound must give up for the negative curvature that rounding has left in K."""
+        return 0.0
 
-    @cached_property
-    def length(self) -> float:
-        """What a distance in the units of y is judged against."""
-        return answer_length(self.problem, self.fitted)
-
-    @cached_property
-    def _unspent(self) -> Vector:
-        """The term for what is left of a ν budget, shared among the rows by their weight."""
-        unspent = self._rent - (self.found_epsilon or 0) * float(np.abs(self.beta).sum())
-        return np.asarray(self.problem.cost * (unspent / self.problem.cost.sum()))
-
-    @cached_property
-    def measures(self) -> list[Measure]:
-        """The first has the objective's own weights. Usually it is the only one, and its size is (5)."""
-        if not self.problem.scales.is_lopsided:
-            return [Measure(1.0, abs(self.primal))]
-        norm = max(self.evaluation.norm - self.evaluation.norm_error, 0.0)
-        # What the gap allows to be gained is part of what a model can change, however far out it lies.
-        return [
-            Measure(shares, min(abs(self.primal), size + float(np.nansum(shares * np.abs(self.terms)))))
-            for shares, size in measures(self.problem, self.fitted, norm, self.found_epsilon or 0.0)
-        ]
+    @property
+    def _common(self) -> float:
+        return self.evaluation.mismatch / 2 + self.evaluation.other_terms
 
     def relative(self, by_row: Vector, common: float) -> float:
         """A sum of the rows' amounts and a common one, by the measure that makes the most of it."""
-        if self.primal == 0:  # Losses are not negative, so this is optimal whatever β says.
+        if self.is_least_possible:
             return 0.0 * float(by_row.sum())
         amounts = [(float((shares * by_row).sum()) + common, size) for shares, size in self.measures]
         return max(
@@ -107,18 +79,16 @@ class Gap:
     @property
     def total(self) -> float:
         """primal − dual."""
-        return (
-            float((self.terms + self._unspent).sum()) + self.evaluation.mismatch / 2 + self.curvature_charge
-        )
+        return float((self.terms + self.shared).sum()) + self._common + self.curvature_charge
 
     @property
     def relative_total(self) -> float:
-        return self.relative(self.terms + self._unspent, self.evaluation.mismatch / 2 + self.curvature_charge)
+        return self.relative(self.terms + self.shared, self._common + self.curvature_charge)
 
     @cached_property
     def _sum_of_sizes(self) -> float:
         # A term below 0 betrays a violated hard tube or a wrong dual box, and must not cancel another.
-        return self.relative(np.abs(self.terms) + np.abs(self._unspent), self.evaluation.mismatch / 2)
+        return self.relative(np.abs(self.terms) + np.abs(self.shared), self._common)
 
     @property
     def worst_case(self) -> float:
@@ -141,15 +111,18 @@ class Gap:
     @cached_property
     def rounding(self) -> float:
         """How much more relative gap rounding could hide."""
-        return self.relative(self._hidden, self.evaluation.mismatch_error / 2) + self._blur
+        return (
+            self.relative(self._hidden, self.evaluation.mismatch_error / 2 + self.evaluation.other_error)
+            + self.blur
+        )
 
     @cached_property
-    def _blur(self) -> float:
+    def blur(self) -> float:
         """The relative error of the objective itself, if that is large.
 
         It moves (5) and (13) alike, so the gap hides it, and the optimum may not lie between them.
         """
-        error = self.relative(np.zeros(self.problem.n_rows), self.evaluation.norm_error / 2)
+        error = self.relative(np.zeros(len(self.r)), self.evaluation.norm_error / 2)
         return error if error > max(self.tol, _OBJECTIVE_PRECISION) else 0.0
 
     @property
@@ -160,29 +133,7 @@ class Gap:
     def sensitive(self) -> Mask:
         """The rows whose rounding matters, which are mostly those on the tube."""
         hidden = [shares * self._hidden for shares, _ in self.measures]
-        in_objective = (self.beta != 0) & bool(self._blur)
-        return np.asarray(np.any([each > 1e-3 * each.mean() for each in hidden], axis=0) | in_objective)
-
-    @cached_property
-    def curvature_charge(self) -> float:
-        """What the bound must give up for the negative curvature that rounding has left in K."""
-        if self.dual is None or self.problem.tested_kernel().shift is None:
-            return 0.0
-        spare = (self.tol - self._sum_of_sizes - self.rounding) * min(size for _, size in self.measures)
-        charge = curvature_charge(
-            self.problem.tested_kernel(), self.dual, self.evaluation.coef, self.r, spare
+        in_objective = (self.beta != 0) & bool(self.blur)
+        return np.asarray(
+            np.any([each * len(each) > 1e-3 * each.sum() for each in hidden], axis=0) | in_objective
         )
-        return min(charge, abs(self.primal))  # A bound of 0 says nothing, which is then all that is known.
-
-    @cached_property
-    def overstated(self) -> Vector:
-        """By how much a user's dual box overstates the bound on the optimum, in each row.
-
-        Weak duality needs each row's term to be ≥ 0 at every residual, not only at this one.
-        """
-        dips = np.zeros(self.problem.n_rows)
-        if self.dual is None or self.problem.loss.is_built_in:
-            return dips
-        for r in probes(self.problem, self.r, self.length):
-            dips = np.fmax(dips, -self.terms_at(r) - 16 * EPS * np.abs(self.beta * r))
-        return 4 * dips

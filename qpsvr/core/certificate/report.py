@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
@@ -50,12 +51,9 @@ CONDITIONS = {
 }
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Certificate:
-    """The optimum lies between ``dual_objective`` (13) and ``primal_objective`` (5).
-
-    Where no dual bound is known, it and all that depends on it are NaN, and ``certified`` is false.
-    """
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Bound(ABC):
+    """How near optimal an answer is. It is the part that every certificate has."""
 
     primal_objective: float
     dual_objective: float
@@ -71,45 +69,11 @@ class Certificate:
     #: Whether the answer is feasible, and within ``tol`` of optimal even after allowing for rounding.
     certified: bool
     stationarity: Residual
-    balance: Residual
-    bounds: Residual
     feasibility: Residual
-    lower_complementarity: Residual
-    upper_complementarity: Residual
-    slack_complementarity: Residual
-    #: The largest change to an entry of β that made it feasible, for the dual bound.
-    projection: float
-    #: One ``Region`` per training row.
-    regions: NDArray[np.int8]
-    #: Every b that is optimal for this w.
-    intercept_interval: tuple[float, float]
-    #: The tube's half-width, where the problem leaves it to the solver.
-    epsilon: float | None
     #: What the proof assumes or leaves out.
     notes: tuple[str, ...] = ()
-    #: One report for each of the problem's shape constraints.
-    shapes: tuple[ShapeReport, ...] = ()
     #: False where the loss's dual box was found not to belong to it.
     valid_dual: bool = True
-
-    def without_bound(self, reason: str) -> Certificate:
-        """What is left for a problem that the dual (14) does not state: the objective and feasibility."""
-        unknown = Residual(math.nan, math.nan)
-        blanks: dict[str, Any] = {name: unknown for name in CONDITIONS if name != "feasibility"}
-        blanks |= dict.fromkeys(("dual_objective", "gap", "relative_gap", "rounding"), math.nan)
-        return replace(
-            self,
-            **blanks,
-            certified=False,
-            projection=0.0,
-            intercept_interval=(math.nan, math.nan),
-            notes=(*self.notes, f"there is no bound on the optimum, since {reason}"),
-        )
-
-    def violated_by(self, value: float, scale: float) -> Certificate:
-        """With one more constraint's violation counted under ``feasibility``."""
-        residual = Residual(value, value / scale)
-        return self if residual.relative <= self.feasibility.relative else replace(self, feasibility=residual)
 
     @property
     def shortfall(self) -> float:
@@ -117,18 +81,15 @@ class Certificate:
         return float(np.fmax(abs(self.relative_gap) + self.rounding, self.feasibility.relative))
 
     @property
-    def residuals(self) -> dict[str, Residual]:
-        return {name: getattr(self, name) for name in CONDITIONS}
-
-    @property
-    def region_counts(self) -> dict[Region, int]:
-        return {region: int(np.count_nonzero(self.regions == region)) for region in Region}
+    def is_feasible_and_bounded(self) -> bool:
+        """Whether the answer shows that the problem has an optimum."""
+        return self.feasibility.relative <= self.tol and math.isfinite(self.gap)
 
     @property
     def _is_of_a_part(self) -> bool:
         """Whether ``relative_gap`` is relative to much less than the objective."""
         size = abs(self.primal_objective) / 2
-        return self.scale < size or abs(self.gap) < abs(self.relative_gap) * size
+        return not size <= self.scale <= 4 * size or abs(self.gap) < abs(self.relative_gap) * size
 
     @property
     def verdict(self) -> str:
@@ -137,7 +98,8 @@ class Certificate:
             size = "what a model can change" if self._is_of_a_part else "its size"
             return f"Certified: the objective is within {self.tol:g} of optimal, relative to {size}."
         if math.isinf(self.primal_objective):
-            return "Not certified: no answer meets the constraints."
+            reason = "no answer meets the constraints" if self.primal_objective > 0 else "there is no minimum"
+            return f"Not certified: {reason}."
         if not self.valid_dual:
             return "Not certified: the loss's dual_box is not the dual of its expression."
         if not self.feasibility.relative <= self.tol:
@@ -163,13 +125,84 @@ class Certificate:
             f"could hide {self.rounding:.2g} more."
         )
 
+    @property
+    @abstractmethod
+    def residuals(self) -> dict[str, Residual]: ...
+
     def to_dict(self) -> dict[str, Any]:
         """Plain values, for a row of a table or for JSON. Residuals are the relative ones."""
         names = "certified", "primal_objective", "dual_objective", "relative_gap", "rounding", "tol"
-        return {
-            **{name: getattr(self, name) for name in names},
-            **{name: residual.relative for name, residual in self.residuals.items()},
-            **{region.name.lower(): count for region, count in self.region_counts.items()},
+        figures = {name: getattr(self, name) for name in names}
+        return figures | {name: residual.relative for name, residual in self.residuals.items()}
+
+    @abstractmethod
+    def _summary(self) -> list[tuple[str, str]]: ...
+
+    @abstractmethod
+    def _conditions(self) -> list[tuple[str, ...]]: ...
+
+    def _repr_html_(self) -> str:
+        def table(lines: list[Any]) -> str:
+            rows = ("".join(f"<td>{html.escape(cell)}</td>" for cell in line) for line in lines)
+            return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
+
+        return f"<p><b>{html.escape(self.verdict)}</b></p>{table(self._summary())}{table(self._conditions())}"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Certificate(Bound):
+    """The optimum lies between ``dual_objective`` (13) and ``primal_objective`` (5).
+
+    Where no dual bound is known, it and all that depends on it are NaN, and ``certified`` is false.
+    """
+
+    balance: Residual
+    bounds: Residual
+    lower_complementarity: Residual
+    upper_complementarity: Residual
+    slack_complementarity: Residual
+    #: The largest change to an entry of β that made it feasible, for the dual bound.
+    projection: float
+    #: One ``Region`` per training row.
+    regions: NDArray[np.int8]
+    #: Every b that is optimal for this w.
+    intercept_interval: tuple[float, float]
+    #: The tube's half-width, where the problem leaves it to the solver.
+    epsilon: float | None
+    #: One report for each of the problem's shape constraints.
+    shapes: tuple[ShapeReport, ...] = ()
+
+    def without_bound(self, reason: str) -> Certificate:
+        """What is left for a problem that the dual (14) does not state: the objective and feasibility."""
+        unknown = Residual(math.nan, math.nan)
+        blanks: dict[str, Any] = {name: unknown for name in CONDITIONS if name != "feasibility"}
+        blanks |= dict.fromkeys(("dual_objective", "gap", "relative_gap", "rounding"), math.nan)
+        return replace(
+            self,
+            **blanks,
+            certified=False,
+            projection=0.0,
+            intercept_interval=(math.nan, math.nan),
+            notes=(*self.notes, f"there is no bound on the optimum, since {reason}"),
+        )
+
+    def violated_by(self, value: float, scale: float) -> Certificate:
+        """With one more constraint's violation counted under ``feasibility``."""
+        residual = Residual(value, value / scale)
+        worst = self.feasibility if residual.relative <= self.feasibility.relative else residual
+        return replace(self, feasibility=worst, certified=self.certified and residual.relative <= self.tol)
+
+    @property
+    def residuals(self) -> dict[str, Residual]:
+        return {name: getattr(self, name) for name in CONDITIONS}
+
+    @property
+    def region_counts(self) -> dict[Region, int]:
+        return {region: int(np.count_nonzero(self.regions == region)) for region in Region}
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {
+            region.name.lower(): count for region, count in self.region_counts.items()
         }
 
     def _summary(self) -> list[tuple[str, str]]:
@@ -207,9 +240,58 @@ class Certificate:
         conditions = ["  {:9}{:30}{:>9}{:>10}{:>11}".format(*line).rstrip() for line in self._conditions()]
         return "\n".join([self.verdict, *summary, "", *conditions])
 
-    def _repr_html_(self) -> str:
-        def table(lines: list[Any]) -> str:
-            rows = ("".join(f"<td>{html.escape(cell)}</td>" for cell in line) for line in lines)
-            return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
 
-        return f"<p><b>{html.escape(self.verdict)}</b></p>{table(self._summary())}{table(self._conditions())}"
+@dataclass(frozen=True)
+class ConstraintReport:
+    """The KKT conditions of one constraint of a formulation, each in its worst entry."""
+
+    name: str
+    #: How far the Lagrangian's gradient is from 0, along the unknowns that occur in the constraint.
+    stationarity: Residual
+    #: How far the constraint is from holding.
+    feasibility: Residual
+    #: The multiplier times the room that the constraint has left.
+    complementarity: Residual
+
+
+#: The conditions that a formulation's certificate reports.
+FORMULATION_CONDITIONS = "stationarity", "feasibility", "complementarity"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FormulationCertificate(Bound):
+    """The optimum lies between ``dual_objective`` and ``primal_objective``, which is the stated objective.
+
+    Where no dual bound is known, it and all that depends on it are NaN, and ``certified`` is false.
+    """
+
+    complementarity: Residual
+    #: The stated constraints in their order, and then the signs and bounds of the variables.
+    constraints: tuple[ConstraintReport, ...]
+
+    @property
+    def residuals(self) -> dict[str, Residual]:
+        return {name: getattr(self, name) for name in FORMULATION_CONDITIONS}
+
+    def _summary(self) -> list[tuple[str, str]]:
+        lines = [("objective", f"{self.primal_objective:.12g}")]
+        if not math.isnan(self.dual_objective):
+            lines += [
+                ("dual objective", f"{self.dual_objective:.12g}"),
+                ("relative gap", f"{self.relative_gap:.1e} (rounding: {self.rounding:.1e})"),
+            ]
+            if self._is_of_a_part:
+                lines.append(("gap relative to", f"{self.scale:.6g}"))
+        return lines + [("note", note) for note in self.notes]
+
+    def _conditions(self) -> list[tuple[str, ...]]:
+        whole = ConstraintReport("the whole formulation", **self.residuals)
+        return [("relative residuals", *FORMULATION_CONDITIONS)] + [
+            (each.name, *(f"{getattr(each, name).relative:.1e}" for name in FORMULATION_CONDITIONS))
+            for each in (*self.constraints, whole)
+        ]
+
+    def __repr__(self) -> str:
+        summary = [f"  {label:22}{text}" for label, text in self._summary()]
+        conditions = ["  {:30}{:>13}{:>13}{:>17}".format(*line) for line in self._conditions()]
+        return "\n".join([self.verdict, *summary, "", *conditions])

@@ -1,24 +1,36 @@
-"""What a kernel k(x, z) is. A new one is a subclass of ``Kernel`` with a ``tile``."""
+"""What a kernel k(x, z) is, and its sums and products. A new one is a ``Kernel`` with a ``tile``."""
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from itertools import product
+from numbers import Real
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from qpsvr._numerics.arrays import Index, Matrix, Points, Vector
-from qpsvr._numerics.costs import UNKNOWN_KERNEL_COST
+from qpsvr._numerics.costs import COMBINING_COST, UNKNOWN_KERNEL_COST
 from qpsvr._numerics.threads import pieces, using_threads
 
 from ..overriding import drop_outdated_shortcuts
-from ..validation import as_points
+from ..validation import as_number, as_points
 from .features import Monomials
 from .tiles import kernel_matrix
 
+#: The columns by which a function is differentiated, one after the other. It is empty for the value.
+Derivative: TypeAlias = tuple[int, ...]
+
 
 class Kernel(ABC):
-    """k(x, z) = φ(x)·φ(z). Only ``tile`` is required: the rest lets a kernel be faster or better known."""
+    """k(x, z) = φ(x)·φ(z). Only ``tile`` is required: the rest lets a kernel be faster or better known.
+
+    Kernels can be added to and multiplied by each other, and by numbers ≥ 0.
+    """
+
+    __array_ufunc__ = None  # So that a NumPy number times a kernel is a kernel, and no array.
 
     #: Whether several threads may call ``tile`` at once.
     thread_safe: ClassVar[bool] = False
@@ -29,7 +41,7 @@ class Kernel(ABC):
     def __init_subclass__(cls) -> None:
         shortcuts = (
             *("thread_safe", "coarsest_rounding", "known_semidefinite", "indexed", "tile_sums", "diagonal"),
-            *("plain_tile", "features", "entry_cost", "roundings", "error_scale"),
+            *("plain_tile", "derivative_tile", "features", "entry_cost", "roundings", "error_scale"),
         )
         if not cls.__module__.startswith("qpsvr.core.kernels."):
             drop_outdated_shortcuts(cls, Kernel, ["tile", "of", "read"], shortcuts)
@@ -41,6 +53,10 @@ class Kernel(ABC):
     def plain_tile(self, A: Points, B: Points) -> Matrix:
         """``tile`` as its formula reads, in plain NumPy. The references use it, and so check ``tile``."""
         return self.tile(A, B)
+
+    def derivative_tile(self, A: Matrix, B: Matrix, by_a: Derivative, by_b: Derivative) -> Matrix:
+        """``tile``, differentiated by these columns of a and of b. Only a smooth kernel has it."""
+        raise ValueError(f"{self} has no derivatives. Use a smooth kernel, such as RBF or Polynomial.")
 
     @property
     def has_plain_tile(self) -> bool:
@@ -101,6 +117,120 @@ class Kernel(ABC):
     def error_scale(self, tile: Matrix, size_a: Vector, size_b: Vector) -> Matrix:
         """What each entry's error is proportional to, given ‖φ‖ of the tile's rows and columns."""
         return np.abs(tile)
+
+    def __add__(self, other: Kernel | float) -> Kernel:
+        if isinstance(other, Real):
+            return Sum((self, Product((), other))) if other else self
+        return Sum((self, other)) if isinstance(other, Kernel) else NotImplemented
+
+    def __mul__(self, other: Kernel | float) -> Kernel:
+        if isinstance(other, Real):
+            return Product((self,), other)
+        return Product((self, other)) if isinstance(other, Kernel) else NotImplemented
+
+    def __truediv__(self, divisor: float) -> Kernel:
+        return self * (1 / as_number(divisor, "A kernel's divisor", above=0))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+@dataclass(frozen=True)
+class _Combination(Kernel):
+    kernels: tuple[Kernel, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "kernels", tuple(self.kernels))
+        for kernel in self.kernels:
+            if not isinstance(kernel, Kernel) or type(kernel).anchors is not Kernel.anchors:
+                raise ValueError(f"{kernel} cannot be part of another kernel. Combine the matrices instead.")
+
+    @abstractmethod
+    def _combined(self, values: list[Matrix], shape: tuple[int, ...]) -> Matrix: ...
+
+    def tile(self, A: Points, B: Points) -> Matrix:
+        return self._combined([k.tile(A, B) for k in self.kernels], (A.shape[0], B.shape[0]))
+
+    def plain_tile(self, A: Points, B: Points) -> Matrix:
+        return self._combined([k.plain_tile(A, B) for k in self.kernels], (A.shape[0], B.shape[0]))
+
+    def diagonal(self, X: Points) -> Vector:
+        return self._combined([k.diagonal(X) for k in self.kernels], X.shape[:1])
+
+    def read(self, X: Any, name: str = "X") -> Points:
+        for kernel in self.kernels:
+            X = kernel.read(X, name)
+        return X if self.kernels else as_points(X, name)
+
+    @property
+    def thread_safe(self) -> bool:  # type: ignore[override]
+        return all(kernel.thread_safe for kernel in self.kernels)
+
+    @property
+    def coarsest_rounding(self) -> float:  # type: ignore[override]
+        return max((k.coarsest_rounding for k in self.kernels if not k.known_semidefinite), default=0.0)
+
+    @property
+    def known_semidefinite(self) -> bool:
+        return all(kernel.known_semidefinite for kernel in self.kernels)
+
+    def entry_cost(self, X: Points) -> float:
+        return sum(kernel.entry_cost(X) for kernel in self.kernels) + COMBINING_COST
+
+    def roundings(self, X: Points) -> float:
+        return math.hypot(1, *(kernel.roundings(X) for kernel in self.kernels))
+
+    def error_scale(self, tile: Matrix, size_a: Vector, size_b: Vector) -> Matrix:
+        return np.outer(size_a, size_b)
+
+
+@dataclass(frozen=True, repr=False)
+class Sum(_Combination):
+    """k₁ + k₂ + …"""
+
+    def _combined(self, values: list[Matrix], shape: tuple[int, ...]) -> Matrix:
+        return sum(values, np.zeros(shape))
+
+    def tile_sums(self, A: Points, B: Points, coef: Vector) -> Vector:
+        return self._combined([k.tile_sums(A, B, coef) for k in self.kernels], A.shape[:1])
+
+    def derivative_tile(self, A: Matrix, B: Matrix, by_a: Derivative, by_b: Derivative) -> Matrix:
+        return self._combined([k.derivative_tile(A, B, by_a, by_b) for k in self.kernels], (len(A), len(B)))
+
+    def __repr__(self) -> str:
+        return f"({' + '.join(map(repr, self.kernels))})"
+
+
+@dataclass(frozen=True, repr=False)
+class Product(_Combination):
+    """scale · k₁ · k₂ · … With no kernels it is a constant."""
+
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "scale", as_number(self.scale, "A number in a kernel", at_least=0))
+
+    def _combined(self, values: list[Matrix], shape: tuple[int, ...]) -> Matrix:
+        return math.prod(values, start=np.full(shape, self.scale))
+
+    def derivative_tile(self, A: Matrix, B: Matrix, by_a: Derivative, by_b: Derivative) -> Matrix:
+        """By the product rule: each differentiation falls on one of the factors."""
+        total, factors = np.zeros((len(A), len(B))), range(len(self.kernels))
+        for on_a, on_b in product(product(factors, repeat=len(by_a)), product(factors, repeat=len(by_b))):
+            tiles = [
+                kernel.derivative_tile(A, B, _share(by_a, on_a, factor), _share(by_b, on_b, factor))
+                for factor, kernel in enumerate(self.kernels)
+            ]
+            total += self._combined(tiles, total.shape)
+        return total
+
+    def __repr__(self) -> str:
+        scale = [f"{self.scale:g}"] * (self.scale != 1 or not self.kernels)
+        return " * ".join([*scale, *map(repr, self.kernels)])
+
+
+def _share(derivative: Derivative, factors: tuple[int, ...], factor: int) -> Derivative:
+    return tuple(column for column, owner in zip(derivative, factors, strict=True) if owner == factor)
 
 
 def stored_columns(X: Points) -> float:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.polynomial.hermite import hermval
 from scipy import sparse
 
 from qpsvr._numerics.arrays import (
@@ -28,8 +30,8 @@ from qpsvr._numerics.costs import (
     SQUARED_FEATURE_COST,
 )
 
-from ..validation import as_count, as_number
-from .base import Kernel, stored_columns
+from ..validation import as_count, as_nonnegative_vector, as_number
+from .base import Derivative, Kernel, stored_columns
 from .distances import HARMLESS_SIZE, decay_sums, decay_tile
 from .features import Monomials
 from .sparse_tiles import same_kind, sparse_decay_tile, sparse_dot_tile
@@ -58,28 +60,45 @@ def _dots(A: Points, B: Points) -> Matrix:
 
 @dataclass(frozen=True)
 class _Decay(Kernel):
-    """exp(−γ·distance)."""
+    """exp(−γ·distance). With one γ per feature, each column is stretched so that its γ becomes 1."""
 
-    gamma: float = 1.0
+    gamma: Any = 1.0
     thread_safe = True
     _squared: ClassVar[bool]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "gamma", as_number(self.gamma, "gamma", at_least=0))
+        if np.ndim(self.gamma) == 0:
+            object.__setattr__(self, "gamma", as_number(self.gamma, "gamma", at_least=0))
+        else:
+            object.__setattr__(self, "gamma", tuple(as_nonnegative_vector(self.gamma, "gamma").tolist()))
 
     @property
     def known_semidefinite(self) -> bool:
         return True
 
+    def read(self, X: Any, name: str = "X") -> Points:
+        points = super().read(X, name)
+        if isinstance(self.gamma, tuple) and len(self.gamma) != points.shape[1]:
+            raise ValueError(f"gamma has {len(self.gamma)} values, but {name} has {points.shape[1]} columns.")
+        return points
+
+    def _with_one_gamma(self, A: Points, B: Points) -> tuple[Points, Points, float]:
+        if not isinstance(self.gamma, tuple):
+            return A, B, self.gamma
+        stretch = np.sqrt(self.gamma) if self._squared else np.array(self.gamma)
+        A, B = (sparse.csr_array(X * stretch) if is_sparse(X) else X * stretch for X in (A, B))
+        return A, B, 1.0
+
     def tile(self, A: Points, B: Points) -> Matrix:
-        A, B = same_kind(A, B)
-        return (sparse_decay_tile if is_sparse(A) else decay_tile)(A, B, self.gamma, self._squared)
+        A, B, gamma = self._with_one_gamma(*same_kind(A, B))
+        return (sparse_decay_tile if is_sparse(A) else decay_tile)(A, B, gamma, self._squared)
 
     def tile_sums(self, A: Points, B: Points, coef: Vector) -> Vector:
         A, B = same_kind(A, B)
         if is_sparse(A):
             return super().tile_sums(A, B, coef)
-        return decay_sums(A, B, coef, self.gamma, self._squared)
+        A, B, gamma = self._with_one_gamma(A, B)
+        return decay_sums(A, B, coef, gamma, self._squared)
 
     def diagonal(self, X: Points) -> Vector:
         return np.ones(X.shape[0])
@@ -99,22 +118,34 @@ class _Decay(Kernel):
 
 @dataclass(frozen=True)
 class RBF(_Decay):
-    """k(x, z) = exp(−γ‖x − z‖²)."""
+    """k(x, z) = exp(−γ‖x − z‖²), or exp(−Σγⱼ(xⱼ − zⱼ)²) with one ``gamma`` per feature."""
 
     _squared = True
 
     def plain_tile(self, A: Points, B: Points) -> Matrix:
-        return np.exp(-self.gamma * _distances(A, B, power=2))
+        A, B, gamma = self._with_one_gamma(A, B)
+        return np.exp(-gamma * _distances(A, B, power=2))
+
+    def derivative_tile(self, A: Matrix, B: Matrix, by_a: Derivative, by_b: Derivative) -> Matrix:
+        """The nth derivative of exp(−t²) is (−1)ⁿHₙ(t)exp(−t²), with Hermite's polynomial Hₙ."""
+        tile, roots = self.tile(A, B), np.broadcast_to(np.sqrt(self.gamma), A.shape[1])
+        for column in sorted({*by_a, *by_b}):
+            order, root = (by_a + by_b).count(column), roots[column]
+            # exp(−t²) is exactly 0 further out, where Hₙ could overflow.
+            t = np.clip(np.subtract.outer(A[:, column], B[:, column]) * root, -30, 30)
+            tile = tile * hermval(t, [0] * order + [(-1) ** by_a.count(column) * root**order])
+        return tile
 
 
 @dataclass(frozen=True)
 class Laplacian(_Decay):
-    """k(x, z) = exp(−γ‖x − z‖₁)."""
+    """k(x, z) = exp(−γ‖x − z‖₁), or exp(−Σγⱼ|xⱼ − zⱼ|) with one ``gamma`` per feature."""
 
     _squared = False
 
     def plain_tile(self, A: Points, B: Points) -> Matrix:
-        return np.exp(-self.gamma * _distances(A, B, power=1))
+        A, B, gamma = self._with_one_gamma(A, B)
+        return np.exp(-gamma * _distances(A, B, power=1))
 
 
 class _OfDotProduct(Kernel):
@@ -125,6 +156,25 @@ class _OfDotProduct(Kernel):
     @abstractmethod
     def of(self, dots: Matrix) -> Matrix:
         """The kernel's values, given the dot products."""
+
+    @abstractmethod
+    def _derivative_of(self, dots: Matrix, order: int) -> Matrix:
+        """That derivative of ``of``."""
+
+    def derivative_tile(self, A: Matrix, B: Matrix, by_a: Derivative, by_b: Derivative) -> Matrix:
+        dots = A @ B.T
+
+        def differentiated(order: int, by_a: Derivative, by_b: Derivative) -> Matrix:
+            if not by_a:
+                factor = A[:, by_b].prod(axis=1, keepdims=True)
+                return np.asarray(self._derivative_of(dots, order + len(by_b)) * factor)
+            # ∂/∂aⱼ gives bⱼ times the next derivative, and a later ∂/∂bⱼ may fall on that bⱼ.
+            tile = differentiated(order + 1, by_a[1:], by_b) * B[:, by_a[0]]
+            for at in (at for at, column in enumerate(by_b) if column == by_a[0]):
+                tile += differentiated(order + 1, by_a[1:], by_b[:at] + by_b[at + 1 :])
+            return tile
+
+        return differentiated(0, by_a, by_b)
 
     def tile(self, A: Points, B: Points) -> Matrix:
         A, B = same_kind(A, B)
@@ -160,6 +210,9 @@ class Linear(_OfDotProduct):
     def of(self, dots: Matrix) -> Matrix:
         return dots
 
+    def _derivative_of(self, dots: Matrix, order: int) -> Matrix:
+        return np.full_like(dots, order == 1) if order else dots
+
     def features(self, inputs: int) -> Monomials:
         return Monomials(inputs)
 
@@ -193,6 +246,10 @@ class Polynomial(_OfDotProduct):
                 power *= base
         return power
 
+    def _derivative_of(self, dots: Matrix, order: int) -> Matrix:
+        lower = Polynomial(max(self.degree - order, 0), self.gamma, self.coef0)
+        return math.perm(self.degree, order) * self.gamma**order * lower.of(dots)
+
     def features(self, inputs: int) -> Monomials | None:
         return Monomials(inputs, self.degree, self.gamma, self.coef0) if self.coef0 >= 0 else None
 
@@ -217,6 +274,12 @@ class Sigmoid(_OfDotProduct):
 
     def of(self, dots: Matrix) -> Matrix:
         return np.tanh(self.gamma * dots + self.coef0)
+
+    def _derivative_of(self, dots: Matrix, order: int) -> Matrix:
+        in_tanh = np.polynomial.Polynomial([0, 1])
+        for _ in range(order):  # tanh′ = 1 − tanh².
+            in_tanh = in_tanh.deriv() * [self.gamma, 0, -self.gamma]
+        return np.asarray(in_tanh(self.of(dots)))
 
 
 #: The kernels that decay with distance, and the power of it that γ multiplies.

@@ -40,10 +40,16 @@ class Monomials:
         points = dense(X)
         if self.is_identity:
             return points
-        factors = np.column_stack(
-            [math.sqrt(self.gamma) * points, np.full(len(points), math.sqrt(self.coef0))]
-        )
-        choices, weights = self._terms
+        return self.derivative(points, ())
+
+    def derivative(self, points: Matrix, columns: tuple[int, ...]) -> Matrix:
+        """φ of each row, differentiated by these columns."""
+        root, (choices, weights) = math.sqrt(self.gamma), self._terms
+        factors = np.column_stack([root * points, np.tile([math.sqrt(self.coef0), 1.0], (len(points), 1))])
+        for column in columns:  # xᵏ becomes k·xᵏ⁻¹: one of its factors is replaced by the last, which is 1.
+            has_column = choices == column
+            weights = weights * root * has_column.sum(axis=1)
+            choices = np.where(has_column & (has_column.cumsum(axis=1) == 1), -1, choices)
         features = np.tile(weights, (len(points), 1))
         for choice in choices.T:
             features *= factors[:, choice]

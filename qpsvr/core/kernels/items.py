@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from copy import copy
+from itertools import chain
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from qpsvr._numerics.arrays import Index, Points, is_sparse
 
@@ -100,6 +102,30 @@ def distinct_rows(X: Points, rows: Index) -> tuple[Index, Index]:
         )
     _, first, group = np.unique(keys, return_index=True, return_inverse=True)
     return first, group
+
+
+def joined(blocks: Sequence[Points]) -> Points:
+    """The rows of all these blocks, which must be of one kind or all numbers."""
+    if len(blocks) == 1:
+        return blocks[0]
+    kinds = {type(block._rows if isinstance(block, Items) else block) for block in blocks}
+    if len(kinds) == 1 and isinstance(blocks[0], Items):
+        parts = [block.given() for block in blocks]
+        if is_sparse(parts[0]):
+            return as_items(sparse.vstack(parts, format=parts[0].format))
+        if hasattr(parts[0], "iloc"):
+            import pandas as pd
+
+            return as_items(pd.concat(parts))
+        return Items(np.concatenate(parts) if hasattr(parts[0], "shape") else [*chain(*parts)])
+    numbers = [block if isinstance(block, np.ndarray) else numbers_in(block) for block in blocks]
+    if any(block is None for block in numbers):
+        raise ValueError(
+            "The points of one function must all be of one kind, such as all lists or all tables."
+        )
+    if any(map(is_sparse, numbers)):
+        return sparse.csr_array(sparse.vstack([sparse.csr_array(block) for block in numbers]))
+    return np.vstack(numbers)  # type: ignore[arg-type]
 
 
 def _as_table_of_numbers(rows: list[Any]) -> Any:

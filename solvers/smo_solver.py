@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, overload
 
 import numpy as np
 
@@ -13,19 +14,27 @@ from qpsvr._numerics.arrays import Vector
 from qpsvr._numerics.threads import check_n_jobs, using_threads
 from qpsvr.core.certificate.compute import DEFAULT_TOL
 from qpsvr.core.dual import Dual
+from qpsvr.core.form.statement import Statement
 from qpsvr.core.kernels.definiteness import TestedKernel
-from qpsvr.core.problem import Problem, check_problem
-from qpsvr.core.solution import Progress, Solution, Status, best_of
+from qpsvr.core.outcome import Progress, Result, Status, best_of
+from qpsvr.core.problem import Problem, check_problem, is_formulation
+from qpsvr.core.shaped import ShapedProblem
+from qpsvr.core.solution import Solution
 from qpsvr.core.validation import as_count, as_number, as_vector
 
-from ..centred import CentredProblem
-from ..feasibility import infeasible_solution
-from ..monitor import Halt, Monitor, progress_display
-from ..salvage import no_worse_than_a_constant
-from ..targets import MOST_MOVES, Targets
-from .cache import KernelCache, pays_to_store
-from .descent import Descent
-from .subproblem import Subproblem
+from .centred import CentredProblem
+from .feasibility import infeasible_solution
+from .forms.search import Search
+from .monitor import Halt, Monitor, progress_display
+from .salvage import no_worse_than_a_constant
+from .smo.cache import KernelCache, pays_to_store
+from .smo.descent import Descent, Finish
+from .smo.subproblem import Subproblem
+from .targets import MOST_MOVES, Targets
+
+if TYPE_CHECKING:
+    from qpsvr.core.modelling.answer import Answer
+    from qpsvr.core.modelling.formulation import Formulation
 
 #: The share of ``cache_size`` for the block of a working set.
 _BLOCK_SHARE = 0.05
@@ -39,7 +48,7 @@ _PATH_PASSES, _PATH_CERTIFICATES = 10, 5
 
 @dataclass(frozen=True, kw_only=True)
 class SMO:
-    """Solves the dual (14) by SMO steps and nothing else.
+    """Solves the dual (14), or that of a ``Formulation``, by SMO steps and nothing else.
 
     ``tol`` is the relative duality gap to certify. ``max_iter`` bounds the steps and ``max_time`` the
     seconds. ``cache_size`` is the memory for kernel entries and factors, in MB, and ``n_jobs`` bounds the
@@ -87,10 +96,25 @@ class SMO:
         """The bytes in which a kernel is tested for this solver."""
         return self._memory(_TEST_SHARE)
 
-    def solve(self, problem: Problem, start: Any = None) -> Solution:
-        """``start`` is a β to begin from, feasible or not. It warns if the answer is not certified."""
-        check_problem(problem)
+    @overload
+    def solve(self, problem: Problem, start: Any = None) -> Solution: ...
+    @overload
+    def solve(self, problem: Formulation) -> Answer: ...
+
+    def solve(self, problem: Any, start: Any = None) -> Any:
+        """Solve a ``Problem`` or a ``Formulation``. It warns if the answer is not certified.
+
+        ``start`` is a β to begin a ``Problem`` from, feasible or not. Raises ``ValueError`` for a formulation
+        outside the fast class.
+        """
         monitor = Monitor(self.max_iter, self.max_time)
+        if is_formulation(problem):
+            if start is not None:
+                raise ValueError("start is for a Problem. A Formulation is always solved from 0.")
+            with using_threads(self.n_jobs):
+                statement = problem.lowered().within_fast_class(self.name)
+            return self._solve_form(statement, monitor).published().warn_if_uncertified()
+        check_problem(problem)
         cache = KernelCache.of(self._tested(problem).semidefinite, self._memory(self._KERNEL_SHARE))
         return self._solve(problem, cache, start, monitor).warn_if_uncertified()
 
@@ -125,26 +149,49 @@ class SMO:
             return tested.stored() if is_kept else tested, cache
 
     def _solve(self, problem: Problem, cache: KernelCache, start: Any, monitor: Monitor) -> Solution:
-        dual = problem.require_dual(self.name)
+        dual = problem.require_box(self.name)
         beta = np.zeros(problem.n_rows) if start is None else as_vector(start, "start", problem.n_rows)
+        cache.spend = monitor.spend
+
+        def infeasible(every_row: bool) -> Solution | None:
+            with suppress(Halt):  # Out of time, the solve returns at once and says so.
+                return infeasible_solution(
+                    problem, self.tol, self.name, monitor.check_time, every_row=every_row
+                )
+            return None
+
+        def solved() -> Solution:
+            if problem.constraints:
+                return self._search(ShapedProblem(problem, self.name), monitor)
+            solution = no_worse_than_a_constant(problem, self._persist(problem, dual, cache, beta, monitor))
+            return (solution.status in (Status.INACCURATE, Status.STALLED) and infeasible(True)) or solution
+
+        return self._monitored(monitor, lambda: infeasible(False) or solved())
+
+    def _solve_form(self, statement: Statement[Result], monitor: Monitor) -> Result:
+        built = monitor.seconds
+        answer = self._monitored(monitor, lambda: self._search(statement, monitor))
+        return replace(answer, build_seconds=built, solve_seconds=answer.solve_seconds - built)
+
+    def _monitored(self, monitor: Monitor, solve: Callable[[], Result]) -> Result:
         trace: list[Progress] = []
         listeners = monitor.listeners
         if self.trace:
             listeners.append(trace.append)
-        cache.spend = monitor.spend
         with using_threads(self.n_jobs), ExitStack() as displays:
             if self.callback is not None:
                 listeners.append(self.callback)
             if self.verbose:
                 listeners.append(displays.enter_context(progress_display(self.name)))
-            solution = None
-            with suppress(Halt):  # Out of time, the solve below returns at once and says so.
-                solution = infeasible_solution(problem, self.tol, self.name, monitor.check_time)
-            if solution is None:
-                solution = no_worse_than_a_constant(
-                    problem, self._persist(problem, dual, cache, beta, monitor)
-                )
-        return replace(solution, iterations=monitor.steps, solve_seconds=monitor.seconds, trace=tuple(trace))
+            result = solve()
+        return replace(result, iterations=monitor.steps, solve_seconds=monitor.seconds, trace=tuple(trace))
+
+    def _search(self, statement: Statement[Result], monitor: Monitor) -> Result:
+        search = Search(statement, monitor, self.tol, self.name)
+        return self._optimise_form(search) if search.form.n_rows else search.without_rows()
+
+    def _optimise_form(self, search: Search[Result]) -> Result:
+        return search.by_multipliers(self._descent(search.monitor), self._memory(self._KERNEL_SHARE))
 
     def _persist(
         self, problem: Problem, dual: Dual, cache: KernelCache, beta: Vector, monitor: Monitor
@@ -166,13 +213,17 @@ class SMO:
     ) -> Solution:
         return self._descend(centred, cache, beta, self._descent(monitor))
 
-    def _descent(self, monitor: Monitor, **more: Any) -> Descent:
+    def _finish(self, monitor: Monitor) -> Finish | None:
+        return None
+
+    def _descent(self, monitor: Monitor, work_limit: float = math.inf) -> Descent:
         return Descent(
             monitor,
             second_order=self.selection == "second-order",
             shrinking=self.shrinking,
             block_memory=self._memory(_BLOCK_SHARE),
-            **more,
+            finish=self._finish(monitor),
+            work_limit=work_limit,
         )
 
     def _memory(self, share: float) -> float:
@@ -185,14 +236,14 @@ class SMO:
         """Descend and certify. Rounding drifts the running gradient, so a retry starts from a fresh one."""
         beta, target, best = centred.feasible(beta), self.tol / 2, None
         while True:
-            whole, status = Subproblem.whole(centred, cache, beta, _product(cache, beta)), Status.INACCURATE
+            whole, status = Subproblem.whole(centred.form, centred, cache, beta), Status.INACCURATE
             try:
                 descent.run(whole, target)
             except Halt as halt:
                 status = halt.status
             beta, b = centred.feasible(whole.beta), None
             if centred.margin:
-                b = centred.intercept(_product(cache, beta) - cache.K.as_stated(cache.rows, beta)[2])
+                b = centred.intercept(cache.product(beta) - cache.K.as_stated(cache.rows, beta)[2])
             solution = Solution.from_dual(
                 centred.problem, beta, b, tol=self.tol, solver=self.name, otherwise=status
             )
@@ -201,8 +252,3 @@ class SMO:
             if best is not None and not solution.certificate.shortfall < best.certificate.shortfall / 2:
                 return best_of(solution, best)
             target, best = target / 8, solution
-
-
-def _product(cache: KernelCache, beta: Vector) -> Vector:
-    support = np.flatnonzero(beta)
-    return cache.times(support, beta[support])

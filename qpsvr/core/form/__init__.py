@@ -1,0 +1,1 @@
+"""The standard form to which a ``Problem`` and a ``Formulation`` are both lowered for the solvers."""

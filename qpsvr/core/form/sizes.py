@@ -1,0 +1,157 @@
+"""The natural size of each row and variable of a standard form, by which errors are judged and solvers scale.
+
+A formulation may mix values, slopes and prices, each in its own units. A variable's size is how far it would
+typically have to move to meet the targets of its rows. Medians keep a few far-out targets from setting it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from qpsvr._numerics.arrays import EPS, Index, Mask, Vector
+
+from ..kernels.derivatives import Functionals
+from ..scales import FAR, median, upper_decile
+from .standard import Part, Sparse, StandardForm
+
+#: The range of some targets, in median deviations.
+_RANGE = 4
+#: Medians are taken of at most so many entries, and origins are found for at most so many variables.
+_MOST_ENTRIES, _MOST_ORIGINS = 200_000, 500
+
+
+@dataclass(frozen=True, eq=False)
+class Sizes:
+    #: The u that takes the offsets out of the targets.
+    origin: Vector
+    #: How far the values of each ``Part`` may be expected to range, each variable, and each residual.
+    functions: Vector
+    variables: Vector
+    rows: Vector
+    #: Whether any target shows what is large. Otherwise only the ratios of the sizes mean anything.
+    has_targets: bool
+    #: The least that it typically costs to move a function, a variable or a residual by its size.
+    objective: float
+
+    @classmethod
+    def of(cls, form: StandardForm) -> Sizes:
+        dual, parts, origin = form.dual, form.parts, _origin(form)
+        M = abs(sparse.hstack([*(reach(part, part.A) for part in parts), form.B], format="csr"))
+        centred = form.y - form.B @ origin
+        centred[np.abs(centred) <= 8 * EPS * np.abs(form.y)] = 0.0
+        # A constraint that holds already may be any distance away.
+        distances = np.where(dual.hard_rows, dual.violations(centred), np.abs(centred))
+        if not distances.any():
+            distances = np.abs(np.where(centred.any(), centred, form.y))
+        entries = M.tocoo()
+        chosen = np.flatnonzero(distances[entries.row] * entries.data)
+        if len(chosen) > _MOST_ENTRIES:
+            chosen = np.random.default_rng(0).choice(chosen, _MOST_ENTRIES)
+        moves = distances[entries.row[chosen]] / entries.data[chosen]
+        units, rows = spread_sizes(M, _RANGE * _medians(moves, entries.col[chosen], M.shape[1]), len(parts))
+        functions, variables = units[: len(parts)], units[len(parts) :]
+        soft = ~dual.hard_rows & (dual.upper > dual.lower)
+        costs = [
+            part.weight * (unit / value_size(part)) ** 2 for part, unit in zip(parts, functions, strict=True)
+        ]
+        costs += [
+            median(each[each > 0])
+            for each in (_cost_at(form, rows) * soft, np.abs(form.c) * variables)
+            if each.any()
+        ]
+        return cls(origin, functions, variables, rows, bool(distances.any()), min(costs, default=np.inf))
+
+    def growth(self, form: StandardForm, r: Vector) -> float:
+        """How many times its size an answer with these residuals typically moves a row, or else 1."""
+        moved = np.abs(form.y - form.B @ self.origin - r) / self.rows
+        moved = np.where(
+            np.abs(form.y) * EPS > self.rows, 0, moved
+        )  # Such a row has no digits left to show it.
+        if not self.has_targets:
+            return float(moved.max(initial=0)) or 1.0
+        return max(upper_decile(moved), 1.0) if len(moved) else 1.0
+
+    def costs(self, form: StandardForm, times: float) -> Vector:
+        """Each row's loss at so many times its size outside its tube."""
+        return _cost_at(form, times * self.rows)
+
+    def counted_losses(self, form: StandardForm, r: Vector) -> float:
+        """Σℓ(r), in which no far-out target or very heavy row counts for much more than the others."""
+        losses = form.dual.losses(r)
+        far = self.costs(form, FAR * self.growth(form, r))
+        if not far.any():
+            return 0.0
+        return float(np.minimum(losses, np.minimum(far, 1e4 * median(far[far > 0]))).sum())
+
+
+def value_size(part: Part) -> float:
+    """The typical ‖φ(x)‖."""
+    points = part.points
+    sizes = part.tested.semidefinite.sizes
+    if isinstance(points, Functionals):
+        sizes = np.sqrt(np.abs(part.stated_kernel.diagonal(points.points)))
+    return median(sizes) or float(sizes.max()) or 1.0
+
+
+def reach(part: Part, A: Sparse) -> Sparse:
+    """One column: how far each row can move when the function's values move by 1."""
+    ratios = np.ones(A.shape[1])
+    if isinstance(part.points, Functionals):
+        ratios = np.where(
+            part.points.columns[:, 0] < 0, 1.0, part.tested.semidefinite.sizes / value_size(part)
+        )
+    return sparse.csr_array((abs(A) @ ratios)[:, None])
+
+
+def spread_sizes(M: Sparse, units: Vector, functions: int) -> tuple[Vector, Vector]:
+    """The sizes of the columns and the rows of M ≥ 0, given some of the columns' and NaN for the others.
+
+    The first columns are functions, which alone size the rows in which they occur.
+    """
+    entries = M.tocoo()
+
+    def of_rows(units: Vector) -> Vector:
+        known, is_function = np.nan_to_num(units), np.arange(len(units)) < functions
+        first = M @ (known * is_function)
+        rest = np.zeros(len(first))
+        np.maximum.at(rest, entries.row, entries.data * known[entries.col])
+        return np.where(first > 0, first, rest)
+
+    rows = of_rows(units)
+    while np.isnan(units).any():
+        chosen = np.isnan(units[entries.col]) & (rows[entries.row] * entries.data > 0)
+        found = _medians(rows[entries.row[chosen]] / entries.data[chosen], entries.col[chosen], len(units))
+        units = np.where(np.isnan(units), found if chosen.any() else 1.0, units)
+        rows = np.where(rows > 0, rows, of_rows(units))
+    return units, np.where(rows > 0, rows, 1.0)
+
+
+def _cost_at(form: StandardForm, distances: Vector) -> Vector:
+    """Each row's loss that far outside its tube, on the worse side."""
+    r = form.dual.epsilon + distances
+    return np.maximum(form.dual.losses(r), form.dual.losses(-r))
+
+
+def _origin(form: StandardForm) -> Vector:
+    """Each variable that acts as an intercept of some rows takes the median of their targets."""
+    B, left, origin = form.B.tocsc(), form.y.copy(), np.zeros(len(form.c))
+    counts, is_soft = np.diff(B.indptr), ~form.dual.hard_rows
+    for column in np.argsort(-counts, kind="stable")[: min(int((counts > 1).sum()), _MOST_ORIGINS)]:
+        span = slice(B.indptr[column], B.indptr[column + 1])
+        rows, entries = B.indices[span], B.data[span]
+        counted: Mask = (is_soft[rows] if is_soft[rows].any() else True) & (form.y[rows] != 0)
+        if counted.any() and np.ptp(np.abs(entries[counted])) <= 4 * EPS * abs(entries[counted][0]):
+            origin[column] = median(left[rows[counted]] / entries[counted])
+            left[rows] -= origin[column] * entries
+    return origin
+
+
+def _medians(values: Vector, groups: Index | Any, count: int) -> Vector:
+    """Of each group, or NaN for an empty one."""
+    sizes = np.bincount(groups, minlength=count)
+    middles = np.cumsum(sizes) - sizes + (sizes - 1) // 2
+    return np.where(sizes > 0, np.append(values[np.lexsort((values, groups))], 0.0)[middles], np.nan)

@@ -1,0 +1,44 @@
+"""What a solver needs of whatever has a standard form: the form, and a way to have an answer judged."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Generic, Self
+
+from qpsvr._numerics.arrays import Index
+
+from ..outcome import Result, Status
+from .sizes import Sizes
+from .standard import Point, StandardForm
+
+
+class Statement(ABC, Generic[Result]):
+    form: StandardForm
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        return Sizes.of(self.form)
+
+    def on_plain_kernels(self) -> Self:
+        """With each K by its kernel's plain formula."""
+        other = copy.copy(self)
+        other.form = self.form.on_plain_kernels()
+        return other
+
+    @abstractmethod
+    def answer(self, point: Point, tol: float, solver: str, otherwise: Status) -> Result:
+        """Certify a point of the form. ``otherwise`` is the status if that fails."""
+
+    @abstractmethod
+    def without_optimum(self, status: Status, message: str, tol: float, solver: str) -> Result:
+        """The report that the problem is infeasible or unbounded."""
+
+    @abstractmethod
+    def name_rows(self, rows: Index) -> str:
+        """What the user wrote that gave these rows of the form."""
+
+    @abstractmethod
+    def name_variables(self, columns: Index) -> str:
+        """The user's names for these columns of B."""

@@ -1,0 +1,5 @@
+"""``Function`` and ``Formulation``, and their translation to the standard form. It imports CVXPY.
+
+The steps are ``terms`` (atoms to affine rows), ``coefficients`` (to matrices), ``presolve`` (without the
+slacks) and ``mirrors`` (two edges to one tube). ``lowering`` runs them, and ``judging`` takes an answer back.
+"""

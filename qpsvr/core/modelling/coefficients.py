@@ -1,0 +1,130 @@
+"""Number the unknowns of a formulation, and have CVXPY give the coefficients of its affine expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy import sparse
+
+from qpsvr._numerics.arrays import Index, Points, Vector
+
+from ..form.standard import Sparse, stack
+from ..kernels import Kernel, Precomputed
+from ..kernels.derivatives import Differentiated, Functionals
+from ..kernels.items import distinct_rows, joined
+from ..program import Expression
+from .function import Function, Norm, Values
+
+
+@dataclass(frozen=True, eq=False)
+class Uses:
+    """The distinct values and derivatives of one function that a formulation has."""
+
+    function: Function
+    kernel: Kernel
+    points: Points
+    #: Their place in x.
+    columns: slice
+    #: The calls of the function, and the call in which each point first occurs.
+    calls: list[Values]
+    first_call: Index
+
+
+class Unknowns:
+    """x: the values of each function in turn, and then the variables, each flattened column by column."""
+
+    def __init__(self, expressions: Sequence[Expression]) -> None:
+        found = {leaf.id: leaf for expression in expressions for leaf in expression.variables()}
+        leaves = [found[key] for key in sorted(found)]
+        calls: dict[Function, list[Values]] = {}
+        for leaf in leaves:
+            if isinstance(leaf, Values):
+                calls.setdefault(leaf.function, []).append(leaf)
+        #: For each variable and each call, by its ``id``, the places of its entries in x.
+        self.places: dict[int, Index] = {}
+        self.uses: list[Uses] = []
+        self.size = 0
+        for function, own in calls.items():
+            self._add_function(function, own)
+        self.first_variable = self.size
+        self.norms: list[Norm] = [leaf for leaf in leaves if isinstance(leaf, Norm)]
+        self.variables = [leaf for leaf in leaves if not isinstance(leaf, Values | Norm)]
+        for variable in self.variables:
+            self.places[variable.id] = self.size + np.arange(variable.size)
+            self.size += variable.size
+        self.leaves = [leaf for leaf in leaves if not isinstance(leaf, Norm)]
+
+    def _add_function(self, function: Function, calls: list[Values]) -> None:
+        kernel, points, first, places = _distinct(function, calls)
+        ends = list(accumulate(call.size for call in calls))
+        for call, own in zip(calls, np.split(places, ends[:-1]), strict=True):
+            self.places[call.id] = self.size + own
+        columns = slice(self.size, self.size + len(first))
+        self.uses.append(
+            Uses(function, kernel, points, columns, calls, np.searchsorted(ends, first, "right"))
+        )
+        self.size = columns.stop
+
+    def numbers(self, x: Vector) -> dict[int, Any]:
+        """The value of each variable and call, by its ``id``."""
+        return {leaf.id: x[self.places[leaf.id]].reshape(leaf.shape, order="F") for leaf in self.leaves}
+
+    def coefficients(self, expressions: Sequence[Expression]) -> tuple[Sparse, Vector]:
+        """M and y such that the entries of these affine expressions are y − Mx."""
+        ends = [0, *accumulate(leaf.size for leaf in self.leaves)]
+        # One entry more, since CVXPY takes no problem without a variable.
+        every = cp.Variable(ends[-1] + 1)
+        slices = {
+            id(leaf): cp.reshape(every[start:stop], leaf.shape, order="F")
+            for leaf, start, stop in zip(self.leaves, ends, ends[1:], strict=False)
+        }
+        varying = [each.tree_copy(slices) for each in expressions if each.variables()]
+        program = cp.Problem(cp.Minimize(every[-1]), [cp.Zero(cp.vec(each, order="F")) for each in varying])
+        data = program.get_problem_data(cp.CLARABEL)[0]
+        places = np.concatenate([np.zeros(0, np.intp), *(self.places[leaf.id] for leaf in self.leaves)])
+        merge = sparse.csr_array(
+            (np.ones(len(places)), (np.arange(len(places)), places)), (ends[-1] + 1, self.size)
+        )
+        # CVXPY states an equality as Ax = b.
+        A, b = (-sparse.csr_array(data["A"]) @ merge, -data["b"]) if varying else (merge[:0], np.zeros(0))
+        is_varying = np.repeat(
+            [bool(each.variables()) for each in expressions], [each.size for each in expressions]
+        )
+        y = np.empty(len(is_varying))
+        y[is_varying] = b
+        y[~is_varying] = np.concatenate(
+            [[], *(np.ravel(each.value, "F") for each in expressions if not each.variables())]
+        )
+        rows = np.where(is_varying, np.cumsum(is_varying) - 1, len(b))
+        return stack([A, sparse.csr_array((1, self.size))])[rows], y
+
+
+def _distinct(function: Function, calls: list[Values]) -> tuple[Kernel, Points, Index, Index]:
+    """The kernel of the distinct points, the points, their rows among all the calls', and which each row is."""
+    kernel, first = function.kernel, calls[0].points
+    if isinstance(kernel, Precomputed):
+        if any(call.points.shape != first.shape or (call.points != first).sum() for call in calls[1:]):
+            raise ValueError(
+                f"{function.name} has a precomputed kernel, so each call must have the same square matrix. Index the result to get some rows."
+            )
+        rows = kernel.anchors(first, np.arange(first.shape[0]))
+        return kernel, first, rows, np.tile(rows, len(calls))
+    if len(widths := {call.points.shape[1] for call in calls} - {0}) > 1:
+        raise ValueError(
+            f"{function.name} is called on points with {' and '.join(map(str, sorted(widths)))} columns."
+        )
+    points = joined([call.points for call in calls])
+    columns = np.vstack([Functionals.of(call.points, call.derivative).columns for call in calls])
+    _, groups = distinct_rows(points, np.arange(len(columns)))
+    base = points.shape[1] + 1
+    _, rows, groups = np.unique((groups * base + columns[:, 0] + 1) * base + columns[:, 1] + 1, True, True)
+    order = np.argsort(rows)
+    rows, places = rows[order], np.argsort(order)[groups]
+    if (columns < 0).all():
+        return kernel, points[rows], rows, places
+    return Differentiated(kernel), Functionals(points[rows], columns[rows]), rows, places

@@ -1,0 +1,64 @@
+"""A formulation as numbers, with one edge per row, and the linear changes that presolve makes to it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from qpsvr._numerics.arrays import EPS, Index, Mask, Vector
+
+from ..form.standard import Sparse
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """min cᵀx + constant + Σℓⱼ(yⱼ − (Mx)ⱼ), beside the norms. x has the functions' values and the variables.
+
+    ℓⱼ(r) is the most that βr − ½dⱼβ² gains for 0 ≤ β ≤ capⱼ. In an equality, β is free.
+    """
+
+    M: Sparse
+    y: Vector
+    cap: Vector
+    diagonal: Vector
+    is_equality: Mask
+    #: The ``Block`` that each row comes from, and the one whose cost it has taken over, or −1.
+    block: Index
+    cost_block: Index
+    c: Vector
+    constant: float
+
+    @property
+    def is_hard(self) -> Mask:
+        return np.asarray(np.isinf(self.cap) & (self.diagonal == 0))
+
+    def combined(self, R: Sparse, like: Index, fixed: Vector | None = None, **changes: Any) -> Rows:
+        """The rows with the residuals R·r. Each is otherwise the same as the old row in ``like``.
+
+        The old multipliers are Rᵀβ + ``fixed``.
+        """
+        fixed = np.zeros(len(self.y)) if fixed is None else fixed
+        c = self.c - self.M.T @ fixed
+        kept = {
+            name: getattr(self, name)[like]
+            for name in ("cap", "diagonal", "is_equality", "block", "cost_block")
+        }
+        return replace(
+            self,
+            M=exact_product(R, self.M),
+            y=R @ self.y,
+            c=np.where(np.abs(c) <= 4 * EPS * np.abs(self.c), 0.0, c),
+            constant=self.constant + float(fixed @ self.y),
+            **(kept | changes),
+        )
+
+
+def exact_product(R: Sparse, M: Sparse) -> Sparse:
+    """R·M, with exact zeros where its terms cancel but for rounding."""
+    product = R @ M
+    product = product.multiply(abs(product) > 4 * EPS * (abs(R) @ abs(M))).tocsr()
+    product.eliminate_zeros()
+    product.sort_indices()
+    return product

@@ -1,0 +1,1 @@
+"""The fast solvers on any standard form: several equalities, several functions, and constraints."""

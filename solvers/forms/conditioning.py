@@ -1,0 +1,106 @@
+"""A standard form restated so that the steps do well on it, and the way back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import qr, solve_triangular
+
+from qpsvr._numerics.arrays import Index, Matrix, Vector
+from qpsvr.core.dual import Dual
+from qpsvr.core.form.sizes import Sizes
+from qpsvr.core.form.standard import Part, Point, Sparse, StandardForm
+from qpsvr.core.kernels import Linear
+from qpsvr.core.kernels.definiteness import examine
+
+#: The most variables u that the fast solvers take. They hold a dense array with a column for each.
+MOST_VARIABLES = 500
+#: A column of B that is this near to a mix of the others, relative to its length, is taken to be one.
+_DEPENDENT = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Restated:
+    form: StandardForm
+    sizes: Sizes
+    #: Takes a point of ``form`` to the form that was given.
+    original: Callable[[Point], Point]
+
+    def with_even_rows(self, length: float | None = None, objective: float | None = None) -> Restated:
+        """With no offsets in y, and every row of the same ``length``. The objective is divided by ``objective``.
+
+        By default the first function keeps its scale and gets λ = 1, so that G is often just its K.
+        """
+        form, sizes = self.form, self.sizes
+        length = length or (float(sizes.functions[0]) if form.parts else 1.0)
+        unit, rows = objective or (form.parts[0].weight if form.parts else 1.0), length / sizes.rows
+        even = replace(
+            sizes, origin=0 * sizes.origin, rows=np.full(len(rows), length), objective=sizes.objective / unit
+        )
+
+        def original(point: Point) -> Point:
+            return self.original(Point(point.coefs, point.u + sizes.origin, unit * rows * point.beta))
+
+        return Restated(form.rescaled(rows, sizes.origin, unit), even, original)
+
+    def with_fewer_variables(self) -> Restated:
+        """If the variables are too many, those with a squared cost become the weights of a linear kernel."""
+        form, (rows, columns) = self.form, squared_variables(self.form)
+        if len(form.c) <= MOST_VARIABLES or not len(rows) or len(rows) == form.n_rows:
+            return self
+        other_rows, others = (
+            np.delete(np.arange(form.n_rows), rows),
+            np.delete(np.arange(len(form.c)), columns),
+        )
+        slopes, rest = form.B[rows].sum(axis=1), form.take(other_rows)
+        weights, B = slopes**2 / form.dual.diagonal[rows], rest.B[:, columns]
+        centres = form.y[rows] / slopes - form.c[columns] / weights
+        used = np.union1d(np.flatnonzero(np.diff(B.indptr)), [0])
+        points = sparse.csr_array(B[used] @ sparse.diags_array(weights**-0.5))
+        tested = examine(Linear(), points, Linear().diagonal(points), np.arange(len(used)), balanced=False)
+        A = sparse.eye_array(len(other_rows), format="csr")[:, used]
+        functions = *rest.parts, Part(Linear(), points, tested, 1.0, A, np.zeros(len(used)))
+        fewer = StandardForm(
+            functions, rest.y - B @ centres, rest.dual, rest.B[:, others], form.c[others], form.constant
+        )
+
+        def original(point: Point) -> Point:
+            u, beta, pull = np.empty(len(form.c)), np.empty(form.n_rows), B.T @ point.beta
+            u[others], u[columns] = point.u, centres + pull / weights
+            beta[other_rows], beta[rows] = point.beta, (form.c[columns] - pull) / slopes
+            return self.original(Point(point.coefs[:-1], u, beta))
+
+        return Restated(fewer, Sizes.of(fewer), original)
+
+
+def nearer_targets(dual: Dual, y: Vector, margin: float) -> Vector:
+    """No further than ``margin`` beyond where a loss turns linear. Such a row's β is at its bound anyway."""
+    limits = dual.epsilon + dual.linear_from(y) + margin
+    return np.clip(y, -limits, limits)
+
+
+def squared_variables(form: StandardForm) -> tuple[Index, Index]:
+    """The rows that are just the square of one variable, and those variables, each of them once."""
+    dual, B = form.dual, form.B
+    is_square = np.isinf(dual.lower) & np.isinf(dual.upper) & (dual.diagonal > 0) & (dual.epsilon == 0)
+    entries = sum((2 * np.diff(part.A.indptr) for part in form.parts), np.diff(B.indptr))
+    rows = np.flatnonzero(is_square & (entries == 1))
+    columns, first = np.unique(B.indices[B.indptr[rows]], return_index=True)
+    return rows[first], columns.astype(np.intp)
+
+
+def orthonormal(B: Sparse) -> tuple[Matrix, Matrix]:
+    """Q = BT with orthonormal columns that span those of B, and T."""
+    if not (B.shape[0] and B.shape[1]):
+        return np.zeros((B.shape[0], 0)), np.zeros((B.shape[1], 0))
+    columns = B.toarray(order="F")
+    norms = np.linalg.norm(columns, axis=0)
+    columns /= (norms := np.where(norms > 0, norms, 1))
+    Q, R, order = qr(columns, mode="economic", pivoting=True, overwrite_a=True)
+    rank = int((np.abs(R.diagonal()) > _DEPENDENT).sum())
+    T = np.zeros((len(norms), rank))
+    T[order[:rank]] = solve_triangular(R[:rank, :rank], np.eye(rank)) if rank else 0
+    return np.ascontiguousarray(Q[:, :rank]), T / norms[:, None]

@@ -1,0 +1,203 @@
+"""Proofs that a standard form has no optimum: its constraints cannot hold, or its objective has no minimum.
+
+Take multipliers δ of the hard rows with Bᵀδ = 0. Any answer that meets those rows has
+
+    yᵀδ − Σεⱼ|δⱼ|  ≤  Σ δᵀA_k v_k  ≤  ‖f‖·√(δᵀGδ)
+
+So if the left side is above 0, and δᵀGδ is 0 or nearly so, no f of a usable size exists. Such a δ is found by
+charging for the squared violations instead, ever more steeply: the multipliers then grow along it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from qpsvr._numerics.arrays import EPS, Index, Vector
+from qpsvr._numerics.interruptible import interruptibly
+from qpsvr.core.certificate.evaluation import evaluate_expansion
+from qpsvr.core.certificate.measures import Measure
+from qpsvr.core.dual import Dual
+from qpsvr.core.form.balance import balanced
+from qpsvr.core.form.gram import gram
+from qpsvr.core.form.sizes import Sizes, value_size
+from qpsvr.core.form.standard import StandardForm
+from qpsvr.core.outcome import Status
+
+from ..monitor import Halt, Monitor
+from ..newton.finish import NewtonFinish
+from ..smo.cache import KernelCache
+from ..smo.descent import Descent
+from ..smo.subproblem import Subproblem
+from .conditioning import Restated, orthonormal
+
+#: So many rows are tried first, since rows that cannot hold are proof enough for all.
+SAMPLE = 2500
+#: A function this many times larger than its targets has terms whose rounding hides whether a row holds.
+_UNUSABLE = 1e4
+#: The violation that counts, as a share of a row's size.
+_RESOLUTION = 1e-8
+#: Explicit features and variables are held as dense columns up to this many.
+_MOST_COLUMNS = 4000
+_MEMORY = 2**29
+
+
+@dataclass(frozen=True)
+class Infeasibility:
+    #: The rows of the form that the proof uses most, first the most important.
+    rows: Index
+    #: Each of the rows that it uses would have to be widened by at least this much.
+    widening: float
+    #: Whether some f might meet them, but only with coefficients too large for float64.
+    is_numerical: bool
+
+
+def infeasibility(
+    form: StandardForm, checkpoint: Callable[[], object], most_rows: int | None = None
+) -> Infeasibility | None:
+    """A proof from at most so many hard rows, or ``None`` if there is none. ``checkpoint`` may raise."""
+    rows = np.flatnonzero(form.dual.hard_rows)
+    if most_rows is not None and len(rows) > most_rows:
+        rows = np.sort(np.random.default_rng(0).choice(rows, most_rows, replace=False))
+    hard = form.take(rows)
+    # The objective plays no part. Explicit features join the variables, whose sizes then do not matter.
+    parts = [replace(part, weight=0.0, c=0 * part.c) for part in hard.parts if part.A.nnz]
+    hard = replace(hard, functions=(), c=0 * hard.c)
+    for part in parts:
+        is_explicit = part.has_features(min(_MOST_COLUMNS, len(rows)))
+        hard = replace(hard, functions=(*hard.functions, part if is_explicit else replace(part, weight=1.0)))
+        hard = hard.with_weights(0)
+    used = np.unique(hard.B.indices)
+    if not hard.dual.violations(hard.y).any() or len(used) > _MOST_COLUMNS:
+        return None
+    hard = replace(hard, functions=tuple(hard.parts), B=hard.B[:, used], c=np.zeros(len(used)))
+    sizes = Sizes.of(hard)
+    # With these weights, a function of ordinary size has a norm of 1.
+    weights = [(value_size(part) / size) ** 2 for part, size in zip(hard.parts, sizes.functions, strict=True)]
+    hard = replace(
+        hard, functions=tuple(replace(p, weight=w) for p, w in zip(hard.parts, weights, strict=True))
+    )
+    even = Restated(hard, sizes, lambda point: point).with_even_rows(1.0, 1.0).form
+    found = _search(even, checkpoint)
+    if found is None:
+        return None
+    delta, is_numerical = found
+    order = np.argsort(-np.abs(delta), kind="stable")[
+        : int((np.abs(delta) > 1e-6 * np.abs(delta).max()).sum())
+    ]
+    return Infeasibility(
+        rows[order], _gain(even, delta) / float(np.abs(delta / sizes.rows).sum()), is_numerical
+    )
+
+
+def _search(form: StandardForm, checkpoint: Callable[[], object]) -> tuple[Vector, bool] | None:
+    n, (Q, _) = form.n_rows, orthonormal(form.B)
+    Q *= math.sqrt(n / max(Q.shape[1], 1))
+    cache, beta, monitor = KernelCache.of(gram(form), _MEMORY), np.zeros(n), Monitor(None, None)
+    monitor.listeners.append(lambda _: checkpoint())
+    gauge = _Unit(np.maximum(cache.K.sizes**2 + np.einsum("ij,ij->i", Q, Q), 1.0))
+    for softness in 10.0 ** -np.arange(2, 13, 2):
+        soft = replace(
+            form,
+            dual=replace(form.dual, diagonal=softness * gauge.entry_sizes),
+            B=form.B[:, :0],
+            c=form.c[:0],
+        )
+        whole = Subproblem.whole(soft, gauge, cache, beta, Q)
+        finish = NewtonFinish(monitor, 2 * _MEMORY, _RESOLUTION)
+        try:
+            Descent(monitor, second_order=True, shrinking=True, block_memory=2**25, finish=finish).run(
+                whole, 1e-4
+            )
+        except Halt as halt:
+            if halt.status not in (Status.STALLED, Status.INACCURATE):
+                raise
+            return _proof(form, whole.beta)
+        beta = whole.beta
+        if form.dual.violations(soft.dual.diagonal * beta - whole.g).max() <= _RESOLUTION:
+            return None
+        if found := _proof(form, beta):
+            return found
+    return None
+
+
+def _proof(form: StandardForm, beta: Vector) -> tuple[Vector, bool] | None:
+    """δ, and whether it only shows that f would be huge."""
+
+    def gaining(columns: list[object]) -> Vector | None:
+        M = sparse.hstack(columns, format="csr")
+        delta = balanced(M, np.zeros(M.shape[1]), form.dual, beta, np.ones(len(beta)))
+        is_left = delta is not None and np.abs(delta).sum() > 1e-3 * np.abs(beta).sum()
+        return (
+            delta
+            if delta is not None and is_left and _gain(form, delta) > _RESOLUTION * np.abs(delta).sum()
+            else None
+        )
+
+    # The first proof holds whatever the kernels are.
+    if (delta := gaining([form.B, *(part.A for part in form.parts)])) is not None:
+        return delta, False
+    if not form.parts or any(part.features for part in form.parts) or (delta := gaining([form.B])) is None:
+        return None
+    norms = [evaluate_expansion(part.tested, part.coefficients(delta)) for part in form.parts]
+    curvature = sum(p.weight * (f.norm + f.norm_error) for p, f in zip(form.parts, norms, strict=True))
+    return (delta, True) if _gain(form, delta) > _UNUSABLE * math.sqrt(curvature) else None
+
+
+def _gain(form: StandardForm, delta: Vector) -> float:
+    terms = form.y * delta
+    return float(terms.sum() - form.dual.epsilon @ np.abs(delta) - 8 * EPS * np.abs(terms).sum())
+
+
+@dataclass(frozen=True)
+class _Unit:
+    """The ``Gauge`` of rows of size 1."""
+
+    entry_sizes: Vector
+    length = span = 1.0
+    shift = 0.0
+
+    def measures(self, whole: Subproblem, b: float, tube: float) -> list[Measure] | None:
+        return None
+
+    def check(self, beta: Vector, rows: Index) -> None:
+        """No answer is refused."""
+
+
+def unbounded_along(form: StandardForm, sizes: Sizes, checkpoint: Callable[[], object]) -> Index | None:
+    """The variables along which the objective falls for ever, or ``None``. The form must be feasible.
+
+    The functions cannot do that. The variables can unless some β in the box has Bᵀβ = c, which is an LP.
+    """
+    if not form.c.any():
+        return None
+    from scipy.optimize import linprog
+
+    cost, dual, slacks = form.c * sizes.variables, form.dual, sparse.eye_array(len(form.c))
+    unit = float(np.abs(cost).max())
+    A = sparse.diags_array(sizes.variables) @ form.B.T @ sparse.diags_array(1 / sizes.rows)
+    free = Dual.filled(2 * len(cost), 0.0, np.inf)
+    bounds = np.column_stack(
+        [
+            np.append(dual.lower * sizes.rows / unit, free.lower),
+            np.append(dual.upper * sizes.rows / unit, free.upper),
+        ]
+    )
+    shortfall = np.append(np.zeros(form.n_rows), np.ones(2 * len(cost)))
+    program = partial(
+        linprog,
+        shortfall,
+        A_eq=sparse.hstack([A, slacks, -slacks]),
+        b_eq=cost / unit,
+        bounds=bounds,
+        options={"primal_feasibility_tolerance": 1e-10},
+    )
+    result = interruptibly(program, checkpoint)
+    if not result.success or result.fun <= 1e-9:
+        return None
+    return np.flatnonzero(np.abs(result.eqlin.marginals) > 1e-6)

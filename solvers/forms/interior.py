@@ -1,0 +1,61 @@
+"""Interior-point steps on a standard form whose functions have few coordinates, or that has none."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+
+from qpsvr._numerics.arrays import Matrix
+from qpsvr.core.form.sizes import Sizes
+from qpsvr.core.form.standard import Point, StandardForm
+from qpsvr.core.kernels.features import Monomials
+from qpsvr.core.outcome import Status
+
+from ..interior.feature_matrix import FeatureMatrix
+from ..interior.method import InteriorPoint, Iterate
+from ..interior.stopping import iterate, snapped
+from ..monitor import Monitor
+from .conditioning import nearer_targets, orthonormal
+from .multipliers import LinearTerms
+
+#: The most points whose kernel matrices are factored.
+_FEW_POINTS = 1500
+#: A far-out target is brought this many sizes near.
+_TARGET_MARGIN = 1e4
+
+
+def is_small(form: StandardForm) -> bool:
+    return sum(len(part.c) for part in form.parts) <= _FEW_POINTS and form.n_rows <= 8 * _FEW_POINTS
+
+
+def interior_points(
+    form: StandardForm, sizes: Sizes, monitor: Monitor, memory: float, tol: float
+) -> tuple[list[Point], Status]:
+    """The last point with exact zeros and bounds, and as it is. The form's rows must all have one size."""
+    linear, (Q, T), dual, length = (
+        LinearTerms(form, sizes, tol),
+        orthonormal(form.B),
+        form.dual,
+        sizes.rows[0],
+    )
+    coordinates = np.column_stack(
+        [np.zeros(form.n_rows), *(p.A @ p.factor()[0] / math.sqrt(p.weight) for p in form.parts)]
+    )
+    Phi = FeatureMatrix(Monomials(coordinates.shape[1]), coordinates, False, memory, monitor.check_time)
+    y = nearer_targets(dual, linear.y, _TARGET_MARGIN * length)
+    method = InteriorPoint(Phi, y, dual, Q, form.c @ T, length)
+    last, status = iterate(method, monitor, tol, partial(_distance, method, linear, T))
+    return [form.point(beta, T @ last.u) for beta in (snapped(method, last)[0], last.beta)], status
+
+
+def _distance(method: InteriorPoint, linear: LinearTerms, T: Matrix, point: Iterate) -> tuple[float, float]:
+    """The relative gap of an iterate, and the most by which it breaks a constraint."""
+    beta, G_beta = point.beta, method.features.times(point.w)
+    r = method.y - G_beta - method.B @ point.u
+    mismatch, excess = point.w - method.features.transposed_times(beta), beta @ method.B - method.c
+    gap = float(np.abs(method.dual.row_gaps(beta, r)).sum() + mismatch @ mismatch / 2)
+    gap += float(np.linalg.norm(excess)) * method.length * math.sqrt(len(r))
+    size, leak = linear.objective_size(beta, G_beta, T @ point.u, r), float(method.dual.violations(r).max())
+    return max(max(gap, method.complementarity(point)) / size, leak / method.length), leak

@@ -1,0 +1,34 @@
+"""The answer to a statement that has no optimum, in the user's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from qpsvr.core.form.statement import Statement
+from qpsvr.core.outcome import Result, Status
+
+from .impossible import SAMPLE, infeasibility, unbounded_along
+
+
+def no_optimum(
+    statement: Statement[Result], tol: float, solver: str, checkpoint: Callable[[], object] = lambda: None
+) -> Result | None:
+    """The report that the statement is infeasible or unbounded, if that can be shown."""
+    form = statement.form
+    proof = infeasibility(form, checkpoint, SAMPLE)
+    if proof is None and form.dual.hard_rows.sum() > SAMPLE:
+        proof = infeasibility(form, checkpoint)
+    if proof is not None:
+        message = f"The constraints are infeasible{' in float64' * proof.is_numerical}: nothing meets {statement.name_rows(proof.rows)}"
+        if proof.is_numerical:
+            message += ", except perhaps a function so large that its rounding would hide whether it does"
+        return statement.without_optimum(
+            Status.INFEASIBLE, f"{message}. Relax them, or give them slacks.", tol, solver
+        )
+    if (columns := unbounded_along(form, statement.sizes, checkpoint)) is not None:
+        message = (
+            f"The formulation is unbounded: the objective falls for ever along {statement.name_variables(columns)}. "
+            "Add a bound or a penalty, or check the signs."
+        )
+        return statement.without_optimum(Status.UNBOUNDED, message, tol, solver)
+    return None

@@ -1,0 +1,186 @@
+"""A ``Formulation`` as it is written, in coordinates for its functions and in units near 1.
+
+Nothing here uses the derived dual, except to find the multipliers of the atoms afterwards.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from qpsvr._numerics.arrays import Vector, dense
+from qpsvr.core.form.sizes import value_size
+from qpsvr.core.form.standard import Part, Point, Weights
+from qpsvr.core.modelling.judging import Lowered
+from qpsvr.core.modelling.terms import degree, with_scaled_arguments
+from qpsvr.core.outcome import Outcome
+from qpsvr.core.program import Expression
+from qpsvr.core.scales import median
+
+from .form_dual import solve_dual
+from .form_retries import FormProgram, Run
+
+_SIGNS = "nonneg", "nonpos", "pos", "neg"
+
+
+class _Coordinates:
+    """A function as its values = Φw, which keeps the dense Φ out of the other constraints."""
+
+    def __init__(self, function: Part | Weights, lowered: Lowered, units: Vector) -> None:
+        self.function = function
+        if isinstance(function, Weights):
+            self.Phi, w_units = function.Phi, lowered.sizes.variables[function.columns]
+        else:
+            F, self.pivots = function.factor()
+            self.Phi, w_units = F if F.size else np.zeros((len(F), 1)), median(units) / value_size(function)
+        self.units = units / 10
+        w, values = cp.Variable(self.Phi.shape[1]), cp.Variable(len(units))
+        self.w, self.values = cp.multiply(w_units / 10, w), cp.multiply(self.units, values)
+        self.definition = (self.Phi * (w_units / 10) / self.units[:, None]) @ w == values
+
+    def coefficients(self) -> Vector:
+        coef, rank = np.zeros(len(self.Phi)), len(self.pivots)
+        if rank:
+            coef[self.pivots] = solve_triangular(self.Phi[self.pivots], self.w.value, lower=True, trans="T")
+        return coef
+
+
+class FormPrimal(FormProgram):
+    statement: Lowered
+
+    def __init__(self, lowered: Lowered) -> None:
+        self.statement, lowering = lowered, lowered.lowering
+        unknowns, (units, _) = lowering.unknowns, lowering.units
+        origin, columns = np.zeros(unknowns.size), lowering.presolved.columns
+        origin[columns] = lowered.sizes.origin[: len(columns)]
+        #: What each unknown is in terms of the back end's variables.
+        self._meanings: dict[int, Expression] = {id(norm): cp.Constant(0.0) for norm in unknowns.norms}
+        self._functions: list[_Coordinates] = []
+        for uses, function in zip(unknowns.uses, lowered.form.functions, strict=True):
+            self._functions.append(f := _Coordinates(function, lowered, units[uses.columns]))
+            self._meanings |= {
+                id(call): f.values[unknowns.places[call.id] - uses.columns.start] for call in uses.calls
+            }
+            self._meanings |= {id(norm): f.w for norm in unknowns.norms if norm.function is uses.function}
+        domains = []
+        for variable in unknowns.variables:
+            own = {
+                name: value
+                for name, value in variable.attributes.items()
+                if value is not None and value is not False
+            }
+            unit, start = (
+                each[unknowns.places[variable.id]].reshape(variable.shape, order="F")
+                for each in (units, origin)
+            )
+            if own.keys() <= {"bounds"}:
+                self._meanings[id(variable)] = start + cp.multiply(unit / 10, cp.Variable(variable.shape))
+                domains += variable.domain
+            elif own.keys() <= set(_SIGNS):  # CVXPY's rules may need the sign.
+                self._meanings[id(variable)] = cp.multiply(unit / 10, cp.Variable(variable.shape, **own))
+            else:
+                self._meanings[id(variable)] = cp.Variable(variable.shape, **own)
+
+        # The sizes of all expressions are read off at one random point.
+        random = np.random.default_rng(0)
+        for variable in {
+            v.id: v for meaning in self._meanings.values() for v in meaning.variables()
+        }.values():
+            variable.save_value(
+                variable.project(random.uniform(0.5, 1, variable.shape) * (-1 if variable.is_nonpos() else 1))
+            )
+        self._objective = self._restated(lowering.objective)
+        self._constraints = [
+            self._scaled(each) for each in (*lowering.stated, *domains, *lowering.terms.translation)
+        ]
+        self._size = _size(self._objective - lowered.form.constant) / max(lowered.form.n_rows, 1)
+        self._slacks = {
+            id(slack): self._restated(node) for slack, node in lowering.terms.meanings if lowered.is_qp
+        }
+
+    def _restated(self, node: Expression) -> Expression:
+        node = self.statement.lowering.terms.translated.get(id(node), node)
+        if id(node) in self._meanings or not node.args or node.is_constant():
+            return self._meanings.get(id(node), node)
+        arguments = [self._restated(argument) for argument in node.args]
+        if degree(node) is None:
+            return node.copy(arguments)
+        return with_scaled_arguments(
+            node,
+            arguments,
+            max(_size(each) for each in arguments if each.variables())
+            if any(each.variables() for each in arguments)
+            else 1.0,
+        )
+
+    def _scaled(self, constraint: Expression) -> tuple[Expression, float]:
+        """With both sides divided by their size, which is also returned."""
+        sides = [self._restated(side) for side in constraint.args]
+        if not isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality):
+            return constraint.copy(sides), 1.0
+        size = _size(sides[0] - sides[1])
+        return type(constraint)(sides[0] / size, sides[1] / size), size
+
+    def solve(self, run: Run, earlier: Outcome | None) -> Point | None:
+        lowered, form = self.statement, self.statement.form
+        if earlier is not None and 0 < earlier.certificate.scale < np.inf:
+            self._size = earlier.certificate.scale / max(form.n_rows, 1)
+        constraints = [each for each, _ in self._constraints] + [f.definition for f in self._functions]
+        program = cp.Problem(cp.Minimize(self._objective / self._size), constraints)
+        if not run(program):
+            return None
+        self.objective_size = abs(float(program.value) - form.constant / self._size)
+        unknowns, x = lowered.lowering.unknowns, np.zeros(lowered.lowering.unknowns.size)
+        for variable in unknowns.variables:
+            value = self._slacks.get(id(variable), self._meanings[id(variable)]).value
+            x[unknowns.places[variable.id]] = np.ravel(dense(value), "F")
+        weights = [f.w.value for f in self._functions if isinstance(f.function, Weights)]
+        u = np.concatenate([x[lowered.lowering.presolved.columns], *weights])
+        parts = [f for f in self._functions if isinstance(f.function, Part)]
+        beta = self._multipliers(run, earlier, parts, u) if lowered.is_qp else None
+        return Point([f.coefficients() for f in parts], u, np.zeros(form.n_rows) if beta is None else beta)
+
+    def _multipliers(
+        self, run: Run, earlier: Outcome | None, parts: list[_Coordinates], u: Vector
+    ) -> Vector | None:
+        """The β that best fits this answer. The back end gives none for an atom, but it does give Aᵀβ − c.
+
+        So this is the dual with a diagonal in the place of K, which costs little.
+        """
+        form = self.statement.form
+        r = (
+            form.y
+            - form.B @ u
+            - sum(part.A @ f.values.value for part, f in zip(form.parts, parts, strict=True))
+        )
+        wanted = [
+            -f.definition.dual_value * self._size / f.units / part.weight
+            for part, f in zip(form.parts, parts, strict=True)
+        ]
+
+        def distance(place: int, part: Part, a: Expression) -> Expression:
+            return len(part.c) * cp.sum_squares(cp.multiply(part.tested.operator.sizes, a - wanted[place]))
+
+        r = r - np.sign(r) * form.dual.violations(r)
+        point = solve_dual(self.statement, run.quietly, earlier, distance, residuals=r)
+        return None if point is None else point.beta
+
+    def amended(self, answer: Any) -> Any:
+        if self.statement.is_qp:
+            return answer
+        stated = self._constraints[: len(answer.constraints)]
+        found = ([v.value * self._size / size for v in each.dual_variables] for each, size in stated)
+        return replace(
+            answer, multipliers=tuple(values if len(values) > 1 else values[0] for values in found)
+        )
+
+
+def _size(expression: Expression) -> float:
+    with np.errstate(all="ignore"):
+        values = np.abs(np.ravel(dense(expression.value)))
+    values = values[np.isfinite(values) & (values > 0)]
+    return median(values) if len(values) else 1.0

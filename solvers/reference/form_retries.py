@@ -1,0 +1,125 @@
+"""Try a back end's tolerances on a standard form or a formulation, until an answer is certified."""
+
+from __future__ import annotations
+
+import math
+import time
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any
+
+from qpsvr.core.form.standard import Point
+from qpsvr.core.form.statement import Statement
+from qpsvr.core.outcome import Outcome, Status, best_of
+from qpsvr.core.problem import PLAIN_ROWS
+
+from ..forms.verdicts import no_optimum
+from .backends import backend_named, run
+from .retries import Reference
+
+
+class Run:
+    """Solves CVXPY programs for one reference solver, and keeps count. A call says whether it left values."""
+
+    def __init__(self, solver: Reference) -> None:
+        self._solver, self.backend = solver, backend_named(solver.backend)
+        self.accuracy, self.iterations, self.seconds = 1.0, 0, 0.0
+        #: What the back end said of the last program.
+        self.claim = Status.INACCURATE
+
+    def __call__(self, program: Any) -> bool:
+        solver, backend = self._solver, self.backend
+        allowed = backend.default_max_iter if solver.max_iter is None else solver.max_iter - self.iterations
+        outcome = run(backend, program, self.accuracy * solver.tol, allowed, solver.options or {})
+        self.iterations, self.seconds = self.iterations + outcome.iterations, self.seconds + outcome.seconds
+        self.claim = outcome.claim
+        return outcome.has_values
+
+    @property
+    def quietly(self) -> Run:
+        """For a program that only serves the certificate, and so does not count."""
+        other = Run(replace(self._solver, max_iter=None))
+        other.accuracy = self.accuracy
+        return other
+
+    @property
+    def is_at_limit(self) -> bool:
+        return self.claim is Status.MAX_ITER or self.iterations >= (self._solver.max_iter or math.inf)
+
+
+class FormProgram(ABC):
+    statement: Statement[Any]
+    #: The size of the objective as the back end last saw it. Below 1 its tolerances are absolute.
+    objective_size = 1.0
+
+    @abstractmethod
+    def solve(self, run: Run, earlier: Outcome | None) -> Point | None:
+        """The back end's answer, if it gives one. An earlier answer shows the sizes of the numbers."""
+
+    def amended(self, answer: Any) -> Any:
+        """With whatever only the back end knows."""
+        return answer
+
+
+def on_plain_kernels(statement: Statement[Any], solver: str) -> Any:
+    """Raises ``ValueError`` if the kernel matrices would be too large."""
+    if (points := sum(len(part.c) ** 2 for part in statement.form.parts)) > PLAIN_ROWS**2:
+        raise ValueError(
+            f"Kernel matrices with {points:,} entries are too large for {solver}, which holds them in memory "
+            f"(at most {PLAIN_ROWS:,} points for one function). Use Hybrid."
+        )
+    return statement.on_plain_kernels()
+
+
+def attempt_form(
+    solver: Reference, program: FormProgram, started: float, *, is_primal: bool, is_qp: bool = True
+) -> Any:
+    """The best answer. ``started`` is a ``time.perf_counter()``."""
+    statement, runs, tol, name = program.statement, Run(solver), solver.tol, solver.name
+    best, has_asked, claims = None, not is_qp, []
+    for runs.accuracy in runs.backend.accuracies:
+        point = program.solve(runs, best)
+        claims.append(runs.claim)
+        if point is not None:
+            # Without a dual bound, only the back end can say that it converged.
+            has_converged = runs.claim is Status.OPTIMAL and (
+                runs.accuracy <= program.objective_size or best is not None
+            )
+            otherwise = (
+                Status.MAX_ITER
+                if runs.is_at_limit
+                else Status.FEASIBLE
+                if has_converged and not is_qp
+                else Status.INACCURATE
+            )
+            answer = program.amended(statement.answer(point, tol, name, otherwise))
+            best = answer if best is None else best_of(answer, best)
+            if best.status in (Status.OPTIMAL, Status.FEASIBLE):
+                break
+        if not has_asked and (best is None or not best.certificate.is_feasible_and_bounded):
+            has_asked = True
+            if report := no_optimum(statement, tol, name):
+                best = report
+                break
+        if runs.is_at_limit:
+            break
+    if best is None:
+        best = _without_answer(statement, claims, is_primal, tol, name)
+    building = max(time.perf_counter() - started - runs.seconds, 0.0)
+    return replace(best, iterations=runs.iterations, build_seconds=building, solve_seconds=runs.seconds)
+
+
+def _without_answer(
+    statement: Statement[Any], claims: list[Status], is_primal: bool, tol: float, solver: str
+) -> Any:
+    if not all(claim.has_no_optimum for claim in claims):
+        otherwise = Status.MAX_ITER if claims[-1] is Status.MAX_ITER else Status.INACCURATE
+        return statement.answer(statement.form.origin(), tol, solver, otherwise)
+    # A dual without a maximum means a primal without a feasible point, and the other way round.
+    if (claims[-1] is Status.INFEASIBLE) == is_primal:
+        return statement.without_optimum(
+            Status.INFEASIBLE, f"The constraints are infeasible, according to {solver}.", tol, solver
+        )
+    return statement.without_optimum(
+        Status.UNBOUNDED, f"The formulation is unbounded, according to {solver}.", tol, solver
+    )
