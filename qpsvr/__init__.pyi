@@ -1,5 +1,6 @@
 from . import plot as plot
 from . import solvers as solvers
+from . import variants as variants
 from .auditing import audit as audit
 from .comparison import compare as compare
 from .comparison import verdict as verdict
@@ -44,6 +45,7 @@ from .estimators import SVC as SVC
 from .estimators import SVR as SVR
 from .estimators import NuSVR as NuSVR
 from .estimators import QuantileSVR as QuantileSVR
+from .estimators.formulated import FormulationRegressor as FormulationRegressor
 from .solvers import LibSVM as LibSVM
 from .storage import export_libsvm as export_libsvm
 from .storage import load as load

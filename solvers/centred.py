@@ -74,6 +74,9 @@ class CentredProblem:
         norm = max(float(whole.beta @ K_beta - EPS * terms.sum() * np.linalg.norm(terms)), 0.0)
         return measures(self.problem, K_beta + b + self.problem.scales.centre, norm, tube)
 
+    def after_round(self, sub: Subproblem, phase: str) -> None:
+        """The targets stay as they are."""
+
     def check(self, beta: Vector, rows: Index) -> None:
         if self.shift:  # On such a matrix SMO may crawl or diverge.
             refuse_if_spoilt(self.problem, beta / _EARLY_LEEWAY, self.problem.scales.reach, rows)

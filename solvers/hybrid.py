@@ -19,7 +19,6 @@ from .interior.route import FeatureRoute
 from .monitor import Monitor
 from .newton.finish import NewtonFinish
 from .smo.cache import KernelCache
-from .smo.descent import Finish
 from .smo.subproblem import Subproblem
 from .smo_solver import SMO
 
@@ -42,17 +41,18 @@ class Hybrid(SMO):
     #: What the factor and the block of a working set leave.
     _KERNEL_SHARE = 0.45
 
-    def _finish(self, monitor: Monitor) -> Finish | None:
+    def _finish(self, monitor: Monitor) -> NewtonFinish:
         return NewtonFinish(monitor, self._memory(_FACTOR_SHARE), self.tol)
 
     def _optimise_form(self, search: Search[Result]) -> Result:
         """Interior-point steps come first where only the variables u are left, and last on a small form."""
         memory = self._memory(_FACTOR_SHARE)
-        by_steps, by_interior = super()._optimise_form, partial(search.by_interior_point, memory)
+        by_steps = partial(self._by_multipliers, search, self._finish(search.monitor))
+        by_interior = partial(search.by_interior_point, memory)
         if not search.form.parts:
             first = by_interior()
-            return best_of(first, by_steps(search)) if first.status is Status.INACCURATE else first
-        first = by_steps(search)
+            return best_of(first, by_steps()) if first.status is Status.INACCURATE else first
+        first = by_steps()
         if first.status in (Status.INACCURATE, Status.STALLED) and is_small(search.form):
             return best_of(first, by_interior())
         return first
@@ -63,7 +63,9 @@ class Hybrid(SMO):
         problem, memory = centred.problem, self._memory(_FACTOR_SHARE)
 
         def by_kernel(work_limit: float = math.inf) -> Solution:
-            return self._descend(centred, cache, beta, self._descent(monitor, work_limit))
+            return self._descend(
+                centred, cache, beta, self._descent(monitor, self._finish(monitor), work_limit)
+            )
 
         route = FeatureRoute.of(problem, memory)
         if route is None or _constant_fits(centred, cache):

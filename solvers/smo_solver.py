@@ -14,16 +14,17 @@ from qpsvr._numerics.arrays import Vector
 from qpsvr._numerics.threads import check_n_jobs, using_threads
 from qpsvr.core.certificate.compute import DEFAULT_TOL
 from qpsvr.core.dual import Dual
-from qpsvr.core.form.statement import Statement
 from qpsvr.core.kernels.definiteness import TestedKernel
 from qpsvr.core.outcome import Progress, Result, Status, best_of
 from qpsvr.core.problem import Problem, check_problem, is_formulation
 from qpsvr.core.shaped import ShapedProblem
 from qpsvr.core.solution import Solution
+from qpsvr.core.statement import Statement
 from qpsvr.core.validation import as_count, as_number, as_vector
 
 from .centred import CentredProblem
 from .feasibility import infeasible_solution
+from .forms.extrapolation import Extrapolation
 from .forms.search import Search
 from .monitor import Halt, Monitor, progress_display
 from .salvage import no_worse_than_a_constant
@@ -191,7 +192,10 @@ class SMO:
         return self._optimise_form(search) if search.form.n_rows else search.without_rows()
 
     def _optimise_form(self, search: Search[Result]) -> Result:
-        return search.by_multipliers(self._descent(search.monitor), self._memory(self._KERNEL_SHARE))
+        return self._by_multipliers(search, Extrapolation(search.monitor))
+
+    def _by_multipliers(self, search: Search[Result], finish: Finish) -> Result:
+        return search.by_multipliers(self._descent(search.monitor, finish), self._memory(self._KERNEL_SHARE))
 
     def _persist(
         self, problem: Problem, dual: Dual, cache: KernelCache, beta: Vector, monitor: Monitor
@@ -213,16 +217,15 @@ class SMO:
     ) -> Solution:
         return self._descend(centred, cache, beta, self._descent(monitor))
 
-    def _finish(self, monitor: Monitor) -> Finish | None:
-        return None
-
-    def _descent(self, monitor: Monitor, work_limit: float = math.inf) -> Descent:
+    def _descent(
+        self, monitor: Monitor, finish: Finish | None = None, work_limit: float = math.inf
+    ) -> Descent:
         return Descent(
             monitor,
             second_order=self.selection == "second-order",
             shrinking=self.shrinking,
             block_memory=self._memory(_BLOCK_SHARE),
-            finish=self._finish(monitor),
+            finish=finish,
             work_limit=work_limit,
         )
 

@@ -76,7 +76,9 @@ def _stated(seed, function, unit, offset):
     if random.random() < 0.3:
         X[: n // 4] = X[-(n // 4) :]
     y = unit * (np.sin(2 * X[:, 0]) + X[:, 1] + 0.2 * random.normal(size=n)) + offset
-    functions = [function(random.integers(len(KERNELS)), np.vstack([X, grid])) for _ in range(random.integers(1, 3))]
+    functions = [
+        function(random.integers(len(KERNELS)), np.vstack([X, grid])) for _ in range(random.integers(1, 3))
+    ]
     objective = sum(10 ** random.uniform(-1, 1) * f.squared_norm for f in functions) / unit
     b, constraints = cp.Variable() + offset * (function is _raw), []
     fit = sum(f(X) for f in functions) + b

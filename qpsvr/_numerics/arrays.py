@@ -53,3 +53,18 @@ def without_empty_columns(*matrices: Points) -> tuple[Points, ...]:
         sparse.csr_array((X.data, part, X.indptr), shape=(X.shape[0], len(used)))
         for X, part in zip(matrices, parts, strict=True)
     )
+
+
+def as_run(positions: Index) -> Index | slice:
+    """Sorted positions as a slice if they have no gaps, which spares a copy."""
+    return (
+        slice(positions[0], positions[-1] + 1) if positions[-1] - positions[0] < len(positions) else positions
+    )
+
+
+def block_index(rows: Index | slice, columns: Index | slice) -> Any:
+    return (
+        np.ix_(rows, columns)
+        if isinstance(rows, np.ndarray) and isinstance(columns, np.ndarray)
+        else (rows, columns)
+    )

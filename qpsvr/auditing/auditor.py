@@ -14,11 +14,12 @@ from sklearn.utils.validation import check_is_fitted
 from qpsvr._numerics.arrays import Vector
 from qpsvr.core.certificate.compute import DEFAULT_TOL, certify_answer
 from qpsvr.core.certificate.report import Certificate
-from qpsvr.core.outcome import Status
+from qpsvr.core.outcome import Status, warnings_silenced
 from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution
 from qpsvr.core.validation import as_weights
 from qpsvr.estimators.inputs import read_X, read_y
+from qpsvr.solvers import Hybrid
 from qpsvr.tables import TableEstimator
 
 from .claims import Claim, claim_of
@@ -49,8 +50,14 @@ def reconstruct(
     rows = claim.locate(problem)
     beta = np.zeros(problem.n_rows)
     beta[rows] = claim.coef
+    multipliers = None
+    if problem.constraints and problem.dual is not None:
+        # A model does not keep their multipliers. Any feasible ones bound the optimum, whoever found them.
+        with warnings_silenced():
+            solved = Hybrid(tol=tol / 100).solve(problem)
+        beta, multipliers = solved.beta, solved.multipliers
     answer, certificate = certify_answer(
-        problem, beta, claim.intercept, tol=tol, w=claim.own_function(problem, rows)
+        problem, beta, claim.intercept, tol=tol, w=claim.own_function(problem, rows), multipliers=multipliers
     )
     claim.check_targets(problem, beta, certificate)
     notes = certificate.notes + claim.notes(problem, rows)
@@ -88,10 +95,11 @@ def _state_problem(claim: Claim, X: Any, y: Any, sample_weight: Any) -> Problem:
     weights = as_weights(sample_weight, X.shape[0])
     if is_classifier(model):
         y, weights = _encode_classes(claim, y, weights)
-    fit_intercept = getattr(model, "fit_intercept", True)
-    return Problem(
-        X, y, claim.kernel, claim.loss, model.C, sample_weight=weights, fit_intercept=fit_intercept
-    )
+    shape: dict[str, Any] = {
+        "fit_intercept": getattr(model, "fit_intercept", True),
+        "constraints": getattr(model, "constraints", None) or (),
+    }
+    return Problem(X, y, claim.kernel, claim.loss, model.C, sample_weight=weights, **shape)
 
 
 def _encode_classes(claim: Claim, y: Any, weights: Vector) -> tuple[Vector, Vector]:

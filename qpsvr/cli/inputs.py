@@ -104,7 +104,7 @@ def _with_unseen_indices(model: TableEstimator, data: Dataset) -> tuple[TableEst
     One more column, which holds the length of all such features, adds as much.
     """
     machine = getattr(model.estimator_, "best_estimator_", model.estimator_)
-    order = DISTANCE_POWER.get(type(machine.kernel_))
+    order = DISTANCE_POWER.get(type(getattr(machine, "kernel_", None)))
     if order is None or isinstance(machine.kernel_.gamma, tuple):  # Such a feature has no γ of its own.
         return model, data
 
@@ -112,7 +112,7 @@ def _with_unseen_indices(model: TableEstimator, data: Dataset) -> tuple[TableEst
         column = np.broadcast_to(column, X.shape[0])[:, None]
         return sparse.csr_array(sparse.hstack([X, column])) if sparse.issparse(X) else np.hstack([X, column])
 
-    function, X = machine.expansion_, widened(model.inner_features(data.X), norm(data.unseen, order, axis=1))
+    function, X = machine.model_, widened(model.inner_features(data.X), norm(data.unseen, order, axis=1))
     function = replace(function, anchors=widened(function.anchors, 0.0), columns=X.shape[1])
     machine = clone(machine).restore(
         function, **({"classes": machine.classes_} if is_classifier(machine) else {})

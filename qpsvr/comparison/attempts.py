@@ -14,8 +14,9 @@ from qpsvr.core.certificate.shapes import coefficients
 from qpsvr.core.kernels.items import numbers_in
 from qpsvr.core.models import FeatureModel, KernelModel, Model
 from qpsvr.core.outcome import Status, warnings_silenced
-from qpsvr.core.problem import Problem
+from qpsvr.core.problem import Problem, is_formulation
 from qpsvr.core.solution import Solution, Solver
+from qpsvr.core.statement import UnsupportedError
 from qpsvr.solvers import build_solver, infeasible_solution
 
 #: The statuses of an attempt that left no answer, beside those of ``Status``.
@@ -31,8 +32,8 @@ class Attempt:
     #: A ``Status``, "refused" (the solver raised ``ValueError`` or ``NotImplementedError``) or "error".
     status: str
     message: str = ""
-    #: The answer with its new certificate, or ``None`` where there is no function to predict from.
-    solution: Solution | None = None
+    #: The ``Solution`` or ``Answer`` with its new certificate, or ``None`` if there is nothing to predict from.
+    solution: Any = None
     #: What ``solve`` returned, untouched.
     answer: Any = None
     #: The whole call of ``solve``.
@@ -63,7 +64,7 @@ def distinct_names(names: list[str]) -> list[str]:
     return [name if count == 1 else f"{name} #{count}" for name, count in zip(names, repeats, strict=True)]
 
 
-def attempt(problem: Problem, solver: Solver, tol: float) -> Attempt:
+def attempt(problem: Any, solver: Solver, tol: float) -> Attempt:
     """Solve and certify to ``tol``. Whatever goes wrong is in the result, and is not raised."""
     name, started = solver_name(solver), time.perf_counter()
     try:
@@ -71,11 +72,18 @@ def attempt(problem: Problem, solver: Solver, tol: float) -> Attempt:
             answer = solver.solve(problem)
     except Exception as error:
         # NumPy's LinAlgError is a ValueError too, but is a breakdown and no refusal.
-        if type(error) in (ValueError, NotImplementedError):
+        if type(error) in (ValueError, UnsupportedError, NotImplementedError):
             return Attempt(name, REFUSED, str(error) or type(error).__name__)
         return Attempt(name, ERROR, f"{type(error).__name__}: {error}")
     seconds = time.perf_counter() - started
     try:
+        if is_formulation(problem):
+            from .formulations import judge_afresh  # It imports CVXPY.
+
+            if getattr(answer, "status", None) in (Status.INFEASIBLE, Status.UNBOUNDED):
+                return Attempt(name, answer.status, answer.message, None, answer, seconds)
+            judged = judge_afresh(problem, answer, name, tol)
+            return Attempt(name, judged.status, judged.message, judged, answer, seconds)
         if getattr(answer, "status", None) == Status.INFEASIBLE:
             return Attempt(
                 name, Status.INFEASIBLE, _confirm_infeasible(problem, answer, tol), None, answer, seconds
@@ -109,7 +117,10 @@ def certify_afresh(problem: Problem, answer: Any, name: str, tol: float) -> Solu
         )
     problem = problem.on_plain_kernel()
     if not isinstance(answer, Solution):
-        return Solution.from_dual(problem, answer.beta, answer.intercept, tol=tol, solver=name)
+        mu = getattr(answer, "multipliers", None)
+        return Solution.from_dual(
+            problem, answer.beta, answer.intercept, multipliers=mu, tol=tol, solver=name
+        )
     stopped_early = answer.status not in (Status.OPTIMAL, Status.FEASIBLE)
     # Without a w of its own, the slacks may belong to another kernel's residuals, and are derived again.
     own: dict[str, Any] = {}

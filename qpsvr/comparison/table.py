@@ -6,6 +6,8 @@ import math
 import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -13,25 +15,31 @@ import pandas as pd
 from numba.core.event import install_recorder
 
 from qpsvr.core.certificate.compute import DEFAULT_TOL
-from qpsvr.core.certificate.report import CONDITIONS
+from qpsvr.core.certificate.report import CONDITIONS, FORMULATION_CONDITIONS
 from qpsvr.core.kernels import Precomputed
 from qpsvr.core.losses import EpsilonInsensitive
 from qpsvr.core.outcome import best_of
-from qpsvr.core.problem import Problem, check_problem
-from qpsvr.core.solution import Solution, Solver
+from qpsvr.core.problem import Problem, check_problem, is_formulation
+from qpsvr.core.solution import Solver
 from qpsvr.core.validation import as_number
 from qpsvr.solvers import SMO, Hybrid
 
-from .attempts import Attempt, as_solver, attempt, distinct_names, solver_name
+from .attempts import REFUSED, Attempt, as_solver, attempt, distinct_names, solver_name
 from .conflicts import conflicts
 
 #: ``TextbookSMO`` joins by default up to so many rows, and for so many steps, which take a few seconds.
 _TEXTBOOK_ROWS, _TEXTBOOK_STEPS = 1000, 200_000
-_CERTIFICATE_COLUMNS = ["primal_objective", "dual_objective", "relative_gap", *CONDITIONS]
-_COLUMNS = [
-    *["solver", "status", *_CERTIFICATE_COLUMNS, "support_vectors", "prediction_difference"],
-    *["iterations", "build_seconds", "solve_seconds", "total_seconds", "tol", "kind", "message", "conflict"],
-]
+_BOUNDS = "primal_objective", "dual_objective", "relative_gap"
+_LAST_COLUMNS = (
+    "iterations",
+    "build_seconds",
+    "solve_seconds",
+    "total_seconds",
+    "tol",
+    "kind",
+    "message",
+    "conflict",
+)
 
 
 class Comparison(pd.DataFrame):  # type: ignore[misc]
@@ -53,31 +61,35 @@ class Comparison(pd.DataFrame):  # type: ignore[misc]
         return "\n".join([figures, *[""] * bool(said), *said])
 
 
-def default_solvers(problem: Problem, tol: float = DEFAULT_TOL) -> list[Solver]:
-    """(5) and (14) on Clarabel and OSQP, ``TextbookSMO`` on a small problem, ``SMO``, ``Hybrid``, LIBSVM."""
+def default_solvers(problem: Any, tol: float = DEFAULT_TOL) -> list[Solver]:
+    """(5) and (14) on Clarabel and OSQP, ``TextbookSMO`` on a small problem, ``SMO``, ``Hybrid``, LIBSVM.
+
+    ``TextbookSMO`` and LIBSVM take no ``Formulation``.
+    """
     from qpsvr.solvers import CvxpyDual, CvxpyPrimal, LibSVM, TextbookSMO
 
+    is_problem = isinstance(problem, Problem)
     return [
         CvxpyPrimal(backend="clarabel", tol=tol),
         CvxpyPrimal(backend="osqp", tol=tol),
         CvxpyDual(backend="clarabel", tol=tol),
         CvxpyDual(backend="osqp", tol=tol),
-        *[TextbookSMO(tol=tol, max_iter=_TEXTBOOK_STEPS)] * (problem.n_rows <= _TEXTBOOK_ROWS),
+        *[TextbookSMO(tol=tol, max_iter=_TEXTBOOK_STEPS)] * (is_problem and problem.n_rows <= _TEXTBOOK_ROWS),
         SMO(tol=tol),
         Hybrid(tol=tol),
-        LibSVM(tol=tol),
+        *[LibSVM(tol=tol)] * is_problem,
     ]
 
 
 def compare(
-    problem: Problem,
+    problem: Any,
     solvers: Iterable[Solver | str] | None = None,
     *,
     tol: float = DEFAULT_TOL,
     callback: Callable[[Attempt], object] | None = None,
     warm_up: bool = True,
 ) -> pd.DataFrame:
-    """Solve the problem with each solver, and certify every answer afresh to ``tol``.
+    """Solve a ``Problem`` or a ``Formulation`` with each solver, and certify every answer afresh to ``tol``.
 
     Returns one row per solver, for ``verdict`` to sum up. A solver that fails gets a row with its message.
     The KKT residuals are the relative ones, and ``prediction_difference`` is the largest difference on
@@ -87,7 +99,8 @@ def compare(
     imports and compilation out of the times, by calling each solver on a small problem first.
     Raises ``ValueError`` if an argument is wrong or the kernel is indefinite.
     """
-    check_problem(problem)
+    if not is_formulation(problem):
+        check_problem(problem)
     tol = as_number(tol, "tol", above=0)
     if solvers is not None and (isinstance(solvers, str) or not isinstance(solvers, Iterable)):
         raise ValueError(f"solvers must be a list, such as [{solvers!r}].")
@@ -95,30 +108,50 @@ def compare(
     if not chosen:
         raise ValueError("solvers is empty, so there is nothing to compare.")
     names = distinct_names([solver_name(solver) for solver in chosen])
-    problem.tested_kernel()  # An indefinite kernel is the problem's fault, and no solver's.
+    small: Callable[[], Any]
+    find_conflicts: Callable[[list[Attempt]], list[str]]
+    fitted: Callable[[Any], Any]
+    # An indefinite kernel is the problem's fault, and no solver's.
+    if isinstance(problem, Problem):
+        problem.tested_kernel()
+        small, find_conflicts = partial(_small_copy, problem), partial(conflicts, problem)
+        conditions, fitted = [*CONDITIONS, "support_vectors"], attrgetter("fitted")
+    else:
+        from .formulations import formulation_conflicts, function_values, small_formulation
+
+        problem.lowered()
+        small, find_conflicts = small_formulation, formulation_conflicts
+        conditions, fitted = list(FORMULATION_CONDITIONS), partial(function_values, problem)
 
     attempts = []
     for name, solver in zip(names, chosen, strict=True):
-        attempts.append(replace((_warm_attempt if warm_up else attempt)(problem, solver, tol), solver=name))
+        run = _warm_attempt(problem, small(), solver, tol) if warm_up else attempt(problem, solver, tol)
+        attempts.append(replace(run, solver=name))
         if callback is not None:
             callback(attempts[-1])
     solutions = [each.solution for each in attempts if each.solution]
     best = best_of(*solutions) if solutions else None
     rows = [
-        _row(problem, each, best) | {"tol": tol, "kind": _kind(solver), "conflict": conflict}
-        for solver, each, conflict in zip(chosen, attempts, conflicts(problem, attempts), strict=True)
+        _row(each, best, fitted) | {"tol": tol, "kind": _kind(problem, solver, each), "conflict": conflict}
+        for solver, each, conflict in zip(chosen, attempts, find_conflicts(attempts), strict=True)
     ]
-    table = pd.DataFrame(rows, columns=_COLUMNS)
-    return Comparison(table.astype({"support_vectors": "Int64", "iterations": "Int64"}))
+    table = pd.DataFrame(
+        rows, columns=["solver", "status", *_BOUNDS, *conditions, "prediction_difference", *_LAST_COLUMNS]
+    )
+    return Comparison(table.astype(dict.fromkeys({"support_vectors", "iterations"} & set(table), "Int64")))
 
 
-def _kind(solver: Solver) -> str:
+def _kind(problem: Any, solver: Solver, run: Attempt) -> str:
     """By class and not by name, which anybody may choose."""
+    if run.status == REFUSED and is_formulation(
+        problem
+    ):  # It is outside the fast class, which is no failure.
+        return "other"
     return "hybrid" if isinstance(solver, Hybrid) else "smo" if isinstance(solver, SMO) else "other"
 
 
-def _warm_attempt(problem: Problem, solver: Solver, tol: float) -> Attempt:
-    attempt(_small_copy(problem), solver, tol)
+def _warm_attempt(problem: Any, small: Any, solver: Solver, tol: float) -> Attempt:
+    attempt(small, solver, tol)
     with install_recorder("numba:compiler_lock") as compilations:
         first = attempt(problem, solver, tol)
     # A large problem can reach compiled code that the small one did not.
@@ -135,18 +168,17 @@ def _small_copy(problem: Problem, rows: int = 24) -> Problem:
         return Problem(X, y, kernel, EpsilonInsensitive(problem.y_scale / 10), problem.C)
 
 
-def _row(problem: Problem, run: Attempt, best: Solution | None) -> dict[str, Any]:
+def _row(run: Attempt, best: Any, fitted: Callable[[Any], Any]) -> dict[str, Any]:
     row = {"solver": run.solver, "status": str(run.status), "message": run.message}
     solution = run.solution
     if solution is None or best is None:
         return row | {"total_seconds": run.seconds}
-    proof = solution.certificate.to_dict()
     timed_itself = math.isfinite(solution.solve_seconds)
     return {
         **row,
-        **{column: proof[column] for column in _CERTIFICATE_COLUMNS},
-        "support_vectors": np.count_nonzero(solution.is_support_vector),
-        "prediction_difference": np.abs(solution.fitted - best.fitted).max(),
+        **solution.certificate.to_dict(),
+        "support_vectors": np.count_nonzero(getattr(solution, "is_support_vector", 0)),
+        "prediction_difference": np.abs(fitted(solution) - fitted(best)).max(),
         "iterations": solution.iterations,
         "build_seconds": solution.build_seconds,
         "solve_seconds": solution.solve_seconds if timed_itself else run.seconds - solution.build_seconds,

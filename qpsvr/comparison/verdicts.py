@@ -64,7 +64,7 @@ def _finding(table: pd.DataFrame) -> tuple[str, pd.Series]:
             f"{len(certified)} of {total} solvers agree on the optimum {optimum}, certified to "
             f"{best['tol']:g}, and predict within {certified['prediction_difference'].max():.1e}."
         ), rows
-    if (rows := status == Status.INFEASIBLE).any():
+    if (rows := status.isin([Status.INFEASIBLE, Status.UNBOUNDED])).any():
         # The solvers are not counted: for a hard tube they all ask the same linear program.
         return str(table["message"][rows].iloc[0]), rows
     if (rows := status == Status.FEASIBLE).any():

@@ -335,6 +335,10 @@ def is_formulation(problem: object) -> bool:
 
 def check_problem(problem: object) -> None:
     """Raise ``ValueError`` unless this is a ``Problem``."""
+    if is_formulation(problem):
+        raise ValueError(
+            "This takes a Problem. For a Formulation use Hybrid, SMO, CvxpyPrimal, CvxpyDual or compare."
+        )
     if not isinstance(problem, Problem):
         raise ValueError(
             f"problem must be a Problem, not {type(problem).__name__}. State one with Problem(X, y, kernel)."

@@ -12,11 +12,11 @@ from qpsvr._numerics.arrays import Index
 
 from .dual import Dual
 from .form.standard import Point, StandardForm
-from .form.statement import Statement
 from .models import FeatureModel
 from .outcome import Status
 from .problem import Problem
 from .solution import Solution
+from .statement import Statement
 
 
 class ShapedProblem(Statement[Solution]):

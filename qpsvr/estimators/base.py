@@ -45,12 +45,14 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
     max_time: float | None
     solver: Any
     fit_intercept: bool
+    constraints: Any = ()
     warm_start: bool
     n_jobs: int | None
 
     #: The function that predicts.
     model_: Model
-    #: Σβk(x, ·) + b over the support vectors. It is ``model_`` unless the solver has a more accurate w.
+    #: Σβk(x, ·) + b over the support vectors. It is ``model_`` unless that has its own w, or shape constraints
+    #: add terms to it.
     expansion_: KernelModel
     #: The training row of each support vector. This and the next two are ``None`` for a LIBSVM file.
     support_: Index | None
@@ -84,9 +86,11 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
         y, costs, learnt = self._encode(read_y(y), weights)
         kernel = build_kernel(self.kernel, self.gamma, self.degree, self.coef0, X, weights)
         loss = self.build_loss()
-        return Problem(
-            X, y, kernel, loss, self.C, sample_weight=costs, fit_intercept=self.fit_intercept
-        ), learnt
+        shape: dict[str, Any] = {
+            "fit_intercept": self.fit_intercept,
+            "constraints": () if self.constraints is None else self.constraints,
+        }
+        return Problem(X, y, kernel, loss, self.C, sample_weight=costs, **shape), learnt
 
     def _encode(self, y: Any, weights: Vector) -> tuple[Any, Vector, dict[str, Any]]:
         """The problem's targets and weights, and any further arguments of ``restore``."""

@@ -42,6 +42,7 @@ class SVR(_Regressor):
     kernel : "rbf", "laplacian", "linear", "poly", "sigmoid", "precomputed", a ``Kernel`` or k(A, B).
     degree, gamma, coef0 : as in scikit-learn, except that ``gamma="scale"`` counts rows by their weight.
     fit_intercept : whether f has a b.
+    constraints : a list of shape constraints on f, such as ``Monotone(points)``.
     solver : "hybrid", "smo", "textbook", "primal", "dual", "libsvm", or any object with ``solve(problem)``.
     tol : the relative duality gap to reach, which without far-out targets is (primal − dual) / primal.
     max_iter, max_time : limits in steps and seconds, at which the best model so far is kept, with a warning.
@@ -70,6 +71,7 @@ class SVR(_Regressor):
         gamma: float | str = "scale",
         coef0: float = 0.0,
         fit_intercept: bool = True,
+        constraints: Any = (),
         solver: Any = "hybrid",
         tol: float = DEFAULT_TOL,
         max_iter: int | None = -1,
@@ -112,6 +114,7 @@ class NuSVR(_Regressor):
         gamma: float | str = "scale",
         coef0: float = 0.0,
         fit_intercept: bool = True,
+        constraints: Any = (),
         solver: Any = "hybrid",
         tol: float = DEFAULT_TOL,
         max_iter: int | None = -1,
@@ -150,6 +153,7 @@ class QuantileSVR(_Regressor):
         gamma: float | str = "scale",
         coef0: float = 0.0,
         fit_intercept: bool = True,
+        constraints: Any = (),
         solver: Any = "hybrid",
         tol: float = DEFAULT_TOL,
         max_iter: int | None = -1,

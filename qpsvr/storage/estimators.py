@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -18,16 +17,19 @@ from qpsvr.tuning import SVRCV
 from qpsvr.tuning.scoring import scorer_for
 
 from . import records
+from .arguments import read_feature_names, read_parameters, write_feature_names, write_parameters
 from .records import Record, require
 from .values import UnstorableError, read_value, write_value
 
 _MACHINES: dict[str, type[Any]] = {"svr": SVR, "nu-svr": NuSVR, "quantile-svr": QuantileSVR, "svc": SVC}
-#: The arguments that state the problem. The others only say how its answer was found.
-_ESSENTIAL = "kernel", "loss", "epsilon", "class_weight"
 
 
 def write_estimator(estimator: Any) -> Record:
     kind = type(estimator)
+    if kind.__module__.startswith("qpsvr.variants."):
+        from .variants import write_variant  # It imports CVXPY.
+
+        return write_variant(estimator)
     if kind not in (*_MACHINES.values(), TableEstimator, SVRCV):
         raise UnstorableError(
             f"it is a {kind.__module__}.{kind.__name__}, and a model file holds only qpsvr's own estimators"
@@ -39,6 +41,10 @@ def write_estimator(estimator: Any) -> Record:
 
 
 def read_estimator(record: Record) -> Any:
+    if record["kind"] == "variant":
+        from .variants import read_variant
+
+        return read_variant(record)
     return {"search": _read_search, "table": _read_table}.get(record["kind"], _read_machine)(record)
 
 
@@ -52,33 +58,15 @@ def machine_in(estimator: Any) -> Any:
     return estimator if inner is None else machine_in(inner)
 
 
-def _write_parameters(parameters: dict[str, Any]) -> Record:
-    stored = {}
-    for name, value in parameters.items():
-        try:
-            stored[name] = write_value(value)
-        except UnstorableError as error:
-            if name in _ESSENTIAL:
-                raise UnstorableError(f"its {name} {error}") from None
-            warnings.warn(
-                f"The argument {name} is not saved: {error}. Predictions are unaffected.", stacklevel=5
-            )
-    return stored
-
-
-def _read_parameters(record: Record) -> dict[str, Any]:
-    return {name: read_value(value) for name, value in record["parameters"].items()}
-
-
 def _write_machine(machine: KernelMachine) -> Record:
     expansion, certificate = machine.expansion_, machine.certificate_
     record: Record = {
         "kind": next(name for name, kind in _MACHINES.items() if type(machine) is kind),
-        "parameters": _write_parameters(machine.get_params(deep=False)),
+        "parameters": write_parameters(machine.get_params(deep=False)),
         "function": records.write_function(machine.model_),
         "expansion": None if machine.model_ is expansion else records.write_function(expansion),
         "support": machine.support_,
-        "feature_names": _write_feature_names(machine),
+        "feature_names": write_feature_names(machine),
         "status": machine.status_ and str(machine.status_),
         "iterations": int(np.sum(machine.n_iter_)),
         "certificate": None if certificate is None else records.write_certificate(certificate),
@@ -104,7 +92,7 @@ def _read_machine(record: Record) -> KernelMachine:
         "certificate": certificate,
         "status": None if record["status"] is None else Status(record["status"]),
         "n_iter": as_count(record["iterations"], "iterations", at_least=0),
-        "feature_names": _read_feature_names(record, model.inputs),
+        "feature_names": read_feature_names(record, model.inputs),
     }
     if record["kind"] == "svc":
         first, second = record["classes"]
@@ -112,20 +100,8 @@ def _read_machine(record: Record) -> KernelMachine:
         require(is_label and first != second, "the classes are not two labels")
         parts["classes"] = np.array([first, second], dtype=object if isinstance(first, str) else None)
         parts["class_weight"] = as_nonnegative_vector(record["class_weights"], "class_weights", 2)
-    machine: KernelMachine = _MACHINES[record["kind"]](**_read_parameters(record))
+    machine: KernelMachine = _MACHINES[record["kind"]](**read_parameters(record))
     return machine.restore(model, **parts)
-
-
-def _write_feature_names(estimator: Any) -> list[str] | None:
-    names = getattr(estimator, "feature_names_in_", None)
-    return None if names is None else list(names)
-
-
-def _read_feature_names(record: Record, inputs: int) -> Any:
-    if record["feature_names"] is None:
-        return None
-    require(len(record["feature_names"]) == inputs, "the names do not match the function")
-    return np.array(records.read_names(record["feature_names"]), dtype=object)
 
 
 def _write_table(model: TableEstimator) -> Record:
@@ -135,7 +111,7 @@ def _write_table(model: TableEstimator) -> Record:
     }
     return {
         "kind": "table",
-        "parameters": _write_parameters(parameters),
+        "parameters": write_parameters(parameters),
         "columns": records.write_columns(model.columns_),
         "columns_given": model.columns is not None,
         "scaling": None if model.scaling_ is None else records.write_scaling(model.scaling_),
@@ -145,9 +121,9 @@ def _write_table(model: TableEstimator) -> Record:
 
 def _read_table(record: Record) -> TableEstimator:
     inner = read_estimator(record["estimator"])
-    inputs = machine_in(inner).model_.inputs
+    inputs = machine_in(inner).n_features_in_
     scaling = None if record["scaling"] is None else records.read_scaling(record["scaling"], inputs)
-    columns, parameters = records.read_columns(record["columns"], inputs), _read_parameters(record)
+    columns, parameters = records.read_columns(record["columns"], inputs), read_parameters(record)
     model = TableEstimator(
         clone(inner), columns if record["columns_given"] else None, bool(scaling), **parameters
     )
@@ -162,17 +138,17 @@ def _write_search(search: SVRCV) -> Record:
         parameters["scale"] = "columns"  # They are in the best estimator's record.
     return {
         "kind": "search",
-        "parameters": _write_parameters(parameters),
+        "parameters": write_parameters(parameters),
         "results": {name: write_value(column) for name, column in search.cv_results_.items()},
         "best_index": search.best_index_,
         "splits": search.n_splits_,
-        "feature_names": _write_feature_names(search),
+        "feature_names": write_feature_names(search),
         "estimator": write_estimator(search.best_estimator_),
     }
 
 
 def _read_search(record: Record) -> SVRCV:
-    search, best = SVRCV(**_read_parameters(record)), read_estimator(record["estimator"])
+    search, best = SVRCV(**read_parameters(record)), read_estimator(record["estimator"])
     machine = machine_in(best)
     if search.scale == "columns":  # type: ignore[comparison-overlap]
         search.scale = best.columns_
@@ -190,6 +166,6 @@ def _read_search(record: Record) -> SVRCV:
         n_iter_=machine.n_iter_,
         n_features_in_=machine.n_features_in_,
     )
-    if (names := _read_feature_names(record, machine.n_features_in_)) is not None:
+    if (names := read_feature_names(record, machine.n_features_in_)) is not None:
         search.feature_names_in_ = names
     return search

@@ -138,10 +138,14 @@ def _as_expansion(estimator: KernelMachine) -> KernelModel:
     model, expansion = estimator.model_, estimator.expansion_
     if not isinstance(model, FeatureModel):
         return model if isinstance(model, KernelModel) else expansion
-    if _relative_error(expansion, model) <= _ROUNDING:
+    is_shaped = bool(estimator.certificate_ and estimator.certificate_.shapes)
+    if not is_shaped and _relative_error(expansion, model) <= _ROUNDING:
         return expansion
     if isinstance(expansion.kernel, Linear):  # One point, w itself, keeps the digits that Σβx cancels.
         return replace(expansion, anchors=model.w[np.newaxis], coef=np.ones(1), offset=model.intercept)
+    require(
+        not is_shaped, "it holds only support vectors, and shape constraints add other terms to a polynomial"
+    )
     features = model.features(expansion.anchors).T
     correction = np.linalg.lstsq(features, model.w - features @ expansion.coef)[0]
     expansion = replace(expansion, coef=expansion.coef + correction)

@@ -6,6 +6,7 @@ all that compiled code or a later step would trust.
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ from qpsvr._numerics.arrays import Index, Points, frozen, is_sparse
 from qpsvr.core.certificate.report import Certificate, Residual
 from qpsvr.core.constraints import ShapeReport
 from qpsvr.core.kernels import Kernel, Polynomial, Precomputed
+from qpsvr.core.kernels.derivatives import MOST_ORDER, Differentiated, Functionals
 from qpsvr.core.models import FeatureModel, KernelModel, Model
 from qpsvr.core.validation import as_count, as_number, as_vector
 from qpsvr.tables import Columns, Scaling
@@ -46,12 +48,19 @@ def require(condition: Any, fault: str) -> None:
 
 
 def write_function(model: Model) -> Record:
+    if type(model) is KernelModel and isinstance(model.kernel, Differentiated):
+        values = write_function(replace(model, kernel=model.kernel.kernel, anchors=model.anchors.points))
+        return values | {
+            "form": "derivatives",
+            "derivatives": model.anchors.derivatives,
+            "codes": model.anchors.codes,
+        }
     if type(model) is KernelModel:
         return {
             "form": "expansion",
             "inputs": model.inputs,
             "kernel": write_value(model.kernel),
-            "points": _write_points(model.anchors),
+            "points": write_points(model.anchors),
             "coefficients": model.coef,
             "offset": model.offset,
         }
@@ -76,22 +85,33 @@ def read_function(record: Record) -> Model:
         features = kernel.features(inputs)
         centre, w = (as_vector(record[name], name, features.size) for name in ("centre", "weights"))
         return FeatureModel(features, centre, w, offset)
-    require(record["form"] == "expansion", "the function has an unknown form")
+    require(record["form"] in ("expansion", "derivatives"), "the function has an unknown form")
     coef = as_vector(record["coefficients"], "coefficients")
+    anchors: Points
     if isinstance(kernel, Precomputed):
         anchors = read_indices(record["points"], len(coef), inputs)
     else:
-        anchors = _read_points(record["points"], (len(coef), inputs))
+        anchors = read_points(record["points"], (len(coef), inputs))
+    if record["form"] == "derivatives":
+        derivatives = tuple(
+            tuple(as_count(j, "a column", at_least=0) for j in each) for each in record["derivatives"]
+        )
+        require(
+            all(len(each) <= MOST_ORDER and max(each, default=0) < inputs for each in derivatives),
+            "a derivative is wrong",
+        )
+        codes = read_indices(record["codes"], len(coef), len(derivatives))
+        kernel, anchors = Differentiated(kernel), Functionals(anchors, codes, derivatives)
     return KernelModel(kernel, anchors, coef, offset, inputs)
 
 
-def _write_points(points: Points) -> Any:
+def write_points(points: Points) -> Any:
     if not is_sparse(points):
         return points
     return {"values": points.data, "columns": points.indices, "row_starts": points.indptr}
 
 
-def _read_points(stored: Any, shape: tuple[int, int]) -> Points:
+def read_points(stored: Any, shape: tuple[int, int]) -> Points:
     if not isinstance(stored, dict):
         require(stored.shape == shape, "the points do not match their coefficients")
         return as_vector(stored.ravel(), "points").reshape(shape)
@@ -115,10 +135,7 @@ def write_certificate(certificate: Certificate) -> Record:
     return {
         "certified": certificate.certified,
         **{name: getattr(certificate, name) for name in _FIGURES},
-        "residuals": {
-            name: {"value": each.value, "relative": each.relative, "row": each.row}
-            for name, each in residuals.items()
-        },
+        "residuals": {name: write_residual(each) for name, each in residuals.items()},
         "regions": certificate.regions,
         "intercept_interval": certificate.intercept_interval,
         "epsilon": certificate.epsilon,
@@ -132,10 +149,7 @@ def read_certificate(record: Record) -> Certificate:
     require(type(record["certified"]) is type(record["valid_dual"]) is bool, "the certificate has no verdict")
     low, high = map(float, record["intercept_interval"])
     fields: Record = {name: float(record[name]) for name in _FIGURES}
-    for name in _RESIDUALS:
-        each = record["residuals"][name]
-        row = None if each["row"] is None else as_count(each["row"], "row", at_least=0)
-        fields[name] = Residual(float(each["value"]), float(each["relative"]), row)
+    fields |= {name: read_residual(record["residuals"][name]) for name in _RESIDUALS}
     return Certificate(
         certified=record["certified"],
         regions=frozen(read_indices(record["regions"], record["regions"].size, 3).astype(np.int8)),
@@ -146,6 +160,15 @@ def read_certificate(record: Record) -> Certificate:
         valid_dual=record["valid_dual"],
         **fields,
     )
+
+
+def write_residual(residual: Residual) -> Record:
+    return {"value": residual.value, "relative": residual.relative, "row": residual.row}
+
+
+def read_residual(record: Record) -> Residual:
+    row = None if record["row"] is None else as_count(record["row"], "row", at_least=0)
+    return Residual(float(record["value"]), float(record["relative"]), row)
 
 
 def _write_shape(shape: ShapeReport) -> Record:

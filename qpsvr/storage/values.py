@@ -9,7 +9,8 @@ import numpy as np
 from sklearn import model_selection
 
 from qpsvr import solvers
-from qpsvr.core import kernels, losses
+from qpsvr._numerics.arrays import dense, is_sparse
+from qpsvr.core import constraints, kernels, losses
 from qpsvr.loss_table import LOSSES
 
 #: Past this, a polynomial's features take unbounded time to list.
@@ -23,6 +24,12 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "laplacian": (kernels, "Laplacian"),
     "sigmoid": (kernels, "Sigmoid"),
     "precomputed": (kernels, "Precomputed"),
+    "sum": (kernels, "Sum"),
+    "product": (kernels, "Product"),
+    "bounds": (constraints, "Bounds"),
+    "monotone": (constraints, "Monotone"),
+    "convex": (constraints, "Convex"),
+    "concave": (constraints, "Concave"),
     **{loss.stored_as: (losses, loss.class_name) for loss in LOSSES.values()},
     "smo": (solvers, "SMO"),
     "hybrid": (solvers, "Hybrid"),
@@ -50,6 +57,8 @@ def write_value(value: Any) -> Any:
         return [write_value(each) for each in value]
     if isinstance(value, dict):
         return {"kind": "mapping", "pairs": write_value(list(value.items()))}
+    if is_sparse(value):
+        value = dense(value)
     if hasattr(value, "__array__"):
         array = np.asarray(value)
         is_numeric = array.dtype.kind in "fi"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import get_tags
@@ -55,12 +56,14 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **more: Any) -> Self:
         """``more``, such as a search's ``groups``, goes to the estimator's ``fit``."""
         columns = self._columns_for(X, y)
+        self._refuse_unscaled(more)
         scaling, X, y = self.standardise(X, y, sample_weight, columns)
         more |= {} if sample_weight is None else {"sample_weight": sample_weight}
         return self.restore(clone(self.estimator).fit(X, y, **more), scaling, columns)
 
     def build_problem(self, X: Any, y: Any, sample_weight: Any = None) -> Problem:
         """The problem that ``fit`` would solve."""
+        self._refuse_unscaled({})
         _, X, y = self.standardise(X, y, sample_weight)
         problem: Problem = self.estimator.build_problem(X, y, sample_weight)
         return problem
@@ -85,6 +88,15 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         self.estimator_, self.scaling_ = estimator, scaling
         self.columns_ = columns or self.columns or Columns()
         return self
+
+    def _refuse_unscaled(self, more: dict[str, Any]) -> None:
+        """These are in the units of X and y, and would mean something else beside the scaled columns."""
+        given: Any = {name: getattr(self.estimator, name, None) for name in ("constraints", "points")} | more
+        for name in "constraints", "points", "gradients":
+            if self.scale and given.get(name) is not None and np.size(given.get(name, ())):
+                raise ValueError(
+                    f"{name} would not be scaled with the table. Scale the data yourself, and pass scale=False."
+                )
 
     def _columns_for(self, X: Any, y: Any) -> Columns:
         if self.case not in (None, "merge", "keep"):

@@ -49,15 +49,14 @@ class SolverUnderTest:
         run = self.attempt(problem)
         if run.solution is None:
             raise CheckFailed(run.message, "(4)")
-        has_bound = problem.dual is not None
-        if run.status != (Status.OPTIMAL if has_bound else Status.FEASIBLE):
+        has_bound = problem.dual is not None and (not problem.constraints or run.solution.multipliers.any())
+        if run.status not in (Status.OPTIMAL, Status.OPTIMAL if has_bound else Status.FEASIBLE):
             raise _diagnosis(problem, run.solution, f"The answer's status is {run.status}. ")
         return run
 
     def solve(self, problem: Problem) -> Solution:
         """The solution of ``certified``."""
-        solution = self.certified(problem).solution
-        assert solution is not None
+        solution: Solution = self.certified(problem).solution
         return solution
 
 

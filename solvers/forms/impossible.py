@@ -165,6 +165,9 @@ class _Unit:
     def measures(self, whole: Subproblem, b: float, tube: float) -> list[Measure] | None:
         return None
 
+    def after_round(self, sub: Subproblem, phase: str) -> None:
+        """The targets stay as they are."""
+
     def check(self, beta: Vector, rows: Index) -> None:
         """No answer is refused."""
 

@@ -27,16 +27,19 @@ from qpsvr.core.scales import median
 from ..smo.cache import KernelCache
 from ..smo.descent import Descent
 from ..smo.subproblem import Subproblem
+from ..smo.working_set import ONE_BLOCK
 from .conditioning import orthonormal
 
 #: The mean diagonal of σQQᵀ at first, as a multiple of G's. More means fewer rounds, but shorter SMO steps.
-_STIFFNESS = 5.0
+_STIFFNESS = 0.7
 #: σ grows by the first factor after a round that leaves more than the second share of Qᵀβ − e.
 _GROWTH, _SLOW = 8.0, 0.3
 _MOST_GROWTH = 1e8
 #: A round ends when the violation is this share of what the last change of u₀ did to the residuals.
 _ROUGHLY = 0.03
 _MOST_ROUNDS = 60
+#: A working set sees only some of the rows, so u₀ goes only this share of the way to the u that it gives.
+_DAMPING = 0.3
 
 
 class LinearTerms:
@@ -74,6 +77,11 @@ class Multipliers:
         self._set_sigma(self._first_sigma)
         #: Moves each edge inwards, so that rounding leaves no row outside it.
         self.margin = 0.0
+        self._patience = 20 + form.n_rows // 200
+        self._eager_rounds, self._least_excess = (
+            self._patience * (form.n_rows > ONE_BLOCK and len(self._e) > 0),
+            math.inf,
+        )
         self._size, self._calls, self._is_settled = 0.0, 0, False
 
     def _typical_curvature(self) -> float:
@@ -105,37 +113,47 @@ class Multipliers:
 
     def rounds(self, descent: Descent, target: float) -> Iterator[bool]:
         """Until the running gap meets the target. Each round says whether it was slow. Raises ``Halt``."""
-        whole, last = self._whole(), math.inf
-        goal = _ROUGHLY * self.length * (len(self._e) > 0 and not self.beta.any())
+        whole, last = self._whole(), np.zeros(len(self._e))
+        descent.forget()
+        goal = _ROUGHLY * self.length * (len(self._e) > 0 and not (self.beta.any() or self._eager_rounds))
         for _ in range(_MOST_ROUNDS):
             self.beta, self._calls = whole.beta, 0
             try:
                 descent.run(whole, target, goal)
             finally:
-                self._calls = 0
+                self._centre = self._centre + math.sqrt(self._sigma) * whole.z
+                whole.z, self._calls, self._eager_rounds = 0 * whole.z, 0, 0
                 kkt = whole.kkt_state()
             excess, gap = self._excess, whole.gap(kkt)
             size, noise = float(np.linalg.norm(excess)), whole.noise(kkt)
             drift = self._sigma * float(np.abs(self._Q @ excess).max())
-            is_balanced = (
-                size * self.length * math.sqrt(len(whole)) <= target * self._size / 10 or drift <= noise
-            )
+            is_balanced = size * self.length * math.sqrt(len(whole)) <= target * self._size / 10
+            is_balanced |= drift <= max(noise, kkt.violation * (gap <= target))
             if is_balanced and (gap <= target or (not goal and self._is_settled)):
                 return
-            is_slow = not is_balanced and size > _SLOW * last
-            yield is_slow
+            # An unfinished round leaves some excess too, but in no steady direction.
+            is_slow = (
+                not is_balanced
+                and kkt.violation < drift
+                and excess @ last > _SLOW * max(last @ last, excess @ excess)
+            )
+            yield bool(is_slow)
             self._centre = self._centre + self._sigma * excess
             if is_slow and self._sigma < _MOST_GROWTH * self._first_sigma:
                 self._set_sigma(_GROWTH * self._sigma)
                 whole.Q = math.sqrt(self._sigma) * self._Q
                 whole.curvature = self.cache.diagonal + squared_norms(whole.Q) + whole.dual.diagonal
+                whole.Q_beta = whole.beta @ whole.Q
                 descent.forget()
-            whole.g += self._Q @ (self._sigma * excess)
-            goal, last = 0.0 if is_balanced else _ROUGHLY * min(drift, self.length), size
+            whole = replace(whole, g=whole.g + self._Q @ (self._sigma * excess))
+            goal, last = 0.0 if is_balanced else _ROUGHLY * min(drift, self.length), excess
 
     def _whole(self) -> Subproblem:
         """With a fresh gradient."""
-        form, dual = self.form, self.form.dual
+        form, dual, u = self.form, self.form.dual, self._centre + self._sigma * self._excess
+        if self._sigma > self._first_sigma:  # A large σ magnifies rounding, and u has little left to move.
+            self._set_sigma(math.sqrt(self._sigma * self._first_sigma))
+            self._centre = u - self._sigma * self._excess
         one_edge = np.sign(dual.upper) + np.sign(dual.lower)
         self._y = self._linear.y + self.margin * one_edge
         narrowed = replace(
@@ -152,12 +170,24 @@ class Multipliers:
         self._b, self._calls, earlier = b, self._calls + 1, self._size
         if self._calls.bit_count() == 1:  # It changes ever more slowly, and takes many passes over the rows.
             r = whole.dual.diagonal * whole.beta - whole.g - b
-            u = self._u
+            u = self._u if self.form.is_balanced else self._u + self._T @ (math.sqrt(self._sigma) * whole.z)
             G_beta = self._y - r - self.form.B @ u
             G_beta[EPS * np.abs(self._y) > 1e-3 * self.length] = 0.0  # A far-out target leaves it no digits.
             self._size = self._linear.objective_size(whole.beta, G_beta, u, r)
             self._is_settled = self._size > earlier / 2
         return [Measure(1.0, self._size)]
+
+    def after_round(self, sub: Subproblem, phase: str) -> None:
+        """On a large problem u₀ follows u after every round, for as long as that makes progress.
+
+        Otherwise the first u₀ would be far off, and the work on it would have to be done again.
+        """
+        if self._eager_rounds > 0:
+            excess = sub.Q_beta - math.sqrt(self._sigma) * self._e
+            sub.shift_targets(sub.z + excess * (_DAMPING if phase == "smo" else 1))
+            self._eager_rounds -= 1
+            if (size := float(np.linalg.norm(excess))) < self._least_excess / 2:
+                self._least_excess, self._eager_rounds = size, self._patience
 
     def check(self, beta: Vector, rows: Index) -> None:
         """No answer is refused."""

@@ -10,8 +10,8 @@ import numpy as np
 from qpsvr._numerics.arrays import EPS
 from qpsvr.core.certificate.gap import ERROR_MARGIN
 from qpsvr.core.form.standard import Point
-from qpsvr.core.form.statement import Statement
 from qpsvr.core.outcome import Result, Status, best_of
+from qpsvr.core.statement import Statement, UnsupportedError
 
 from ..monitor import Halt, Monitor
 from ..smo.descent import Descent
@@ -33,7 +33,7 @@ class Search(Generic[Result]):
         restated = Restated(statement.form, statement.sizes, lambda point: point).with_fewer_variables()
         if (count := len(restated.form.c)) > MOST_VARIABLES:
             names = statement.name_variables(np.arange(len(statement.form.c)))
-            raise ValueError(
+            raise UnsupportedError(
                 f"{solver} takes at most {MOST_VARIABLES} variables that are neither slacks nor have a squared "
                 f"cost, and this formulation has {count:,}: {names}. Use CvxpyPrimal."
             )

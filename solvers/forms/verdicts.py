@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from qpsvr.core.form.statement import Statement
 from qpsvr.core.outcome import Result, Status
+from qpsvr.core.statement import Statement
 
 from .impossible import SAMPLE, infeasibility, unbounded_along
 

@@ -34,6 +34,8 @@ _IDLE_ROUNDS = 6
 class NewtonFinish:
     """``memory`` is in bytes, and ``tol`` is the gap that the solve aims at."""
 
+    phase = "newton"
+
     def __init__(self, monitor: Monitor, memory: float, tol: float) -> None:
         self.monitor, self.tol = monitor, tol
         self.factor = FreeFactor(monitor, memory)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,10 +12,10 @@ import numpy as np
 
 from qpsvr._numerics.arrays import Vector
 from qpsvr.core.form.standard import Part, Point, StandardForm
-from qpsvr.core.form.statement import Statement
 from qpsvr.core.outcome import Outcome
 from qpsvr.core.program import Expression, Program
 from qpsvr.core.scales import median
+from qpsvr.core.statement import Statement
 
 from ..forms.conditioning import Restated, nearer_targets
 from .form_retries import FormProgram, Run
@@ -26,14 +27,14 @@ _TARGET_MARGIN = 300
 def form_dual(
     form: StandardForm, squared_norms: Callable[[Sequence[Expression]], Sequence[Expression]]
 ) -> Program:
-    """``squared_norms`` gives aᵀKa for each function, given its coefficients a."""
+    """``squared_norms`` gives vᵀKv for each function, given v = √λ·a, where a are its coefficients."""
     box, beta = form.dual, cp.Variable(form.n_rows, name="beta")
-    norms = squared_norms([(part.A.T @ beta - part.c) / part.weight for part in form.parts])
+    norms = squared_norms([(part.A.T @ beta - part.c) / math.sqrt(part.weight) for part in form.parts])
     tubes, squares = np.flatnonzero(box.epsilon), np.flatnonzero(box.diagonal)
     floors, ceilings = np.flatnonzero(np.isfinite(box.lower)), np.flatnonzero(np.isfinite(box.upper))
 
     objective = {
-        "quadratic": sum(part.weight * norm / 2 for part, norm in zip(form.parts, norms, strict=True)),
+        "quadratic": sum(norms) / 2,
         "linear": -form.y @ beta,
         "tube": box.epsilon[tubes] @ cp.abs(beta[tubes]) if len(tubes) else None,
         "diagonal": box.diagonal[squares] @ cp.square(beta[squares]) / 2 if len(squares) else None,
@@ -55,12 +56,12 @@ class FormDual(FormProgram):
         self._attempts += 1
         return solve_dual(self.statement, run, earlier, self._squared_norm, nearer=self._attempts <= 2)
 
-    def _squared_norm(self, place: int, part: Part, a: Expression) -> Expression:
+    def _squared_norm(self, place: int, part: Part, v: Expression) -> Expression:
         """Through a factor of K if its rank is low or the first attempt failed, as for (14)."""
         F, points = self._factors[place], np.arange(len(part.c))
         if self._attempts > 1 or 4 * F.shape[1] < len(F):
-            return cp.sum_squares(F.T @ a) if F.shape[1] else 0.0
-        return cp.quad_form(a, cp.psd_wrap(part.tested.semidefinite.block(points, points)))
+            return cp.sum_squares(F.T @ v) if F.shape[1] else 0.0
+        return cp.quad_form(v, cp.psd_wrap(part.tested.semidefinite.block(points, points)))
 
 
 def solve_dual(
@@ -89,7 +90,7 @@ def solve_dual(
         B=form.B * units,
         c=form.c * units,
     )
-    stated = form_dual(form, lambda coefs: [squared_norm(k, form.parts[k], a) for k, a in enumerate(coefs)])
+    stated = form_dual(form, lambda coefs: [squared_norm(k, form.parts[k], v) for k, v in enumerate(coefs)])
     if not run(cp.Problem(cp.Minimize(stated.total), list(stated.constraints.values()))):
         return None
     u = stated.constraints["balance"].dual_value * units if len(units) else units

@@ -5,6 +5,7 @@ Nothing here uses the derived dual, except to find the multipliers of the atoms 
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -32,6 +33,7 @@ class _Coordinates:
 
     def __init__(self, function: Part | Weights, lowered: Lowered, units: Vector) -> None:
         self.function = function
+        w_units: Vector | float
         if isinstance(function, Weights):
             self.Phi, w_units = function.Phi, lowered.sizes.variables[function.columns]
         else:
@@ -136,7 +138,7 @@ class FormPrimal(FormProgram):
         self.objective_size = abs(float(program.value) - form.constant / self._size)
         unknowns, x = lowered.lowering.unknowns, np.zeros(lowered.lowering.unknowns.size)
         for variable in unknowns.variables:
-            value = self._slacks.get(id(variable), self._meanings[id(variable)]).value
+            value = (self._meanings | self._slacks)[id(variable)].value
             x[unknowns.places[variable.id]] = np.ravel(dense(value), "F")
         weights = [f.w.value for f in self._functions if isinstance(f.function, Weights)]
         u = np.concatenate([x[lowered.lowering.presolved.columns], *weights])
@@ -158,12 +160,14 @@ class FormPrimal(FormProgram):
             - sum(part.A @ f.values.value for part, f in zip(form.parts, parts, strict=True))
         )
         wanted = [
-            -f.definition.dual_value * self._size / f.units / part.weight
+            -np.asarray(f.definition.dual_value) * self._size / f.units / part.weight
             for part, f in zip(form.parts, parts, strict=True)
         ]
 
-        def distance(place: int, part: Part, a: Expression) -> Expression:
-            return len(part.c) * cp.sum_squares(cp.multiply(part.tested.operator.sizes, a - wanted[place]))
+        def distance(place: int, part: Part, v: Expression) -> Expression:
+            return len(part.c) * cp.sum_squares(
+                cp.multiply(part.tested.operator.sizes, v - math.sqrt(part.weight) * wanted[place])
+            )
 
         r = r - np.sign(r) * form.dual.violations(r)
         point = solve_dual(self.statement, run.quietly, earlier, distance, residuals=r)

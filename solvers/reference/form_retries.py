@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import Any
 
 from qpsvr.core.form.standard import Point
-from qpsvr.core.form.statement import Statement
 from qpsvr.core.outcome import Outcome, Status, best_of
 from qpsvr.core.problem import PLAIN_ROWS
+from qpsvr.core.statement import Statement
 
 from ..forms.verdicts import no_optimum
 from .backends import backend_named, run
@@ -68,6 +68,10 @@ def on_plain_kernels(statement: Statement[Any], solver: str) -> Any:
             f"Kernel matrices with {points:,} entries are too large for {solver}, which holds them in memory "
             f"(at most {PLAIN_ROWS:,} points for one function). Use Hybrid."
         )
+    if statement.form.B.nnz > PLAIN_ROWS**2 * 1.01:
+        raise ValueError(
+            f"{statement.form.B.nnz:,} coefficients are too many for {solver}, which takes {PLAIN_ROWS**2:,}."
+        )
     return statement.on_plain_kernels()
 
 
@@ -77,7 +81,8 @@ def attempt_form(
     """The best answer. ``started`` is a ``time.perf_counter()``."""
     statement, runs, tol, name = program.statement, Run(solver), solver.tol, solver.name
     best, has_asked, claims = None, not is_qp, []
-    for runs.accuracy in runs.backend.accuracies:
+    for accuracy in runs.backend.accuracies:
+        runs.accuracy = accuracy
         point = program.solve(runs, best)
         claims.append(runs.claim)
         if point is not None:

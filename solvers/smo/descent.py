@@ -33,6 +33,9 @@ _DIVERGED = 1e30
 class Finish(Protocol):
     """A method that may take a round in SMO's place, as ``NewtonFinish`` does."""
 
+    #: What a ``Progress`` calls its rounds.
+    phase: str
+
     @property
     def rows(self) -> Index:
         """The training rows that shrinking must keep for it."""
@@ -107,9 +110,10 @@ class Descent:
                 self._descend_on(sub, kept, target / 2, _REDUCTION * kkt.violation)
             # Each way is tried only if the one before took no step.
             if monitor.steps == steps:
-                self._phase = "newton" if self.finish and self.finish.try_round(sub, kkt) else "smo"
-                if self._phase == "smo":
+                self._phase = self.finish.phase if self.finish and self.finish.try_round(sub, kkt) else "smo"
+                if monitor.steps == steps:
                     self._round(sub, kkt)
+                sub.gauge.after_round(sub, self._phase)
             if monitor.steps == steps:
                 return
 
@@ -124,8 +128,9 @@ class Descent:
         try:
             self._descend(part, target, goal, outside=len(sub) - len(part))
         except Halt:
-            sub.beta[positions] = part.beta  # No gradient is needed any more.
+            sub.beta[positions], sub.z = part.beta, part.z  # No gradient is needed any more.
             raise
+        sub.shift_targets(part.z)
         sub.move(positions, part.beta, part.g)
 
     def _round(self, sub: Subproblem, kkt: KKTState) -> None:

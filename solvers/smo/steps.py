@@ -138,10 +138,51 @@ def single_steps(block: Block, slack: float, goal: float, max_steps: int, second
         _move(block, i, way_i * length, stop)
         if way_j != 0:
             _move(block, j, way_j * length, 0.0)
-        for k in range(0, len(g), WIDTH):
-            store(g, k, load(g, k) + length * (way_i * load(H, (i, k)) + way_j * load(H, (j, k))))
+        _move_gradient(g, H[i], length * way_i, H[j], length * way_j)
         steps += 1
+        if second_order and slack == np.inf and beta[i] != stop and curvature[i] > 0 and steps < max_steps:
+            steps += _conjugate_step(block, i)
     return steps
+
+
+@inlined
+def _conjugate_step(block: Block, i: int) -> int:
+    """βᵢ is free and at its minimum. Move the βⱼ that gains most, while βᵢ follows so as to stay there.
+
+    If rows i and j are much alike, this is a step on a pair, and far longer than βⱼ could take alone.
+    """
+    H, curvature, beta, g, _, _, _, up, down = block
+    best, starts, inverse = spread(-np.inf), spread(0.0), 1 / curvature[i]
+    for k in range(0, len(g), WIDTH):
+        rising, falling = 0.0 - (load(g, k) + load(up[ANY], k)), load(g, k) + load(down[ANY], k)
+        descents, entries = where(rising > falling, rising, falling), load(H, (i, k))
+        bends, least = (
+            load(curvature, k) - inverse * entries * entries,
+            _LEAST_CURVATURE * load(curvature, k) + _TINY,
+        )
+        best, starts = keep_larger(
+            best, starts, descents * absolute(descents) / where(bends > least, bends, least), k
+        )
+    gain, j = largest(best, starts)
+    if not gain > 0 or j == i:
+        return 0
+    way_j = 1.0 if g[j] + up[ANY, j] < 0 else -1.0
+    descent, way_i = -way_j * (g[j] + (up[ANY, j] if way_j > 0 else down[ANY, j])), -way_j * H[i, j] * inverse
+    bend = max(curvature[j] - inverse * H[i, j] ** 2, _LEAST_CURVATURE * curvature[j] + _TINY)
+    stop_i, stop_j = _next_stop(block, i, way_i), _next_stop(block, j, way_j)
+    room_i = abs(stop_i - beta[i]) / abs(way_i) if way_i != 0 else np.inf
+    length = min(descent / bend, abs(stop_j - beta[j]), room_i)
+    change_i = stop_i - beta[i] if length == room_i else way_i * length
+    _move(block, i, change_i, stop_i)
+    _move(block, j, way_j * length, stop_j)
+    _move_gradient(g, H[i], change_i, H[j], way_j * length)
+    return 1
+
+
+@inlined
+def _move_gradient(g: Vector, row_i: Vector, change_i: float, row_j: Vector, change_j: float) -> None:
+    for k in range(0, len(g), WIDTH):
+        store(g, k, load(g, k) + (change_i * load(row_i, k) + change_j * load(row_j, k)))
 
 
 @inlined

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -42,6 +42,9 @@ class Gauge(Protocol):
     def measures(self, whole: Subproblem, b: float, tube: float) -> list[Measure] | None:
         """What the gap is relative to, unless that is the running objective."""
 
+    def after_round(self, sub: Subproblem, phase: str) -> None:
+        """It may call ``shift_targets``."""
+
     def check(self, beta: Vector, rows: Index) -> None:
         """Raise ``ValueError`` if an answer with this β on these rows would be refused."""
 
@@ -68,6 +71,9 @@ class Subproblem:
     #: What the gap is relative to, where a few rows may dominate the objective. Only the whole problem can
     #: tell, so a part keeps what it was given.
     measures: list[Measure] | None = None
+    #: Qᵀβ over the whole problem, and the z by which y has become y − Qz since it was made.
+    Q_beta: Vector = field(default_factory=lambda: np.zeros(0))
+    z: Vector = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
     def whole(
@@ -80,6 +86,7 @@ class Subproblem:
         curvature = cache.diagonal + squared_norms(Q) + dual.diagonal
         g = K_beta + dual.diagonal * beta - y
         whole = cls(gauge, cache, dual, form.is_balanced, Q, curvature, beta.copy(), g, objective, 0.0)
+        whole.Q_beta, whole.z = beta @ Q, np.zeros(Q.shape[1])
         whole.set_slack(dual.budget - float(np.abs(beta).sum()))
         return whole
 
@@ -110,18 +117,25 @@ class Subproblem:
         columns, before = positions[moved], self.g[positions]
         growth = np.abs(beta) - np.abs(self.beta[positions])
         self.beta[positions] = beta
+        along = change @ self.Q[positions]
+        self.Q_beta = self.Q_beta + along
         if g is None or len(positions) < len(self):
             free = (self.beta != 0) & (self.dual.lower < self.beta) & (self.beta < self.dual.upper)
             self.g += self.cache.times(
                 columns, change[moved], free=free, skip=None if g is None else positions
             )
             if self.Q.size:
-                self.g += self.Q @ (change @ self.Q[positions])
+                self.g += self.Q @ along
         self.g[positions] = self.g[positions] + self.dual.diagonal[positions] * change if g is None else g
         self.objective -= float(
             change @ (before + self.g[positions]) / 2 + growth @ self.dual.epsilon[positions]
         )
         self.set_slack(self.slack - float(growth.sum()))
+
+    def shift_targets(self, z: Vector) -> None:
+        """Make ``z`` this. The running ``objective`` then means nothing."""
+        if len(z):
+            self.g, self.z = self.g + self.Q @ (z - self.z), z
 
     def fill(self, out: Matrix, rows: Index, columns: Index) -> None:
         """Write H[rows, columns] into ``out``, for rows that are not among the columns."""

@@ -90,7 +90,8 @@ def test_a_float32_kernel_is_rejected():
 def test_a_model_that_is_wrong_only_at_new_points_is_rejected():
     def solve(problem):
         right = Hybrid().solve(problem)
-        return SimpleNamespace(beta=right.beta, intercept=right.intercept, predict=right.model.variation)
+        variables = {name: getattr(right, name) for name in ("beta", "intercept", "multipliers")}
+        return SimpleNamespace(**variables, predict=right.model.variation)
 
     assert {(failure.group, failure.equation) for failure in report_on(solve).failures} == {
         ("new points", "(9)")

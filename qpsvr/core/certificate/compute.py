@@ -46,7 +46,7 @@ def certify(
 
     Pass a solver's own ``w``, ξ and α to have (9), the constraints of (5) and (15–16) checked on them.
     ``w`` is a vector for a linear or polynomial kernel, or a whole model, which has its own intercept.
-    Shape constraints need their ``multipliers`` for a useful bound, and those add terms to f.
+    Shape constraints need their ``multipliers`` for a bound, and those add terms to f.
     Raises ``ValueError`` on bad input or an indefinite kernel.
     """
     own = {"xi_upper": xi_upper, "xi_lower": xi_lower, "alpha_upper": alpha_upper, "alpha_lower": alpha_lower}
@@ -109,7 +109,10 @@ def certify_answer(
             raise ValueError("The objective underflows float64. Rescale X, y or C to moderate sizes.")
         variables = variables_of(gap, model, beta, own | {"multipliers": mu})
         certificate = certificate_of(gap, variables, own_w=w is not None)
-        return variables, _within_its_cover(problem, model, certificate, gap.length)
+        certificate = _within_its_cover(problem, model, certificate, gap.length)
+        if count and multipliers is None and not certificate.certified and not math.isnan(certificate.gap):
+            certificate = certificate.without_bound("no multipliers of the shape constraints were given")
+        return variables, certificate
 
 
 def _feasible_pair(problem: Problem, beta: Vector, mu: Vector) -> tuple[Vector, Vector]:

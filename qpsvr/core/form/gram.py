@@ -6,12 +6,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from qpsvr._numerics.arrays import EPS, Index, Matrix, Points, Vector
+from qpsvr._numerics.arrays import EPS, Index, Matrix, Points, Vector, as_run, block_index
 from qpsvr._numerics.costs import COMBINING_COST
 from qpsvr._numerics.threads import pieces
 
@@ -77,9 +76,10 @@ class _Term:
         counts, points, values = self._first_entries
         if max(counts[rows].max(), counts[columns].max()) == 1:
             tile = self.K.tile(points[rows], points[columns])
-            for factors in values[rows, None], values[columns]:
-                if (factors != 1).any():
-                    tile *= factors
+            for side, factors in (tile, values[rows]), (tile.T, values[columns]):
+                if len(scaled := np.flatnonzero(factors != 1)):
+                    run = slice(scaled[0], scaled[-1] + 1)
+                    side[run] *= factors[run, None]
             return tile
         (left, down), (right, across) = _narrowed(self.A[rows]), _narrowed(self.A[columns])
         bands = pieces(len(across), max(1, _TILE // len(down)))
@@ -136,7 +136,7 @@ class _Rows(Kernel):
                     tile = entries
                 else:
                     tile = np.zeros((len(rows), len(columns))) if tile is None else tile
-                    tile[_block(down, across)] += entries
+                    tile[block_index(as_run(down), as_run(across))] += entries
         tile = np.zeros((len(rows), len(columns))) if tile is None else tile
         for side, own, other in ((tile, rows, columns), (tile.T, columns, rows))[: 2 * bool(len(self.kept))]:
             long = np.flatnonzero(self.places[own] >= 0)
@@ -150,12 +150,6 @@ class _Rows(Kernel):
     def entry_cost(self, X: Points) -> float:
         costs = (term.K.entry_cost * min(term.A.nnz, term.A.shape[1]) / X.shape[0] for term in self.short)
         return max(sum(costs), COMBINING_COST)
-
-
-def _block(rows: Index, columns: Index) -> Any:
-    """An index for these sorted rows and columns, by slices where they have no gaps."""
-    runs = [slice(at[0], at[-1] + 1) if at[-1] - at[0] < len(at) else at for at in (rows, columns)]
-    return tuple(runs) if any(isinstance(run, slice) for run in runs) else np.ix_(rows, columns)
 
 
 @dataclass(frozen=True, eq=False)

@@ -101,9 +101,7 @@ def reach(part: Part, A: Sparse) -> Sparse:
     """One column: how far each row can move when the function's values move by 1."""
     ratios = np.ones(A.shape[1])
     if isinstance(part.points, Functionals):
-        ratios = np.where(
-            part.points.columns[:, 0] < 0, 1.0, part.tested.semidefinite.sizes / value_size(part)
-        )
+        ratios = np.where(part.points.is_value, 1.0, part.tested.semidefinite.sizes / value_size(part))
     return sparse.csr_array((abs(A) @ ratios)[:, None])
 
 

@@ -131,9 +131,15 @@ class RBF(_Decay):
         tile, roots = self.tile(A, B), np.broadcast_to(np.sqrt(self.gamma), A.shape[1])
         for column in sorted({*by_a, *by_b}):
             order, root = (by_a + by_b).count(column), roots[column]
-            # exp(−t²) is exactly 0 further out, where Hₙ could overflow.
-            t = np.clip(np.subtract.outer(A[:, column], B[:, column]) * root, -30, 30)
-            tile = tile * hermval(t, [0] * order + [(-1) ** by_a.count(column) * root**order])
+            t, factor = (
+                np.subtract.outer(A[:, column], B[:, column]),
+                (-1) ** by_a.count(column) * root**order,
+            )
+            if order == 1:  # By far the most common, so it is done in place.
+                t *= 2 * root * factor
+            else:  # exp(−t²) is exactly 0 further out, where Hₙ could overflow.
+                t = hermval(np.clip(t * root, -30, 30), [0] * order + [factor])
+            tile *= t
         return tile
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Index, Matrix, Points, Vector, dense
+from qpsvr._numerics.arrays import Index, Mask, Matrix, Points, Vector, as_run, block_index, dense
 from qpsvr._numerics.costs import COMBINING_COST
 from qpsvr._numerics.threads import pieces
 
@@ -29,34 +29,38 @@ class Functionals:
     """For each point, the value of f there or one of its derivatives. It is indexed by row, as X is."""
 
     points: Points
-    #: For each point, the columns by which f is differentiated, filled up with −1.
-    columns: Index
+    #: For each point, the place of its derivative among ``derivatives``.
+    codes: Index
+    derivatives: tuple[Derivative, ...]
     ndim = 2
 
     @classmethod
     def of(cls, points: Points, derivative: Derivative = ()) -> Functionals:
         if isinstance(points, Functionals):
             return points
-        filled = [*sorted(derivative), *[-1] * (MOST_ORDER - len(derivative))]
-        return cls(points, np.tile(filled, (points.shape[0], 1)))
+        return cls(points, np.zeros(points.shape[0], dtype=np.intp), (derivative,))
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.columns), self.points.shape[1]
+        return len(self.codes), self.points.shape[1]
 
     def __getitem__(self, rows: Index | slice) -> Functionals:
-        return Functionals(self.points[rows], self.columns[rows])
+        return Functionals(self.points[rows], self.codes[rows], self.derivatives)
+
+    @property
+    def is_value(self) -> Mask:
+        return np.array([not derivative for derivative in self.derivatives])[self.codes]
 
     @cached_property
     def kinds(self) -> list[tuple[Derivative, Index | slice, Points]]:
         """Each derivative that occurs, its rows, and their points."""
-        codes = (self.columns + 1) @ [self.shape[1] + 1, 1]
-        lists = (np.flatnonzero(codes == code) for code in np.unique(codes))
-        # A slice spares a copy.
-        groups = [slice(at[0], at[-1] + 1) if at[-1] - at[0] < len(at) else at for at in lists]
+        present = np.flatnonzero(np.bincount(self.codes))
+        if len(present) == 1:
+            return [(self.derivatives[present[0]], slice(None), self.points)]
+        groups = (as_run(np.flatnonzero(self.codes == code)) for code in present)
         return [
-            (tuple(int(j) for j in self.columns[rows][0] if j >= 0), rows, self.points[rows])
-            for rows in groups
+            (self.derivatives[code], rows, self.points[rows])
+            for code, rows in zip(present, groups, strict=True)
         ]
 
     def features(self, features: Monomials) -> Matrix:
@@ -90,8 +94,7 @@ class Differentiated(Kernel):
             )
             if block.shape == tile.shape:
                 return np.asarray(block)
-            are_lists = isinstance(rows, np.ndarray) and isinstance(columns, np.ndarray)
-            tile[np.ix_(rows, columns) if are_lists else (rows, columns)] = block
+            tile[block_index(rows, columns)] = block
         return tile
 
     def tile(self, A: Points, B: Points) -> Matrix:
@@ -134,7 +137,7 @@ class Differentiated(Kernel):
 
     def entry_cost(self, X: Points) -> float:
         X = Functionals.of(X)
-        return self.kernel.entry_cost(X.points) + 8 * COMBINING_COST * float((X.columns[:, 0] >= 0).mean())
+        return self.kernel.entry_cost(X.points) + 8 * COMBINING_COST * float(1 - X.is_value.mean())
 
     def roundings(self, X: Points) -> float:
         return 2 * self.kernel.roundings(Functionals.of(X).points)

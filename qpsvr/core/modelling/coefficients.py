@@ -119,12 +119,12 @@ def _distinct(function: Function, calls: list[Values]) -> tuple[Kernel, Points, 
             f"{function.name} is called on points with {' and '.join(map(str, sorted(widths)))} columns."
         )
     points = joined([call.points for call in calls])
-    columns = np.vstack([Functionals.of(call.points, call.derivative).columns for call in calls])
-    _, groups = distinct_rows(points, np.arange(len(columns)))
-    base = points.shape[1] + 1
-    _, rows, groups = np.unique((groups * base + columns[:, 0] + 1) * base + columns[:, 1] + 1, True, True)
+    derivatives = tuple(dict.fromkeys(call.derivative for call in calls))
+    codes = np.repeat([derivatives.index(call.derivative) for call in calls], [call.size for call in calls])
+    _, groups = distinct_rows(points, np.arange(len(codes)))
+    _, rows, groups = np.unique(groups * len(derivatives) + codes, return_index=True, return_inverse=True)
     order = np.argsort(rows)
     rows, places = rows[order], np.argsort(order)[groups]
-    if (columns < 0).all():
+    if derivatives == ((),):
         return kernel, points[rows], rows, places
-    return Differentiated(kernel), Functionals(points[rows], columns[rows]), rows, places
+    return Differentiated(kernel), Functionals(points[rows], codes[rows], derivatives), rows, places

@@ -23,9 +23,9 @@ from ..certificate.gap import ERROR_MARGIN
 from ..certificate.report import FORMULATION_CONDITIONS, ConstraintReport, FormulationCertificate, Residual
 from ..form.sizes import Sizes
 from ..form.standard import Point, Weights
-from ..form.statement import Statement
 from ..outcome import CAUSES, Status
 from ..program import Expression
+from ..statement import Statement, UnsupportedError
 from .answer import Answer
 from .function import evaluated
 from .lowering import Lowering
@@ -59,13 +59,15 @@ class Lowered(Statement[Answer]):
         """Raises ``ValueError`` unless the formulation is a QP."""
         if not self.is_qp:
             name = self.lowering.terms.beyond_qp[0]
-            raise ValueError(f"{solver} needs a quadratic program, and cannot take {name}. Use CvxpyPrimal.")
+            raise UnsupportedError(
+                f"{solver} needs a quadratic program, and cannot take {name}. Use CvxpyPrimal."
+            )
         return self
 
     def within_fast_class(self, solver: str) -> Lowered:
         """Raises ``ValueError`` at a term outside it."""
         if names := self.with_dual(solver).lowering.terms.beyond_fast_class:
-            raise ValueError(
+            raise UnsupportedError(
                 f"{solver} cannot take {names[0]}, which is outside the fast class. Use CvxpyPrimal."
             )
         return self
@@ -201,7 +203,7 @@ class _Judged:
         lowering, name = self.lowering, self.lowering.terms.sources[number]
         constraint, lengths = lowering.constraints[number], lowering.units[1] * self.gap.growth
         fixed = constraint.tree_copy({id(v): cp.Constant(self.numbers[v.id]) for v in constraint.variables()})
-        violations, of_source = np.asarray(fixed.residual, dtype=np.float64), self.sources == number
+        violations, of_source = np.abs(fixed.residual), self.sources == number
         if not (self.is_own & of_source).any() or not self.is_qp:
             sides = (
                 np.abs(side.value)

@@ -9,9 +9,13 @@ from typing import Generic, Self
 
 from qpsvr._numerics.arrays import Index
 
-from ..outcome import Result, Status
-from .sizes import Sizes
-from .standard import Point, StandardForm
+from .form.sizes import Sizes
+from .form.standard import Point, StandardForm
+from .outcome import Result, Status
+
+
+class UnsupportedError(ValueError):
+    """This solver does not take the formulation, but ``CvxpyPrimal`` does."""
 
 
 class Statement(ABC, Generic[Result]):

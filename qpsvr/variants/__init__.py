@@ -1,0 +1,25 @@
+"""Published variants of SVR as scikit-learn estimators. Each is one ``Formulation``, in one short file."""
+
+from .expectile import ExpectileSVR
+from .gradients import GradientSVR
+from .interval import IntervalSVR
+from .linear_programming import LPSVR
+from .multi_output import MultiOutputSVR
+from .privileged import SVRPlus
+from .quantiles import JointQuantileSVR
+from .ranking import RankSVM
+from .semi_parametric import SemiParametricSVR
+from .twin import TwinSVR
+
+__all__ = [
+    "LPSVR",
+    "ExpectileSVR",
+    "GradientSVR",
+    "IntervalSVR",
+    "JointQuantileSVR",
+    "MultiOutputSVR",
+    "RankSVM",
+    "SVRPlus",
+    "SemiParametricSVR",
+    "TwinSVR",
+]

@@ -1,0 +1,43 @@
+"""LP-SVR: the sum of the coefficients' sizes takes the place of ½‖w‖², which leaves few of them.
+
+    min Σ|aⱼ| + C Σ|yᵢ − Σⱼ aⱼk(xᵢ, xⱼ) − b|_ε
+
+Smola, Schölkopf and Rätsch (1999), "Linear programs for automatic accuracy control in regression".
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+
+from qpsvr import Formulation
+from qpsvr._numerics.arrays import Points, Vector
+from qpsvr.core.problem import PLAIN_ROWS
+from qpsvr.core.program import Expression
+
+from .base import Formulated, TubeVariant
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class LPSVR(TubeVariant):
+    """Each row has a variable of its own, so ``Hybrid`` takes fewer than 500 rows, and ``CvxpyPrimal`` 4,000."""
+
+    def formulate(self, X: Points, y: Vector, epsilon: Any = None) -> Formulated:
+        if len(y) > PLAIN_ROWS:
+            raise ValueError(
+                f"LPSVR holds the whole kernel matrix, so it takes at most {PLAIN_ROWS:,} rows, not {len(y):,}."
+            )
+        unknowns = {
+            "kernel": self.kernel_for(X),
+            "anchors": X.copy(),
+            "a": cp.Variable(len(y), name="a"),
+            "b": cp.Variable(name="b"),
+        }
+        r = cp.Variable(len(y), name="r")  # As a variable it keeps the dense K out of both edges.
+        objective = cp.norm1(unknowns["a"]) + self.costs(X) @ self.outside_tube(r, epsilon)
+        return Formulation(objective, [r == y - self.prediction(X, **unknowns)]), unknowns
+
+    def prediction(self, X: Points, kernel: Any, anchors: Points, a: Any, b: Any) -> Expression:
+        return kernel(X, anchors) @ a + b

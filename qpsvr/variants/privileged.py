@@ -1,0 +1,53 @@
+"""SVR+: the slacks are functions of privileged features x*, which are known only for the training rows.
+
+    min ½‖f‖² + ½κ(‖g∧‖² + ‖g∨‖²) + C Σ(ξ∧ᵢ + ξ∨ᵢ)   with   −ε − ξ∨ ≤ y − f(x) − b ≤ ε + ξ∧,  ξ = g(x*) + d ≥ 0
+
+Vapnik and Vashist (2009), "A new learning paradigm: learning using privileged information".
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from qpsvr import Formulation, Function
+from qpsvr._numerics.arrays import Points, Vector
+from qpsvr.core.program import Expression
+from qpsvr.core.validation import as_number, as_points
+from qpsvr.estimators.inputs import build_kernel
+
+from .base import Formulated, TubeVariant
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class SVRPlus(TubeVariant):
+    """``fit`` needs ``privileged``, a table with one row per row of X. ``smoothness`` is κ.
+
+    ``privileged_kernel`` is a ``Kernel``, or a name as for ``kernel`` with scikit-learn's default arguments.
+    """
+
+    smoothness: float = 1.0
+    privileged_kernel: Any = "rbf"
+
+    def formulate(self, X: Points, y: Vector, privileged: Any, epsilon: Any = None) -> Formulated:
+        if (Z := as_points(privileged, "privileged")).shape[0] != len(y):
+            raise ValueError(f"privileged has {Z.shape[0]} rows, but X has {len(y)}.")
+        f, b, d = Function(self.kernel_for(X)), cp.Variable(name="b"), cp.Variable(2, name="d")
+        kernel = build_kernel(self.privileged_kernel, "scale", 3, 0.0, Z, np.ones(len(y)))
+        gs, kappa = (
+            [Function(kernel, f"g{k}") for k in range(2)],
+            as_number(self.smoothness, "smoothness", above=0),
+        )
+        over, under = (g(Z) + d[k] for k, g in enumerate(gs))
+        r, width = y - self.prediction(X, f, b), self.half_width(len(y), epsilon)
+        objective = (f.squared_norm + kappa * sum(g.squared_norm for g in gs)) / 2 + self.costs(X) @ (
+            over + under
+        )
+        constraints = [r <= width + over, -r <= width + under, over >= 0, under >= 0]
+        return Formulation(objective, constraints), {"f": f, "b": b}
+
+    def prediction(self, X: Points, f: Any, b: Any) -> Expression:
+        return f(X) + b
