@@ -121,7 +121,8 @@ def _at_high_rank(
 ) -> Solution:
     least = float(epsilon[proof.rows].min()) + proof.widening
     message = (
-        f"The hard tube is infeasible{' in float64' * proof.is_numerical}, by the multipliers of {len(proof.rows)} "
+        f"The hard tube is infeasible{' in float64' * proof.is_numerical}, by the multipliers of "
+        f"{len(proof.rows)} "
         f"rows: they alone need epsilon={least:.10g} or more. Widen the tube, or use EpsilonInsensitive."
     )
     return replace(Solution.infeasible(problem, message, tol, solver), narrowest_epsilon=least)

@@ -1,5 +1,7 @@
 """Random formulations of the fast class, each also stated in raw CVXPY with no code of qpsvr."""
 
+import warnings
+
 import cvxpy as cp
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -31,9 +33,11 @@ class RawFunction:
 
 
 def raw_optimum(objective, constraints=()):
+    """``None`` if Clarabel does not vouch for it."""
     program = cp.Problem(cp.Minimize(objective), list(constraints))
-    program.solve("CLARABEL", tol_gap_abs=1e-11, tol_gap_rel=1e-11, tol_feas=1e-11)
-    return program.value
+    with warnings.catch_warnings(action="ignore"):
+        program.solve("CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)
+    return program.value if program.status in (cp.OPTIMAL, cp.INFEASIBLE) else None
 
 
 def _loss(random, r, unit):

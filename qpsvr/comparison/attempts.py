@@ -32,7 +32,7 @@ class Attempt:
     #: A ``Status``, "refused" (the solver raised ``ValueError`` or ``NotImplementedError``) or "error".
     status: str
     message: str = ""
-    #: The ``Solution`` or ``Answer`` with its new certificate, or ``None`` if there is nothing to predict from.
+    #: The ``Solution`` or ``Answer`` with its new certificate, or ``None`` if there is none.
     solution: Any = None
     #: What ``solve`` returned, untouched.
     answer: Any = None

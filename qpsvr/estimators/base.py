@@ -45,14 +45,13 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
     max_time: float | None
     solver: Any
     fit_intercept: bool
-    constraints: Any = ()
+    constraints: Any = None
     warm_start: bool
     n_jobs: int | None
 
     #: The function that predicts.
     model_: Model
-    #: Σβk(x, ·) + b over the support vectors. It is ``model_`` unless that has its own w, or shape constraints
-    #: add terms to it.
+    #: Σβk(x, ·) + b over the support vectors. ``model_`` may have its own w, or terms for constraints.
     expansion_: KernelModel
     #: The training row of each support vector. This and the next two are ``None`` for a LIBSVM file.
     support_: Index | None

@@ -95,7 +95,8 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         for name in "constraints", "points", "gradients":
             if self.scale and given.get(name) is not None and np.size(given.get(name, ())):
                 raise ValueError(
-                    f"{name} would not be scaled with the table. Scale the data yourself, and pass scale=False."
+                    f"{name} would not be scaled with the table. Scale the data yourself, and pass "
+                    f"scale=False."
                 )
 
     def _columns_for(self, X: Any, y: Any) -> Columns:

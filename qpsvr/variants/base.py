@@ -52,7 +52,7 @@ class Variant(FormulationRegressor):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class TubeVariant(Variant):
-    """``epsilon`` is the tube's half-width. One per row can be given to ``fit``, where it follows the folds."""
+    """``epsilon`` is the tube's half-width. One per row can be given to ``fit``, and follows the folds."""
 
     epsilon: float = 0.1
 

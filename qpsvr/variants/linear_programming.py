@@ -22,12 +22,13 @@ from .base import Formulated, TubeVariant
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class LPSVR(TubeVariant):
-    """Each row has a variable of its own, so ``Hybrid`` takes fewer than 500 rows, and ``CvxpyPrimal`` 4,000."""
+    """Each row has its own variable, so ``Hybrid`` takes fewer than 500 rows, and ``CvxpyPrimal`` 4,000."""
 
     def formulate(self, X: Points, y: Vector, epsilon: Any = None) -> Formulated:
         if len(y) > PLAIN_ROWS:
             raise ValueError(
-                f"LPSVR holds the whole kernel matrix, so it takes at most {PLAIN_ROWS:,} rows, not {len(y):,}."
+                f"LPSVR holds the whole kernel matrix, so it takes at most {PLAIN_ROWS:,} rows, not "
+                f"{len(y):,}."
             )
         unknowns = {
             "kernel": self.kernel_for(X),

@@ -1,6 +1,7 @@
 """SVR+: the slacks are functions of privileged features x*, which are known only for the training rows.
 
-    min ½‖f‖² + ½κ(‖g∧‖² + ‖g∨‖²) + C Σ(ξ∧ᵢ + ξ∨ᵢ)   with   −ε − ξ∨ ≤ y − f(x) − b ≤ ε + ξ∧,  ξ = g(x*) + d ≥ 0
+    min ½‖f‖² + ½κ(‖g∧‖² + ‖g∨‖²) + C Σ(ξ∧ᵢ + ξ∨ᵢ)
+    with  −ε − ξ∨ ≤ y − f(x) − b ≤ ε + ξ∧,  ξ = g(x*) + d ≥ 0
 
 Vapnik and Vashist (2009), "A new learning paradigm: learning using privileged information".
 """

@@ -2,8 +2,8 @@
 
     min Σ_s [½λ‖f_s‖² + ½ Σᵢ rₛᵢ² + C Σᵢ (−s·rₛᵢ − ε)₊]   with   rₛᵢ = yᵢ − f_s(xᵢ) − b_s  and  s = ±1
 
-Peng (2010), "TSVR: an efficient twin support vector machine for regression". This is the regularised form of Shao,
-Zhang, Yang, Jing and Deng (2013), but with no cost on the intercepts.
+Peng (2010), "TSVR: an efficient twin support vector machine for regression". This is the regularised form
+of Shao, Zhang, Yang, Jing and Deng (2013), but with no cost on the intercepts.
 """
 
 from __future__ import annotations

@@ -30,7 +30,7 @@ class Restated:
     original: Callable[[Point], Point]
 
     def with_even_rows(self, length: float | None = None, objective: float | None = None) -> Restated:
-        """With no offsets in y, and every row of the same ``length``. The objective is divided by ``objective``.
+        """With no offsets in y, every row of the same ``length``, and the objective over ``objective``.
 
         By default the first function keeps its scale and gets λ = 1, so that G is often just its K.
         """

@@ -59,7 +59,7 @@ class LinearTerms:
 
 
 class Multipliers:
-    """For a form whose rows all have one size. It is the ``Gauge`` of its own steps. ``memory`` is in bytes."""
+    """For a form whose rows all have one size. It is the steps' ``Gauge``. ``memory`` is in bytes."""
 
     shift = 0.0
 

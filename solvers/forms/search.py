@@ -34,7 +34,8 @@ class Search(Generic[Result]):
         if (count := len(restated.form.c)) > MOST_VARIABLES:
             names = statement.name_variables(np.arange(len(statement.form.c)))
             raise UnsupportedError(
-                f"{solver} takes at most {MOST_VARIABLES} variables that are neither slacks nor have a squared "
+                f"{solver} takes at most {MOST_VARIABLES} variables that are neither slacks nor have a "
+                f"squared "
                 f"cost, and this formulation has {count:,}: {names}. Use CvxpyPrimal."
             )
         self._restated = restated.with_even_rows()
@@ -83,7 +84,7 @@ class Search(Generic[Result]):
             if best is not None and not answer.certificate.shortfall < best.certificate.shortfall / 2:
                 if method.margin:
                     return self._settled(best_of(answer, best))
-                # A row that rounding puts outside its edge costs C for each unit. Just inside it costs only |β|.
+                # A row that rounding puts outside its edge costs C for each unit, and just inside only |β|.
                 terms = np.abs(method.beta) * np.sqrt(method.entry_sizes)
                 error = float(np.linalg.norm(terms)) * math.sqrt(method.entry_sizes.max()) + method.length
                 method.margin = 2 * ERROR_MARGIN * EPS * error

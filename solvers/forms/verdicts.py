@@ -19,7 +19,8 @@ def no_optimum(
     if proof is None and form.dual.hard_rows.sum() > SAMPLE:
         proof = infeasibility(form, checkpoint)
     if proof is not None:
-        message = f"The constraints are infeasible{' in float64' * proof.is_numerical}: nothing meets {statement.name_rows(proof.rows)}"
+        message = f"The constraints are infeasible{' in float64' * proof.is_numerical}: "
+        message += f"nothing meets {statement.name_rows(proof.rows)}"
         if proof.is_numerical:
             message += ", except perhaps a function so large that its rounding would hide whether it does"
         return statement.without_optimum(
@@ -27,7 +28,8 @@ def no_optimum(
         )
     if (columns := unbounded_along(form, statement.sizes, checkpoint)) is not None:
         message = (
-            f"The formulation is unbounded: the objective falls for ever along {statement.name_variables(columns)}. "
+            f"The formulation is unbounded: the objective falls for ever along "
+            f"{statement.name_variables(columns)}. "
             "Add a bound or a penalty, or check the signs."
         )
         return statement.without_optimum(Status.UNBOUNDED, message, tol, solver)

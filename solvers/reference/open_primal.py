@@ -1,4 +1,4 @@
-"""A ``Problem`` as a ``Formulation`` with named variables, to which constraints and penalties can be added."""
+"""A ``Problem`` as a ``Formulation`` with named variables, to add constraints and penalties to."""
 
 from __future__ import annotations
 
@@ -107,7 +107,7 @@ class OpenPrimal:
         return self
 
     def solve(self) -> Solution:
-        """Solve the model as it stands. It can be added to and solved again. Raises ``ValueError`` if unbounded."""
+        """It can be added to and solved again. Raises ``ValueError`` if the model is unbounded."""
         problem, solver = self.problem, self._solver
         solution = infeasible_solution(problem, solver.tol, solver.name)
         if solution is None:

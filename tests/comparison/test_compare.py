@@ -227,11 +227,15 @@ def test_an_infeasible_tube_is_a_verdict():
     assert "epsilon=0.5" in outcome.text
 
 
-@pytest.mark.parametrize(
-    "problem", [PROBLEM.replace(loss=Absolute()), Problem(X, y, RBF(0.5), constraints=[Monotone(X[:5], 0)])]
-)
-def test_a_problem_without_a_dual_is_feasible_at_best_and_hybrid_may_refuse_it(problem):
-    table = compare(problem, [CvxpyPrimal(), Hybrid(), LibSVM()])
+def test_the_solvers_agree_under_a_shape_constraint():
+    problem = Problem(X, y, RBF(0.5), constraints=[Monotone(X[:5], 0, increasing=False)])
+    assert verdict(compare(problem, ["primal", "dual", "smo", "hybrid"])).text.startswith(
+        "4 of 4 solvers agree"
+    )
+
+
+def test_a_problem_without_a_dual_is_feasible_at_best_and_hybrid_may_refuse_it():
+    table = compare(PROBLEM.replace(loss=Absolute()), [CvxpyPrimal(), Hybrid(), LibSVM()])
     assert list(table["status"]) == ["feasible", "refused", "refused"]
     assert verdict(table).ok
     assert "none is certified" in verdict(table).text

@@ -5,7 +5,7 @@ from scipy.optimize import linprog
 
 from qpsvr import RBF, HardTube, Linear, Polynomial, Precomputed, Problem, Status
 from qpsvr.core.convergence_warning import ConvergenceWarning
-from qpsvr.solvers import SMO, CvxpyDual, CvxpyPrimal, Hybrid, narrowest_tube
+from qpsvr.solvers import SMO, CvxpyDual, CvxpyPrimal, Hybrid, build_solver, narrowest_tube
 
 # The line nearest to these three points is flat at 0.5.
 X, y = np.array([[0.0], [1], [2]]), np.array([0.0, 1, 0])
@@ -105,3 +105,28 @@ def test_one_epsilon_a_row_is_judged_row_by_row(solver):
     with pytest.warns(ConvergenceWarning, match=r"grow by 0\.1000"):
         solution = solver.solve(Problem(X, y, Linear(), HardTube([0.1, 0.7, 0.1])))
     assert solution.narrowest_epsilon == pytest.approx(0.5, abs=ROOM)
+
+
+@pytest.mark.parametrize("solver", ["hybrid", "smo", "dual"])
+def test_an_infeasible_tube_above_the_rank_of_the_linear_program_is_found(solver):
+    random = np.random.default_rng(0)
+    points, targets = random.normal(size=(900, 520)), random.normal(size=900)
+    with pytest.warns(ConvergenceWarning, match="infeasible"):
+        solution = build_solver(solver).solve(Problem(points, targets, Linear(), HardTube(0.1)))
+    assert solution.status is Status.INFEASIBLE
+    design = np.column_stack([points, np.ones(900)])
+    assert (
+        0.1
+        < solution.narrowest_epsilon
+        < np.abs(targets - design @ np.linalg.lstsq(design, targets)[0]).max()
+    )
+
+
+def test_a_smooth_kernel_of_high_rank_cannot_follow_noise_but_a_wide_tube_is_solved():
+    random = np.random.default_rng(0)
+    points = random.uniform(-1, 1, (1200, 3))
+    problem = Problem(points, points[:, 0] + random.uniform(-0.3, 0.3, 1200), RBF(0.7), HardTube(0.02))
+    assert narrowest_tube(problem).rank is None
+    with pytest.warns(ConvergenceWarning, match="infeasible in float64"):
+        assert Hybrid().solve(problem).status is Status.INFEASIBLE
+    assert Hybrid().solve(problem.replace(loss=HardTube(0.31))).status is Status.OPTIMAL

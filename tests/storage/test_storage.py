@@ -19,7 +19,21 @@ from sklearn import svm
 from sklearn.base import clone
 from sklearn.model_selection import KFold
 
-from qpsvr import RBF, SVC, SVR, SVRCV, Huber, Loss, NuSVR, Polynomial, QuantileSVR, load, save
+from qpsvr import (
+    RBF,
+    SVC,
+    SVR,
+    SVRCV,
+    Bounds,
+    Huber,
+    Loss,
+    Monotone,
+    NuSVR,
+    Polynomial,
+    QuantileSVR,
+    load,
+    save,
+)
 from qpsvr.core.constraints import ShapeReport
 from qpsvr.core.models import FeatureModel
 from qpsvr.solvers import SMO
@@ -45,6 +59,8 @@ CASES = {
     "empty and sparse": (SVR(epsilon=100), sparse.csr_array(X), Y),
     "epsilon a row": (SVR(epsilon=np.linspace(0, 0.3, 30)), X, Y),
     "objects": (SVR(loss=Huber(0.5, 0.1), kernel=RBF(0.2), solver=SMO(selection="first-order")), X, Y),
+    "shaped": (SVR(constraints=[Monotone(X[:6], 1, increasing=False), Bounds(X[:4], upper=0.5)]), X, Y),
+    "combined": (SVR(kernel=2 * RBF([0.1, 0.2, 0.3]) * Polynomial(1) + 1), X, Y),
     "nu": (NuSVR(nu=0.3), X, Y),
     "quantile": (QuantileSVR(quantile=0.8), X, Y),
     "words": (SVC(class_weight={"no": 2.0}), X, np.where(Y > 0, "yes", "no")),

@@ -105,12 +105,13 @@ class Unknowns:
 
 
 def _distinct(function: Function, calls: list[Values]) -> tuple[Kernel, Points, Index, Index]:
-    """The kernel of the distinct points, the points, their rows among all the calls', and which each row is."""
+    """The distinct points' kernel, the points, their rows among all the calls', and which each row is."""
     kernel, first = function.kernel, calls[0].points
     if isinstance(kernel, Precomputed):
         if any(call.points.shape != first.shape or (call.points != first).sum() for call in calls[1:]):
             raise ValueError(
-                f"{function.name} has a precomputed kernel, so each call must have the same square matrix. Index the result to get some rows."
+                f"{function.name} has a precomputed kernel, so each call must have the same square matrix. "
+                f"Index the result to get some rows."
             )
         rows = kernel.anchors(first, np.arange(first.shape[0]))
         return kernel, first, rows, np.tile(rows, len(calls))

@@ -92,7 +92,8 @@ class Formulation:
             "other variable": variables,
             "constraint": len(self._constraints),
         }
-        return f"Formulation({', '.join(f'{count} {noun}' + 's' * (count != 1) for noun, count in counts.items())})"
+        listed = (f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+        return f"Formulation({', '.join(listed)})"
 
 
 def _fault(node: Expression) -> str:

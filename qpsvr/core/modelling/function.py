@@ -18,7 +18,7 @@ from ..validation import as_count
 
 
 class Function:
-    """An unknown f(x) = w·φ(x) in the space of ``kernel``. It has no intercept: add a ``cp.Variable`` for that.
+    """An unknown f(x) = w·φ(x) in the space of ``kernel``. For an intercept, add a ``cp.Variable``.
 
     ``kernel`` is a ``Kernel`` or any function k(A, B). ``name`` is used in messages and in the printed dual.
     """
@@ -35,7 +35,7 @@ class Function:
     def derivative(self, X: Any, feature: int | tuple[int, int] = 0, order: int = 1) -> Expression:
         """∂f/∂xⱼ at each row of X, where j is ``feature``, or with ``order=2`` the second derivative.
 
-        A pair of features gives the mixed second derivative. Raises ``ValueError`` unless the kernel is smooth.
+        A pair of features gives a mixed derivative. Raises ``ValueError`` unless the kernel is smooth.
         """
         points = self.kernel.read(X)
         listed = [feature] if np.ndim(feature) == 0 else list(feature)  # type: ignore[arg-type]

@@ -256,7 +256,8 @@ class _Judged:
             **worst,  # type: ignore[arg-type]
         )
         if not self.is_qp:
-            reason = f"there is no bound on the optimum, since {lowering.terms.beyond_qp[0]} makes this no quadratic program"
+            cause = lowering.terms.beyond_qp[0]
+            reason = f"there is no bound on the optimum, since this is not a QP: it has {cause}"
             return replace(
                 certificate, stationarity=_UNKNOWN, complementarity=_UNKNOWN, notes=(*notes, reason)
             )

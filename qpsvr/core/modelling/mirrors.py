@@ -72,7 +72,7 @@ class Tubes:
 
 
 def _mirror_pairs(M: Sparse, y: Vector, kind: Vector, is_upper: Mask, among: Index) -> tuple[Index, Index]:
-    """Upper and lower edges with equal rows of M and the same kind. Among equals they pair in the order of y."""
+    """Upper and lower edges with equal rows of M and the same kind. Equal ones pair in the order of y."""
     sides = is_upper[among]
     marks = (M @ np.random.default_rng(0).uniform(1, 2, M.shape[1]))[among]
     order = np.lexsort((y[among], ~sides, kind[among], marks))

@@ -234,7 +234,7 @@ def _without_slacks(rows: Rows, is_left: Mask) -> _Step | None:
 
 
 def _never_both(s: _Slacks, high: Vector) -> Index:
-    """The slacks above two expressions, of which at most one can be above ``high``, as with a tube's edges."""
+    """The slacks above two expressions of which only one can exceed ``high``, such as a tube's edges."""
     rows = s.rows
     is_bound = rows.is_hard[s.row] & (s.is_floor | s.is_ceiling)
     edges, is_lower = s.edge * s.sign[s.column], s.slope * s.sign[s.column] > 0

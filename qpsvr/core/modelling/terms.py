@@ -122,7 +122,7 @@ class Terms:
         return slack
 
     def _pieces(self, node: Expression, source: int) -> list[Expression]:
-        """Affine expressions of which a convex one is the largest in each entry, and a concave one the least."""
+        """Affine expressions, of which a convex one is the maximum and a concave one the minimum."""
         if node.is_affine():
             return [node]
         if isinstance(node, cp.abs):

@@ -10,10 +10,14 @@ from qpsvr import (
     Convex,
     DualBox,
     EpsilonInsensitive,
+    HardTube,
+    Huber,
     Linear,
     Loss,
     Monotone,
     NuTube,
+    Pinball,
+    Polynomial,
     Precomputed,
     Problem,
     SquaredEpsilonInsensitive,
@@ -21,7 +25,7 @@ from qpsvr import (
     certify,
 )
 from qpsvr.core.convergence_warning import ConvergenceWarning
-from qpsvr.solvers import SMO, CvxpyDual, CvxpyPrimal, Hybrid
+from qpsvr.solvers import SMO, CvxpyDual, CvxpyPrimal, Hybrid, LibSVM, TextbookSMO
 
 random = np.random.default_rng(0)
 X = np.sort(random.uniform(-2, 2, (30, 1)), axis=0)
@@ -29,10 +33,11 @@ y = np.sin(2 * X[:, 0]) + 0.5 * X[:, 0] + 0.1 * random.normal(size=30)
 GRID = np.linspace(-3, 3, 25)[:, None]
 # Constraints hold to 1e-8 of the range of y, which is about 3.
 HOLDS = 3e-8
+SOLVERS = CvxpyPrimal(), CvxpyDual(), SMO(), Hybrid()
 
 
-def fit(*constraints, points=X):
-    return CvxpyPrimal().solve(Problem(points, y, RBF(), C=10, constraints=constraints))
+def fit(*constraints, points=X, solver=SOLVERS[0]):
+    return solver.solve(Problem(points, y, RBF(), C=10, constraints=constraints))
 
 
 @pytest.mark.parametrize(
@@ -46,13 +51,13 @@ def fit(*constraints, points=X):
         (Concave(GRID), lambda f: np.diff(f, 2) / 2),
     ],
 )
-def test_predictions_have_the_shape_and_no_gap_is_claimed(constraint, excess):
-    free, solution = fit(), fit(constraint)
+@pytest.mark.parametrize("solver", SOLVERS, ids=lambda solver: solver.name)
+def test_predictions_have_the_shape_and_are_certified(constraint, excess, solver):
+    free, solution = fit(), fit(constraint, solver=solver)
     assert constraint.report(free.model).at_points == pytest.approx(excess(free.predict(GRID)).max())
     assert excess(solution.predict(GRID)).max() < HOLDS < 1e-2 < excess(free.predict(GRID)).max()
-    assert solution.status is Status.FEASIBLE
-    assert not solution.certificate.certified
-    assert np.isnan(solution.certificate.relative_gap)
+    assert solution.status is Status.OPTIMAL
+    assert solution.objective == pytest.approx(fit(constraint).objective, rel=2e-8)
     assert repr(constraint) in repr(solution)
 
 
@@ -94,17 +99,17 @@ def test_scattered_points_are_constrained_along_the_feature():
     assert (solution.predict(points + np.array([0, 0.05])) - solution.predict(points)).min() > -HOLDS
 
 
-@pytest.mark.parametrize("backend", ["clarabel", "osqp"])
-def test_contradictory_constraints_are_infeasible(backend):
+@pytest.mark.parametrize("solver", [*SOLVERS, CvxpyPrimal("osqp")], ids=lambda solver: solver.name)
+def test_contradictory_constraints_are_infeasible(solver):
     constraints = [Monotone(GRID), Bounds(GRID[:1], lower=1), Bounds(GRID[-1:], upper=0)]
     with pytest.warns(ConvergenceWarning, match="infeasible"):
-        solution = CvxpyPrimal(backend).solve(Problem(X, y, RBF(), constraints=constraints))
+        solution = solver.solve(Problem(X, y, RBF(), constraints=constraints))
     assert solution.status is Status.INFEASIBLE
 
 
-@pytest.mark.parametrize("solver", [CvxpyDual(), SMO(), Hybrid()], ids=lambda solver: solver.name)
-def test_other_solvers_refuse_a_constraint(solver):
-    with pytest.raises(ValueError, match=r"Monotone.*CvxpyPrimal"):
+@pytest.mark.parametrize("solver", [TextbookSMO(), LibSVM()], ids=lambda solver: solver.name)
+def test_solvers_of_14_alone_refuse_a_constraint(solver):
+    with pytest.raises(ValueError, match=r"Monotone.*Hybrid"):
         solver.solve(Problem(X, y, RBF(), constraints=[Monotone(GRID)]))
 
 
@@ -143,7 +148,7 @@ def test_an_open_model_is_in_the_units_of_the_problem(size):
     points, targets = X * 100 + 500, size * (y + 50)
     model = CvxpyPrimal().formulate(Problem(points, targets, Linear(), EpsilonInsensitive(size / 10), C=size))
     solution = model.subject_to(model.f([[0]]) == 40 * size, model.xi_upper <= 3 * size).solve()
-    assert solution.status is Status.FEASIBLE
+    assert solution.status is Status.OPTIMAL
     assert solution.predict([[0]]) / size == pytest.approx([40])
     assert model.b.value / size == pytest.approx(40)
     assert points @ model.w.value + model.b.value == pytest.approx(solution.predict(points))
@@ -155,7 +160,7 @@ def test_a_penalty_on_w_is_ridge_regression_with_more_ridge():
     assert model.solve().status is Status.OPTIMAL
     solution = model.penalise(1.5 * cp.sum_squares(model.w)).solve()
     expected = CvxpyDual().solve(model.problem.replace(C=0.25))
-    assert solution.status is Status.FEASIBLE
+    assert solution.status is Status.OPTIMAL
     assert solution.objective == pytest.approx(4 * expected.objective, rel=2e-8)
     assert solution.predict(GRID) == pytest.approx(expected.predict(GRID), abs=1e-5)
 
@@ -281,7 +286,7 @@ def test_an_added_constraint_gets_its_multiplier():
 
 
 def test_convexity_on_a_fine_grid_is_met():
-    assert fit(Convex(np.linspace(-4, 4, 100)[:, None])).status is Status.FEASIBLE
+    assert fit(Convex(np.linspace(-4, 4, 100)[:, None])).status is Status.OPTIMAL
 
 
 def test_the_objective_counts_the_slacks_that_the_constraints_force():
@@ -314,4 +319,44 @@ def test_another_open_models_variables_are_refused_and_your_own_are_not(name):
     with pytest.raises(ValueError, match="another open model"):
         first.penalise(cp.sum_squares(getattr(second, name)))
     ceiling = cp.Variable()
-    assert first.subject_to(first.fitted <= ceiling).penalise(ceiling).solve().status is Status.FEASIBLE
+    assert first.subject_to(first.fitted <= ceiling).penalise(ceiling).solve().status is Status.OPTIMAL
+
+
+@pytest.mark.parametrize(
+    "kernel", [RBF(), Linear(), Polynomial(3, 1, 1), lambda A, B: -np.abs(A - B.T)], ids=type
+)
+@pytest.mark.parametrize("loss", [NuTube(0.4), Huber(0.2, 0.05), Pinball(0.8), HardTube(1.5)], ids=repr)
+def test_every_solver_certifies_one_optimum_under_shape_constraints(kernel, loss):
+    constraints = [Monotone(GRID[::2]), Bounds(GRID[::4], upper=1.5)]
+    problem = Problem(X, y, kernel, loss, C=3, sample_weight=np.arange(30) % 3, constraints=constraints)
+    primal, *others = (solver.solve(problem) for solver in SOLVERS)
+    for solution in others:
+        assert solution.objective == pytest.approx(primal.objective, rel=2e-8, abs=1e-12)
+        assert np.diff(solution.predict(GRID[::2])).min() > -HOLDS
+
+
+def test_the_multiplier_of_a_shape_constraint_is_the_slope_of_the_optimum():
+    tight, loose = (fit(Bounds([[0.8]], upper=limit), solver=Hybrid()) for limit in (0.5, 0.5 + 1e-5))
+    assert tight.multipliers == pytest.approx([(tight.objective - loose.objective) / 1e-5], rel=1e-3)
+
+
+def test_wrong_multipliers_certify_nothing():
+    problem = Problem(X, y, RBF(), C=10, constraints=[Monotone(GRID)])
+    right = Hybrid().solve(problem)
+    for factor, is_certified in (1, True), (1.01, False), (-1, False):
+        found = certify(problem, right.beta, w=right.model, multipliers=factor * right.multipliers)
+        assert found.certified is is_certified
+        assert found.dual_objective <= right.objective * (1 + 1e-12)
+
+
+def test_w_has_a_value_after_a_solve_that_did_not_use_it():
+    model = CvxpyPrimal().formulate(Problem(X, y, RBF()))
+    solution = model.subject_to(model.f([[5]]) == 3).solve()
+    assert model.w.value @ model.w.value == pytest.approx(solution.squared_norm, rel=1e-6)
+
+
+def test_an_addition_that_is_not_quadratic_leaves_the_answer_feasible():
+    model = CvxpyPrimal().formulate(Problem(X, y, RBF()))
+    solution = model.subject_to(cp.norm(model.residuals) <= 0.6).solve()
+    assert solution.status is Status.FEASIBLE
+    assert np.linalg.norm(solution.residuals) == pytest.approx(0.6)

@@ -1,0 +1,473 @@
+import pickle
+import subprocess
+import sys
+import tracemalloc
+
+import cvxpy as cp
+import numpy as np
+import pandas as pd
+import pytest
+from formulations import KERNELS, RawFunction, raw_optimum
+from scipy import sparse
+
+from qpsvr import (
+    RBF,
+    Formulation,
+    Function,
+    Laplacian,
+    Linear,
+    NuTube,
+    Polynomial,
+    Precomputed,
+    Problem,
+    Sigmoid,
+    Status,
+    compare,
+    verdict,
+)
+from qpsvr.core.convergence_warning import ConvergenceWarning
+from qpsvr.core.modelling import presolve
+from qpsvr.solvers import SMO, CvxpyDual, CvxpyPrimal, Hybrid, TextbookSMO
+
+random = np.random.default_rng(0)
+n = 40
+X, GRID = random.uniform(-2, 2, (n, 2)), random.uniform(-2, 2, (15, 2))
+y = np.sin(2 * X[:, 0]) + X[:, 0] + 0.1 * random.normal(size=n)
+KERNEL, PLAIN = KERNELS[0]
+SOLVERS = CvxpyPrimal(), CvxpyDual(), SMO(), Hybrid()
+every_solver = pytest.mark.parametrize("solver", SOLVERS, ids=lambda solver: solver.name)
+#: Two answers that are each certified to 1e-8.
+SAME = 2e-8
+
+
+def five(f, targets=y, points=X, C=10, more=lambda f, b: []):
+    """(5) as it is printed."""
+    b, over, under = cp.Variable(name="b"), *(cp.Variable(len(targets), nonneg=True) for _ in range(2))
+    r = targets - f(points) - b
+    return Formulation(
+        f.squared_norm / 2 + C * cp.sum(over + under), [r <= 0.1 + over, -r <= 0.1 + under, *more(f, b)]
+    ), b
+
+
+@every_solver
+def test_5_as_printed_has_the_answer_of_a_problem(solver):
+    f, expected = Function(KERNEL), Hybrid().solve(Problem(X, y, KERNEL, C=10))
+    model, b = five(f)
+    answer = solver.solve(model)
+    assert answer.status is Status.OPTIMAL
+    assert answer.objective == pytest.approx(expected.objective, rel=SAME)
+    # A gap of 1e-8 fixes f to about its root.
+    assert answer.value(f(GRID) + b) == pytest.approx(expected.predict(GRID), abs=1e-3)
+    assert answer.value(f.squared_norm) == pytest.approx(expected.squared_norm, rel=1e-3)
+    assert answer.multipliers[0] == pytest.approx(expected.alpha_upper, abs=1e-2)
+    assert answer.multiplier(model.constraints[1]) == pytest.approx(expected.alpha_lower, abs=1e-2)
+    assert (b.value, answer.value(model.objective)) == (answer.value(b), answer.objective)
+    assert np.array_equal(model.constraints[0].dual_value, answer.multipliers[0])
+
+
+def test_5_lowers_to_the_form_of_14():
+    form, expected = five(Function(KERNEL))[0].lowered().form, Problem(X, y, KERNEL, C=10).form
+    assert form.is_balanced
+    assert not (form.parts[0].A != expected.parts[0].A).nnz
+    assert form.y == pytest.approx(expected.y, abs=1e-15)
+    for name in "lower", "upper", "epsilon", "diagonal":
+        assert getattr(form.dual, name) == pytest.approx(getattr(expected.dual, name), abs=1e-15)
+
+
+def test_a_problem_with_shape_constraints_is_solved_without_cvxpy():
+    code = (
+        "import sys; from qpsvr import SVR, Monotone; X = [[0], [1], [2]];"
+        "assert SVR(constraints=[Monotone(X)]).fit(X, [0, 2, 1]).certificate_.certified;"
+        "assert 'cvxpy' not in sys.modules"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@every_solver
+@pytest.mark.parametrize(
+    "kernel", [KERNEL, Polynomial(4, 0.5, 1), RBF([1, 0.2]) * Linear() + RBF(0.3)], ids=repr
+)
+def test_constraints_on_derivatives_hold_for_the_differences_of_predictions(kernel, solver):
+    f, step = Function(kernel), np.array([1e-4, 0])
+    model, _ = five(
+        f, more=lambda f, b: [f.derivative(GRID, feature=0) >= 0.2, f.derivative(GRID, 0, order=2) <= 0.5]
+    )
+    answer = solver.solve(model)
+    below, at, above = (answer.value(f(GRID + k * step)) for k in (-1, 0, 1))
+    slopes, bends = (above - below) / 2e-4, (above - 2 * at + below) / 1e-8
+    assert (slopes.min(), bends.max()) == pytest.approx((0.2, 0.5), abs=1e-4)
+    assert answer.value(f.derivative(GRID, feature=0)) == pytest.approx(slopes, abs=1e-6)
+    assert answer.objective == pytest.approx(CvxpyPrimal().solve(model).objective, rel=SAME)
+
+
+def test_a_derivative_of_a_function_that_was_fitted_to_values_alone():
+    f, step = Function(KERNEL), np.array([0, 1e-5])
+    answer = Hybrid().solve(five(f)[0])
+    change = answer.value(f.derivative(GRID + step, 0) - f.derivative(GRID - step, 0))
+    assert answer.value(f.derivative(GRID, (1, 0))) == pytest.approx(change / 2e-5, abs=1e-6)
+
+
+def both(state):
+    """The formulation, and the optimum of the same statement in raw CVXPY."""
+    return Formulation(*state(Function(KERNEL))), raw_optimum(
+        *state(RawFunction(PLAIN, np.vstack([X, GRID])))
+    )
+
+
+def with_loss(loss):
+    def state(f):
+        found = loss(y - f(X) - cp.Variable(), f)
+        cost, constraints = found if isinstance(found, tuple) else (found, [])
+        return f.squared_norm / 2 + cost, constraints
+
+    return state
+
+
+def matrix_slacks(r, f):
+    xi = cp.Variable((n, 2), bounds=[0, 3])
+    return cp.sum(xi @ np.array([1, 2])), [xi >= cp.vstack([r, -r]).T]
+
+
+def negative_slack(r, f):
+    xi = cp.Variable(n, nonpos=True)
+    return cp.sum_squares(r) - cp.sum(xi), [r >= xi]
+
+
+def chain_of_definitions(r, f):
+    first, second, xi = cp.Variable(n), cp.Variable(n), cp.Variable(n, nonneg=True)
+    return cp.norm1(xi), [first == r, second == 2 * first, cp.abs(second) <= 0.1 + xi]
+
+
+def shared_slack(r, f):
+    xi = cp.Variable(n // 2, nonneg=True)
+    return cp.sum(xi), [cp.abs(r[::2]) <= xi, cp.abs(r[1::2]) <= xi]
+
+
+def slack_that_is_rewarded(r, f):
+    xi = cp.Variable(n)
+    return cp.sum_squares(xi - 1) + cp.sum(xi), [r <= xi, xi >= -2]
+
+
+SMOOTHER = np.exp(-(np.subtract.outer(np.arange(n), np.arange(n)) ** 2) / 200)
+FAST = {
+    "matrix slacks": matrix_slacks,
+    "negative slack": negative_slack,
+    "chain of definitions": chain_of_definitions,
+    "shared slack": shared_slack,
+    "rewarded slack": slack_that_is_rewarded,
+    "dense rows": lambda r, f: cp.norm1(SMOOTHER @ r) + cp.sum_squares(r),
+    "quadratic form": lambda r, f: cp.quad_form(r, SMOOTHER + np.eye(n)),
+    "differences": lambda r, f: cp.norm1(r) + cp.tv(f(GRID)) + cp.sum_squares(cp.diff(f(GRID), 2)),
+    "three pieces": lambda r, f: cp.sum(cp.maximum(r, 3 * r - 0.2, -r)),
+    "scalars": lambda r, f: sum(cp.square(r[i]) for i in range(6)) + 5,
+    "minimum": lambda r, f: cp.sum_squares(cp.minimum(r, 0)) - cp.sum(cp.minimum(-r, 0.1)),
+    "interpolation": lambda r, f: (0, [r[:12] == 0, r[:3] == 0]),
+    "hard tube": lambda r, f: (0, [cp.abs(r) <= 0.3, f(GRID) <= 1e9]),
+    "linear term alone": lambda r, f: cp.sum(f(GRID)),
+    "two norms": lambda r, f: 3 * f.squared_norm + cp.norm1(r),
+}
+
+
+@every_solver
+@pytest.mark.parametrize("name", FAST)
+def test_other_formulations_of_the_fast_class(name, solver):
+    model, optimum = both(with_loss(FAST[name]))
+    answer = solver.solve(model)
+    assert answer.status is Status.OPTIMAL
+    assert answer.objective == pytest.approx(optimum, rel=1e-7)
+    assert answer.certificate.complementarity.relative < 1e-7
+
+
+def test_multipliers_are_those_of_cvxpy():
+    def state(f):
+        u, xi = cp.Variable(2, name="u"), cp.Variable(n)
+        r = y - f(X) - X @ u
+        constraints = [cp.abs(r) <= 0.1 + xi, xi >= 0.01, cp.sum(u) == 0.5, f(GRID) >= -0.2, xi <= 0.8]
+        return f.squared_norm / 2 + cp.sum(xi) + cp.sum_squares(xi), constraints
+
+    objective, constraints = state(RawFunction(PLAIN, np.vstack([X, GRID])))
+    raw_optimum(objective, constraints)
+    answer = Hybrid().solve(Formulation(*state(Function(KERNEL))))
+    for found, raw in zip(answer.multipliers, constraints, strict=True):
+        assert found == pytest.approx(raw.dual_value, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("loss", "name"),
+    [
+        (lambda r, f: 9 * cp.norm_inf(r), "norm_inf"),
+        (lambda r, f: cp.sum_largest(cp.abs(r), 5), "sum_largest"),
+        (lambda r, f: cp.square(cp.max(cp.abs(r))), "max"),
+        (lambda r, f: (0, [cp.norm1(r) <= 6]), "norm1"),
+    ],
+)
+def test_a_qp_outside_the_fast_class_gets_a_gap_and_is_refused_by_name(loss, name):
+    model, optimum = both(with_loss(loss))
+    for solver in SOLVERS[:2]:
+        answer = solver.solve(model)
+        assert (answer.status, answer.objective) == (Status.OPTIMAL, pytest.approx(optimum, rel=1e-7))
+    for solver in SOLVERS[2:]:
+        with pytest.raises(ValueError, match=rf"{name}.*CvxpyPrimal"):
+            solver.solve(model)
+
+
+@pytest.mark.parametrize(
+    ("loss", "name"),
+    [
+        (lambda r, f: 3 * cp.norm(r), "pnorm"),
+        (lambda r, f: cp.sum(cp.logistic(r) + cp.logistic(-r)), "logistic"),
+        (lambda r, f: (cp.norm1(r), [f.squared_norm <= 2]), "f.squared_norm"),
+        (lambda r, f: (0, [cp.SOC(cp.Constant(2.0), r)]), "SOC"),
+    ],
+)
+def test_another_convex_formulation_is_feasible_with_its_objective(loss, name):
+    model, optimum = both(with_loss(loss))
+    answer = CvxpyPrimal().solve(model)
+    assert (answer.status, answer.objective) == (Status.FEASIBLE, pytest.approx(optimum, rel=1e-7))
+    assert np.isnan(answer.certificate.gap)
+    assert verdict(compare(model, ["primal", "hybrid"])).ok
+    for solve in (*(solver.solve for solver in SOLVERS[1:]), Formulation.dual):
+        with pytest.raises(ValueError, match=rf"{name}.*CvxpyPrimal"):
+            solve(model)
+
+
+def test_many_variables_need_a_squared_cost_or_the_reference():
+    columns, w = sparse.random_array((n, 700), density=0.2, rng=0).tocsr(), cp.Variable(700, name="weights")
+    loss = cp.norm1(y - columns @ w - cp.Variable())
+    ridge = Formulation(cp.sum_squares(w - 0.01) + 0.1 * cp.sum(w) + loss)
+    assert Hybrid().solve(ridge).objective == pytest.approx(raw_optimum(ridge.objective), rel=1e-7)
+    lasso = Formulation(cp.norm1(w) + loss)
+    assert CvxpyPrimal().solve(lasso).objective == pytest.approx(raw_optimum(lasso.objective), rel=1e-7)
+    with pytest.raises(ValueError, match=r"at most 500 .*weights.*CvxpyPrimal"):
+        Hybrid().solve(lasso)
+
+
+def test_a_large_formulation_needs_neither_cvxpys_solvers_nor_the_whole_matrix(monkeypatch):
+    monkeypatch.setattr(cp.reductions.solvers.solving_chain.SolvingChain, "solve_via_data", None)
+    points = np.random.default_rng(1).uniform(-2, 2, (6000, 2))
+    f, u, groups = Function(KERNEL), cp.Variable(20), np.eye(20)[np.arange(6000) % 20]
+    r = np.sin(points[:, 0]) + 0.2 * np.cos(np.arange(6000)) - f(points) - groups @ u
+    model = Formulation(
+        f.squared_norm + cp.norm1(r), [f.derivative(points[:200]) >= 0, cp.sum(f(points)) == 0]
+    )
+    tracemalloc.start()
+    answer, peak = Hybrid(cache_size=100).solve(model), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert answer.status is Status.OPTIMAL
+    assert peak < 6000**2 * 8 * 0.6
+
+
+def test_nu_svr_has_the_answer_of_its_loss():
+    f, width = Function(KERNEL), cp.Variable(nonneg=True)
+    r = y - f(X) - cp.Variable()
+    answer = Hybrid().solve(
+        Formulation(f.squared_norm / 2 + cp.sum(cp.pos(cp.abs(r) - width)) + 0.3 * n * width)
+    )
+    assert answer.objective == pytest.approx(
+        Hybrid().solve(Problem(X, y, KERNEL, NuTube(0.3))).objective, rel=SAME
+    )
+
+
+WORDS = ["".join(random.choice(list("abcdef"), 4)) for _ in range(n)]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "points"),
+    [
+        (Precomputed(), KERNEL(X)),
+        (KERNEL, sparse.csr_array(X)),
+        (Linear(), X * [1e4, 1e-3] + 2000),
+        (lambda A, B: KERNEL(A[["a", "b"]], B[["a", "b"]]), pd.DataFrame(X, columns=["a", "b"])),
+        (lambda A, B: np.array([[len(set(a) & set(b)) for b in B] for a in A]), WORDS),
+    ],
+    ids=["precomputed", "sparse", "mixed units", "frame", "words"],
+)
+@pytest.mark.parametrize("solver", [CvxpyPrimal(), Hybrid()], ids=lambda solver: solver.name)
+def test_every_kind_of_kernel_and_of_points(kernel, points, solver):
+    f, expected = Function(kernel), Hybrid().solve(Problem(points, y, kernel, C=10))
+    model, b = five(f, points=points, more=lambda f, b: [f(points) + b <= 99])
+    answer = solver.solve(model)
+    assert answer.objective == pytest.approx(expected.objective, rel=SAME)
+    assert answer.value(f(points[:5]) + b) == pytest.approx(expected.fitted[:5], abs=1e-3)
+
+
+@pytest.mark.parametrize("solver", SOLVERS[1:], ids=lambda solver: solver.name)
+@pytest.mark.parametrize("kernel", [KERNEL, Linear()], ids=repr)
+@pytest.mark.parametrize("code", [1e9, -1e20])
+def test_a_far_out_target_changes_nothing_more_than_a_near_one(code, kernel, solver):
+    def fitted(value):
+        f = Function(kernel)
+        model, b = five(f, np.append(value, y[1:]), C=1, more=lambda f, b: [f.derivative(GRID) >= 0])
+        return solver.solve(model).value(f(X) + b)
+
+    assert fitted(code) == pytest.approx(fitted(np.sign(code) * 50), abs=1e-3)
+
+
+@every_solver
+def test_an_optimum_of_0_and_a_formulation_without_rows_are_certified(solver):
+    f, b = Function(KERNEL), cp.Variable()
+    for model in (
+        five(f, np.full(n, 3.0))[0],
+        Formulation(f.squared_norm),
+        Formulation(cp.norm1(X[:, 0] - X @ cp.Variable(2))),
+        Formulation(0, [f(X[:3]) + b >= 1])
+        if solver is SOLVERS[0]
+        else Formulation(0, [X @ cp.Variable(2) + b >= 1]),
+    ):
+        assert solver.solve(model).objective == pytest.approx(0, abs=1e-10)
+
+
+@every_solver
+@pytest.mark.parametrize(
+    "contradiction",
+    [
+        lambda f, b: [f(GRID) + b >= 1, f(GRID[:1]) + b <= 0.999],
+        lambda f, b: [cp.diff(f(GRID)) >= 0.01, f(GRID[:1]) >= f(GRID[-1:])],
+        lambda f, b: [b == 1, 2 * b == 3],
+        lambda f, b: [cp.Constant(1.0) <= 0],
+        lambda f, b: [f.derivative(LINE) >= 0.1, f(LINE[-1:]) <= f(LINE[:1])],
+    ],
+)
+def test_an_infeasible_formulation_says_so(contradiction, solver):
+    model, b = five(Function(KERNEL), more=contradiction)
+    with pytest.warns(ConvergenceWarning, match="infeasible.*constraint 2"):
+        answer = solver.solve(model)
+    assert (answer.status, answer.objective, b.value) == (Status.INFEASIBLE, np.inf, None)
+    with pytest.raises(ValueError, match="infeasible"):
+        answer.value(b)
+
+
+LINE = np.column_stack([np.linspace(-1, 1, 40), np.zeros(40)])
+
+
+@every_solver
+@pytest.mark.parametrize("kernel", [KERNEL, Linear()], ids=repr)
+@pytest.mark.parametrize("reward", [lambda t, b: -t, lambda t, b: 1.01 * n * b])
+def test_an_unbounded_formulation_says_so(reward, kernel, solver):
+    f, t, b = Function(kernel), cp.Variable(name="t", nonneg=True), cp.Variable(name="b")
+    with pytest.warns(ConvergenceWarning, match="unbounded.* along (t|b)"):
+        answer = solver.solve(Formulation(f.squared_norm + cp.norm1(y - f(X) - b) + reward(t, b)))
+    assert (answer.status, answer.objective) == (Status.UNBOUNDED, -np.inf)
+
+
+def test_a_parameter_is_read_at_each_solve_and_an_answer_keeps_its_own():
+    C = cp.Parameter(nonneg=True, name="C")
+    model, _ = five(Function(KERNEL), C=C)
+    with pytest.raises(ValueError, match="parameter C has no value"):
+        Hybrid().solve(model)
+    answers = {}
+    for C.value in 1.0, 10.0:
+        answers[float(C.value)] = Hybrid().solve(model)
+    for value, answer in answers.items():
+        expected = Hybrid().solve(Problem(X, y, KERNEL, C=value)).objective
+        assert (answer.objective, answer.value(model.objective)) == pytest.approx((expected,) * 2, rel=SAME)
+
+
+def test_a_formulation_can_be_pickled():
+    model, _ = five(Function(KERNEL))
+    expected = Hybrid().solve(model).objective
+    assert Hybrid().solve(pickle.loads(pickle.dumps(model))).objective == expected
+
+
+@pytest.mark.parametrize(("limit", "status"), [({"max_iter": 5}, "max_iter"), ({"max_time": 0}, "max_time")])
+def test_a_limit_leaves_a_true_bound(limit, status):
+    model, _ = five(Function(KERNEL), more=lambda f, b: [f.derivative(GRID) >= 0])
+    with pytest.warns(ConvergenceWarning, match=status):
+        early = Hybrid(**limit).solve(model)
+    assert early.certificate.dual_objective <= Hybrid().solve(model).objective
+
+
+def test_a_fault_in_the_translation_is_not_certified(monkeypatch):
+    right = presolve.Rows.combined
+
+    def with_double_caps(self, *arguments, **changes):
+        rows = right(self, *arguments, **changes)
+        rows.cap[:] *= 2
+        return rows
+
+    monkeypatch.setattr(presolve.Rows, "combined", with_double_caps)
+    table = compare(five(Function(KERNEL))[0], ["primal", "dual", "hybrid"])
+    assert set(table["status"]) == {"inaccurate"}
+
+
+def test_the_certificate_names_the_constraint_that_an_answer_breaks():
+    model, _ = five(Function(KERNEL), more=lambda f, b: [f(GRID) + b <= 0.5])
+    point = Hybrid().solve(model).point
+    proof = (
+        model.lowered().answer(point._replace(u=point.u + 0.25), 1e-8, "Mine", Status.INACCURATE).certificate
+    )
+    assert not proof.certified
+    assert [report.feasibility.value for report in proof.constraints[:3]] == pytest.approx([0, 0, 0.25])
+    assert "constraint 2" in repr(proof)
+
+
+def test_compare_gives_each_solver_a_row():
+    table = compare(five(Function(KERNEL), more=lambda f, b: [f.derivative(GRID) >= 0])[0])
+    assert verdict(table).ok
+    assert set(
+        table.set_index("solver").loc[["Clarabel primal", "Clarabel dual", "SMO", "Hybrid"], "status"]
+    ) == {"optimal"}
+    assert table["complementarity"].min() < 1e-8
+
+
+f = Function(KERNEL)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: Formulation(-f.squared_norm), "not convex.*squared_norm"),
+        (lambda: Formulation(f.squared_norm + f(X) @ f(X)), "not convex"),
+        (lambda: Formulation(f.squared_norm, [cp.abs(f(X)) >= 1]), "Constraint 0 is not convex.*abs"),
+        (lambda: Formulation(cp.Variable(boolean=True, name="z")), "z is not a continuous"),
+        (lambda: Formulation(cp.abs(f(X))), r"shape \(40,\)"),
+        (lambda: Formulation(cp.Maximize(cp.Variable())), "minimises"),
+        (lambda: Formulation(0, [True]), "Constraint 0 must be"),
+        (
+            lambda: Hybrid().solve(five(f, np.append(y[1:], np.nan))[0]),
+            "Constraint 0 has NaN or infinity in entry 39",
+        ),
+        (
+            lambda: Hybrid().solve(Formulation(f.squared_norm, [f(X) >= 0, f(X[:, :1]) >= 0])),
+            "1 and 2 columns",
+        ),
+        (lambda: Hybrid().solve(Formulation(cp.norm1(y - f(X)))), "without f.squared_norm"),
+        (lambda: Hybrid().solve(five(Function(Sigmoid(2, -1)))[0]), "indefinite"),
+        (lambda: Hybrid().solve(five(f)[0]).value(cp.Variable(name="z")), "z does not occur"),
+        (lambda: Hybrid().solve(five(f)[0]).value(f(np.eye(3))), "3 columns"),
+        (lambda: TextbookSMO().solve(five(f)[0]), "For a Formulation use Hybrid"),
+        (lambda: Function(Laplacian()).derivative(X), "no derivatives"),
+        (lambda: Function(Precomputed()).derivative(X), "no derivatives"),
+        (lambda: f.derivative(X, feature=2), "feature is 2"),
+        (lambda: f.derivative(X, order=3), "first and second"),
+        (lambda: f(y), "2-D"),
+    ],
+)
+def test_a_mistake_is_named(build, message):
+    with pytest.raises(ValueError, match=message):
+        build()
+
+
+def test_the_derived_dual_of_5_is_14():
+    dual = five(Function(KERNEL))[0].dual()
+    assert dual.objective == "(y₁ − 0.1)ᵀα₁ − (y₁ + 0.1)ᵀα₂ − ½(α₁ − α₂)ᵀK(α₁ − α₂)"
+    assert dual.constraints == [("Σα₁ − Σα₂ = 0", "b"), ("0 ≤ α₁ ≤ 10", ""), ("0 ≤ α₂ ≤ 10", "")]
+    assert r"& 0 \le \alpha_{2} \le 10" in dual.latex()
+    assert dual.latex().isascii()
+
+
+@pytest.mark.parametrize("name", FAST)
+def test_a_derived_dual_has_no_page_of_numbers(name):
+    dual = Formulation(*with_loss(FAST[name])(Function(KERNEL))).dual()
+    assert len(repr(dual)) < 1500
+    assert dual.latex().isascii()
+
+
+def test_the_two_edges_of_a_term_are_one_block_of_the_dual():
+    g, u = Function(Linear(), "g"), cp.Variable(2, name="u")
+    r = y - f(X) - g(X) - X @ u
+    dual = Formulation(
+        f.squared_norm / 2 + g.squared_norm + cp.sum(cp.huber(cp.pos(cp.abs(r) - 0.2), 3))
+    ).dual()
+    assert dual.objective == "y₁ᵀβ − 0.2·‖β‖₁ − 0.25·‖β‖² − ½βᵀK₁β − 0.25·βᵀK₂β"
+    assert dual.constraints == [("A₁ᵀβ = 0", "u"), ("−6 ≤ β ≤ 6", "")]
