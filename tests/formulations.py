@@ -32,11 +32,11 @@ class RawFunction:
         return self.Phi[cdist(X, self.points).argmin(axis=1)] @ self.w
 
 
-def raw_optimum(objective, constraints=()):
+def raw_optimum(objective, constraints=(), tol=1e-10):
     """``None`` if Clarabel does not vouch for it."""
     program = cp.Problem(cp.Minimize(objective), list(constraints))
     with warnings.catch_warnings(action="ignore"):
-        program.solve("CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10)
+        program.solve("CLARABEL", tol_gap_abs=tol, tol_gap_rel=tol, tol_feas=tol)
     return program.value if program.status in (cp.OPTIMAL, cp.INFEASIBLE) else None
 
 

@@ -11,6 +11,7 @@ from scipy import sparse
 from qpsvr._numerics.arrays import Index
 
 from .dual import Dual
+from .form.balance import balanced
 from .form.standard import Point, StandardForm
 from .models import FeatureModel
 from .outcome import Status
@@ -33,7 +34,10 @@ class ShapedProblem(Statement[Solution]):
         self.form = (_with_width(form, problem.n_rows, budget) if self._has_width else form).with_weights()
 
     def answer(self, point: Point, tol: float, solver: str, otherwise: Status) -> Solution:
-        problem, n = self.problem, self.problem.n_rows
+        problem, n, form = self.problem, self.problem.n_rows, self.form
+        if any(part.tested.needs_balance for part in form.parts):  # f has a norm only if (10) holds exactly.
+            beta = balanced(form.B, form.c, form.dual, point.beta, self.sizes.rows)
+            point = point if beta is None else form.point(beta, point.u)
         beta, mu = point.beta[:n], -point.beta[n : self._rows]
         if self._has_width:
             beta = beta + point.beta[self._rows :][:n]

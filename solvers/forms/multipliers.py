@@ -36,7 +36,7 @@ _STIFFNESS = 0.7
 _GROWTH, _SLOW = 8.0, 0.3
 _MOST_GROWTH = 1e8
 #: A round ends when the violation is this share of what the last change of u₀ did to the residuals.
-_ROUGHLY = 0.03
+_ROUGHLY = 1e-3
 _MOST_ROUNDS = 60
 #: A working set sees only some of the rows, so u₀ goes only this share of the way to the u that it gives.
 _DAMPING = 0.3
@@ -115,7 +115,8 @@ class Multipliers:
         """Until the running gap meets the target. Each round says whether it was slow. Raises ``Halt``."""
         whole, last = self._whole(), np.zeros(len(self._e))
         descent.forget()
-        goal = _ROUGHLY * self.length * (len(self._e) > 0 and not (self.beta.any() or self._eager_rounds))
+        allowed = _ROUGHLY * self.length
+        goal = allowed * (len(self._e) > 0 and not (self.beta.any() or self._eager_rounds))
         for _ in range(_MOST_ROUNDS):
             self.beta, self._calls = whole.beta, 0
             try:
@@ -146,7 +147,9 @@ class Multipliers:
                 whole.Q_beta = whole.beta @ whole.Q
                 descent.forget()
             whole = replace(whole, g=whole.g + self._Q @ (self._sigma * excess))
-            goal, last = 0.0 if is_balanced else _ROUGHLY * min(drift, self.length), excess
+            # The rounds' errors must add up to little, or u may go round in circles.
+            allowed, last = min(allowed / 2, _ROUGHLY * drift), excess
+            goal = 0.0 if is_balanced else allowed
 
     def _whole(self) -> Subproblem:
         """With a fresh gradient."""

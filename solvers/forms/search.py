@@ -42,7 +42,7 @@ class Search(Generic[Result]):
         self.form, self._has_asked = self._restated.form, False
 
     def answer(self, point: Point, otherwise: Status = Status.INACCURATE) -> Result:
-        return self.statement.answer(self._restated.original(point), self.tol, self.solver, otherwise)
+        return self.statement.best_answer(self._restated.original(point), self.tol, self.solver, otherwise)
 
     def without_rows(self) -> Result:
         return self._settled(self.answer(self.form.point(np.zeros(0), np.zeros(len(self.form.c)))))

@@ -97,7 +97,7 @@ def attempt_form(
                 if has_converged and not is_qp
                 else Status.INACCURATE
             )
-            answer = program.amended(statement.answer(point, tol, name, otherwise))
+            answer = program.amended(statement.best_answer(point, tol, name, otherwise))
             best = answer if best is None else best_of(answer, best)
             if best.status in (Status.OPTIMAL, Status.FEASIBLE):
                 break

@@ -42,7 +42,7 @@ class Sizes:
         dual, parts, origin = form.dual, form.parts, _origin(form)
         M = abs(sparse.hstack([*(reach(part, part.A) for part in parts), form.B], format="csr"))
         centred = form.y - form.B @ origin
-        centred[np.abs(centred) <= 8 * EPS * np.abs(form.y)] = 0.0
+        centred[(np.abs(centred) <= 8 * EPS * np.abs(form.y)) | (form.y == 0)] = 0.0
         # A constraint that holds already may be any distance away.
         distances = np.where(dual.hard_rows, dual.violations(centred), np.abs(centred))
         if not distances.any():
@@ -52,7 +52,7 @@ class Sizes:
         if len(chosen) > _MOST_ENTRIES:
             chosen = np.random.default_rng(0).choice(chosen, _MOST_ENTRIES)
         moves = distances[entries.row[chosen]] / entries.data[chosen]
-        units, rows = spread_sizes(M, _RANGE * _medians(moves, entries.col[chosen], M.shape[1]), len(parts))
+        units, rows = spread_sizes(M, _RANGE * _medians(moves, entries, chosen, M.shape[1]), len(parts))
         functions, variables = units[: len(parts)], units[len(parts) :]
         soft = ~dual.hard_rows & (dual.upper > dual.lower)
         costs = [
@@ -122,7 +122,7 @@ def spread_sizes(M: Sparse, units: Vector, functions: int) -> tuple[Vector, Vect
     rows = of_rows(units)
     while np.isnan(units).any():
         chosen = np.isnan(units[entries.col]) & (rows[entries.row] * entries.data > 0)
-        found = _medians(rows[entries.row[chosen]] / entries.data[chosen], entries.col[chosen], len(units))
+        found = _medians(rows[entries.row[chosen]] / entries.data[chosen], entries, chosen, len(units))
         units = np.where(np.isnan(units), found if chosen.any() else 1.0, units)
         rows = np.where(rows > 0, rows, of_rows(units))
     return units, np.where(rows > 0, rows, 1.0)
@@ -148,8 +148,13 @@ def _origin(form: StandardForm) -> Vector:
     return origin
 
 
-def _medians(values: Vector, groups: Index | Any, count: int) -> Vector:
-    """Of each group, or NaN for an empty one."""
-    sizes = np.bincount(groups, minlength=count)
-    middles = np.cumsum(sizes) - sizes + (sizes - 1) // 2
-    return np.where(sizes > 0, np.append(values[np.lexsort((values, groups))], 0.0)[middles], np.nan)
+def _medians(values: Vector, entries: Any, chosen: Index | Mask, count: int) -> Vector:
+    """For each column, that of the values at its chosen entries, or NaN. Very small entries are left out."""
+    columns, sizes = entries.col[chosen], entries.data[chosen]
+    kept = (
+        sizes * np.bincount(columns, minlength=count)[columns]
+        > 1e-3 * np.bincount(columns, sizes, count)[columns]
+    )
+    values, counts = values[kept], np.bincount(columns[kept], minlength=count)
+    middles = np.cumsum(counts) - counts + (counts - 1) // 2
+    return np.where(counts > 0, np.append(values[np.lexsort((values, columns[kept]))], 0.0)[middles], np.nan)

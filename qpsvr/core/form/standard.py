@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from qpsvr._numerics.arrays import Index, Mask, Matrix, Points, Vector
+from qpsvr._numerics.arrays import EPS, Index, Mask, Matrix, Points, Vector
 
 from ..basis import pivoted_factor
 from ..dual import Dual
@@ -138,6 +138,14 @@ class StandardForm:
             [np.zeros(len(part.c)) for part in self.parts], np.zeros(len(self.c)), np.zeros(self.n_rows)
         )
 
+    def flattened(self, point: Point) -> Point:
+        """With every function and β at 0."""
+        u = point.u.copy()
+        for function in self.functions:
+            if isinstance(function, Weights):
+                u[function.columns] = 0.0
+        return self.origin()._replace(u=u)
+
     def models(self, point: Point) -> list[Model]:
         coefs = iter(point.coefs)
         return [f.model(next(coefs) if isinstance(f, Part) else point.u) for f in self.functions]
@@ -184,7 +192,10 @@ class StandardForm:
                 form = replace(
                     form, functions=(*form.functions[:place], weights, *form.functions[place + 1 :])
                 )
-                form = form.with_columns(part.A @ Phi, part.c @ Phi)
+                B = part.A @ Phi
+                # What cancels, as a constant feature does in a difference, must be exactly 0.
+                B[np.abs(B) <= 8 * EPS * (abs(part.A) @ np.abs(Phi))] = 0.0
+                form = form.with_columns(B, part.c @ Phi)
                 if part.weight:
                     squares = Dual.filled(size, -np.inf, np.inf, diagonal=1 / part.weight)
                     form = form.with_rows(

@@ -83,6 +83,9 @@ class Formulation:
             )
         return self._last[1]
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last": None}
+
     def __repr__(self) -> str:
         leaves = self._program.variables()
         functions = {leaf.function for leaf in leaves if isinstance(leaf, Values | Norm)}

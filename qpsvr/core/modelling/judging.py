@@ -195,7 +195,7 @@ class _Judged:
     def _by_entry(self, number: int, join: Any, of_rows: Vector) -> Any:
         """For each entry of a constraint, what its rows have together."""
         constraint, own = self.lowering.constraints[number], self.is_own & (self.sources == number)
-        joined = np.zeros(constraint.args[0].size if not hasattr(constraint, "expr") else constraint.size)
+        joined = np.zeros(math.prod(constraint.shape))
         join.at(joined, self.lowering.entries[own], of_rows[own])
         return joined.reshape(constraint.shape, order="F")[()]
 

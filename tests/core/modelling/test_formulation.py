@@ -107,7 +107,7 @@ def test_a_derivative_of_a_function_that_was_fitted_to_values_alone():
     assert answer.value(f.derivative(GRID, (1, 0))) == pytest.approx(change / 2e-5, abs=1e-6)
 
 
-def both(state):
+def both(state, tol=1e-9):
     """The formulation, and the optimum of the same statement in raw CVXPY."""
     return Formulation(*state(Function(KERNEL))), raw_optimum(
         *state(RawFunction(PLAIN, np.vstack([X, GRID])))
@@ -221,7 +221,7 @@ def test_a_qp_outside_the_fast_class_gets_a_gap_and_is_refused_by_name(loss, nam
     ],
 )
 def test_another_convex_formulation_is_feasible_with_its_objective(loss, name):
-    model, optimum = both(with_loss(loss))
+    model, optimum = both(with_loss(loss), tol=1e-8)
     answer = CvxpyPrimal().solve(model)
     assert (answer.status, answer.objective) == (Status.FEASIBLE, pytest.approx(optimum, rel=1e-7))
     assert np.isnan(answer.certificate.gap)
@@ -386,7 +386,7 @@ def test_a_fault_in_the_translation_is_not_certified(monkeypatch):
         return rows
 
     monkeypatch.setattr(presolve.Rows, "combined", with_double_caps)
-    table = compare(five(Function(KERNEL))[0], ["primal", "dual", "hybrid"])
+    table = compare(five(Function(KERNEL), C=1)[0], ["primal", "dual", "hybrid"])
     assert set(table["status"]) == {"inaccurate"}
 
 

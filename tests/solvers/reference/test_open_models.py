@@ -357,6 +357,6 @@ def test_w_has_a_value_after_a_solve_that_did_not_use_it():
 
 def test_an_addition_that_is_not_quadratic_leaves_the_answer_feasible():
     model = CvxpyPrimal().formulate(Problem(X, y, RBF()))
-    solution = model.subject_to(cp.norm(model.residuals) <= 0.6).solve()
+    solution = model.subject_to(cp.norm(model.residuals) <= 0.45).solve()
     assert solution.status is Status.FEASIBLE
-    assert np.linalg.norm(solution.residuals) == pytest.approx(0.6)
+    assert np.linalg.norm(solution.residuals) == pytest.approx(0.45)
