@@ -1,4 +1,4 @@
-"""The speed of a ``Formulation`` beside a plain fit, and of the variants on ``Hybrid`` and ``CvxpyPrimal``."""
+"""The speed of a ``Formulation`` beside a plain fit, and of the variants on two solvers."""
 
 from __future__ import annotations
 

@@ -97,7 +97,7 @@ def test_a_model_with_its_own_w_keeps_it(tmp_path):
 
 STORED = {
     name: record
-    for path in sorted(FIXTURES.glob("version-?.json"))
+    for path in sorted([*FIXTURES.glob("version-?.json"), FIXTURES / "version-2-variants.json"])
     for name, record in json.loads(path.read_text(encoding="utf-8")).items()
 }
 
@@ -117,13 +117,14 @@ def test_stored_files_still_predict_what_they_did(name):
 def test_every_argument_that_a_version_stores_is_still_read():
     """If this fails, translate the old name in the reader. Stored files cannot be changed."""
     stored = json.loads((FIXTURES / "version-1-arguments.json").read_text(encoding="utf-8"))
-    added = json.loads((FIXTURES / "version-2-arguments.json").read_text(encoding="utf-8"))["values"]
+    files = (FIXTURES / f"version-2-{name}.json" for name in ("arguments", "kernels-and-constraints"))
+    added = [record for file in files for record in json.loads(file.read_text(encoding="utf-8"))["values"]]
     assert {record["kind"] for record in stored["values"] + added} == set(values._KINDS)
     for record in stored["values"] + added:
         new_defaults = {"options": None} if record["kind"].startswith("cvxpy") else {}
-        assert values.write_value(values.read_value(record)) == new_defaults | record
+        np.testing.assert_equal(values.write_value(values.read_value(record)), new_defaults | record)
     for kind, estimator in (estimators._MACHINES | {"search": SVRCV}).items():
-        assert estimator(**stored["estimators"][kind]).get_params() == stored["estimators"][kind]
+        assert estimator(**stored["estimators"][kind]).get_params().items() >= stored["estimators"][kind].items()
 
 
 def test_every_field_of_a_certificate_is_stored(tmp_path):
