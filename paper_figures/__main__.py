@@ -22,7 +22,8 @@ _FIGURES = (
 )  # fmt: skip
 _TABLES = (
     tabulating.agreement, tabulating.formulations, tabulating.boston, tabulating.scaling, tabulating.speed,
-    tabulating.estimator_speed, tabulating.tuning_speed, tabulating.startup, tabulating.peak,
+    tabulating.estimator_speed, tabulating.formulation_speed, tabulating.tuning_speed,
+    tabulating.startup, tabulating.peak,
 )  # fmt: skip
 FIGURES = {function.__name__: function for function in _FIGURES}
 TABLES = {function.__name__: function for function in _TABLES}

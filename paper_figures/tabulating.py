@@ -106,6 +106,20 @@ def estimator_speed(tables: Tables) -> pd.DataFrame:
     return _timings(_by_library(table, cases, "seconds"), _by_library(table, cases, "gap"))
 
 
+def formulation_speed(tables: Tables) -> pd.DataFrame:
+    table = tables("formulation_speed")
+    is_ours = table["method"].isin(["Formulation", "hybrid"])
+    ours, other = (table[rows].set_index("work") for rows in (is_ours, ~is_ours))
+    return _cells(
+        {
+            "rows": (ours["rows"], _COUNT),
+            "Hybrid (s)": (ours["seconds"], _figures),
+            "beside": (other["method"].replace({"primal": "CvxpyPrimal"}), str),
+            "its time (s)": (other["seconds"], _figures),
+        }
+    )
+
+
 def tuning_speed(tables: Tables) -> pd.DataFrame:
     table = tables("tuning_speed").set_index("search")
     best = {

@@ -42,13 +42,7 @@ class CentredProblem:
         """``margin`` moves each edge of the tube inwards, as far as there is room."""
         problem = targets.problem
         y = problem.scales.centred().scaled(targets.y)
-        # A row whose β has one sign, as in the classifier, has one edge. That is moved by shifting its y.
-        one_edge = np.sign(dual.upper) + np.sign(dual.lower)
-        epsilon = np.where(one_edge, dual.epsilon, np.maximum(dual.epsilon - margin, 0))
-        narrowed = replace(dual.take(np.arange(problem.n_rows)), epsilon=epsilon)
-        return cls(
-            problem, targets, dual, replace(problem.form, y=y + margin * one_edge, dual=narrowed), margin
-        )
+        return cls(problem, targets, dual, replace(problem.form, y=y).narrowed(margin), margin)
 
     @property
     def length(self) -> float:

@@ -18,6 +18,7 @@ import numpy as np
 
 from qpsvr._numerics.arrays import EPS, Index, Vector, squared_norms
 from qpsvr.core.certificate.form_gap import objective_size
+from qpsvr.core.certificate.gap import ERROR_MARGIN
 from qpsvr.core.certificate.measures import Measure
 from qpsvr.core.form.gram import gram
 from qpsvr.core.form.sizes import Sizes
@@ -151,22 +152,22 @@ class Multipliers:
             allowed, last = min(allowed / 2, _ROUGHLY * drift), excess
             goal = 0.0 if is_balanced else allowed
 
+    def aim_inside(self) -> None:
+        """A row that rounding puts outside its edge costs C for each unit, and just inside only |β|."""
+        terms = np.abs(self.beta) * np.sqrt(self.entry_sizes)
+        size = float(np.linalg.norm(terms)) * math.sqrt(self.entry_sizes.max()) + self.length
+        self.margin = 2 * ERROR_MARGIN * EPS * size
+
     def _whole(self) -> Subproblem:
         """With a fresh gradient."""
-        form, dual, u = self.form, self.form.dual, self._centre + self._sigma * self._excess
+        form, u = self.form, self._centre + self._sigma * self._excess
         if self._sigma > self._first_sigma:  # A large σ magnifies rounding, and u has little left to move.
             self._set_sigma(math.sqrt(self._sigma * self._first_sigma))
             self._centre = u - self._sigma * self._excess
-        one_edge = np.sign(dual.upper) + np.sign(dual.lower)
-        self._y = self._linear.y + self.margin * one_edge
-        narrowed = replace(
-            dual, epsilon=np.where(one_edge, dual.epsilon, np.maximum(dual.epsilon - self.margin, 0))
-        )
-        columns = int(form.is_balanced)
+        narrowed, kept = replace(form, y=self._linear.y).narrowed(self.margin), slice(int(form.is_balanced))
+        self._y = narrowed.y
         y = self._y - self._Q @ (self._centre - self._sigma * self._e)
-        inner = replace(
-            form, y=y, dual=narrowed.take(np.arange(len(y))), B=form.B[:, :columns], c=form.c[:columns]
-        )
+        inner = replace(narrowed, y=y, B=form.B[:, kept], c=form.c[kept])
         return Subproblem.whole(inner, self, self.cache, self.beta, math.sqrt(self._sigma) * self._Q)
 
     def measures(self, whole: Subproblem, b: float, tube: float) -> list[Measure]:

@@ -7,8 +7,6 @@ from typing import Generic
 
 import numpy as np
 
-from qpsvr._numerics.arrays import EPS
-from qpsvr.core.certificate.gap import ERROR_MARGIN
 from qpsvr.core.form.standard import Point
 from qpsvr.core.outcome import Result, Status, best_of
 from qpsvr.core.statement import Statement, UnsupportedError
@@ -23,6 +21,8 @@ from .verdicts import no_optimum
 
 #: After so many slow rounds, or so many passes over G, it is time to ask whether there is an optimum.
 _SLOW_ROUNDS, _PASSES = 4, 100
+#: About what asking costs: so many times the cube of the rows, and so much more in operations.
+_ASKING_CUBES, _ASKING_OVERHEAD = 10, 1e9
 
 
 class Search(Generic[Result]):
@@ -35,8 +35,7 @@ class Search(Generic[Result]):
             names = statement.name_variables(np.arange(len(statement.form.c)))
             raise UnsupportedError(
                 f"{solver} takes at most {MOST_VARIABLES} variables that are neither slacks nor have a "
-                f"squared "
-                f"cost, and this formulation has {count:,}: {names}. Use CvxpyPrimal."
+                f"squared cost, and this formulation has {count:,}: {names}. Use CvxpyPrimal."
             )
         self._restated = restated.with_even_rows()
         self.form, self._has_asked = self._restated.form, False
@@ -49,19 +48,12 @@ class Search(Generic[Result]):
 
     def by_multipliers(self, descent: Descent, memory: float) -> Result:
         """Rounding drifts the running gradient, so each retry starts from a fresh one."""
-        method, target, best = (
-            Multipliers(self.form, self._restated.sizes, memory, self.tol),
-            self.tol / 2,
-            None,
-        )
+        method = Multipliers(self.form, self._restated.sizes, memory, self.tol)
         method.cache.spend, rows = self.monitor.spend, self.form.n_rows
         if self.form.dual.is_hard and not self._has_asked:
-            descent.work_limit = (
-                self.monitor.work
-                + 10 * min(rows, SAMPLE) ** 3
-                + _PASSES * rows**2 * method.cache.entry_cost
-                + 1e9
-            )
+            asking = _ASKING_CUBES * min(rows, SAMPLE) ** 3 + _ASKING_OVERHEAD
+            descent.work_limit = self.monitor.work + asking + _PASSES * rows**2 * method.cache.entry_cost
+        target, best = self.tol / 2, None
         while True:
             status, slow_rounds = Status.INACCURATE, 0
             try:
@@ -84,10 +76,7 @@ class Search(Generic[Result]):
             if best is not None and not answer.certificate.shortfall < best.certificate.shortfall / 2:
                 if method.margin:
                     return self._settled(best_of(answer, best))
-                # A row that rounding puts outside its edge costs C for each unit, and just inside only |β|.
-                terms = np.abs(method.beta) * np.sqrt(method.entry_sizes)
-                error = float(np.linalg.norm(terms)) * math.sqrt(method.entry_sizes.max()) + method.length
-                method.margin = 2 * ERROR_MARGIN * EPS * error
+                method.aim_inside()
             target, best = target / 8, answer if best is None else best_of(answer, best)
 
     def by_interior_point(self, memory: float) -> Result:

@@ -16,7 +16,7 @@ from scipy.linalg import solve_triangular
 from qpsvr._numerics.arrays import Vector, dense
 from qpsvr.core.form.sizes import value_size
 from qpsvr.core.form.standard import Part, Point, Weights
-from qpsvr.core.modelling.judging import Lowered
+from qpsvr.core.modelling.lowered import Lowered
 from qpsvr.core.modelling.terms import degree, with_scaled_arguments
 from qpsvr.core.outcome import Outcome
 from qpsvr.core.program import Expression

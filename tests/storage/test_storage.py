@@ -124,7 +124,9 @@ def test_every_argument_that_a_version_stores_is_still_read():
         new_defaults = {"options": None} if record["kind"].startswith("cvxpy") else {}
         np.testing.assert_equal(values.write_value(values.read_value(record)), new_defaults | record)
     for kind, estimator in (estimators._MACHINES | {"search": SVRCV}).items():
-        assert estimator(**stored["estimators"][kind]).get_params().items() >= stored["estimators"][kind].items()
+        assert (
+            estimator(**stored["estimators"][kind]).get_params().items() >= stored["estimators"][kind].items()
+        )
 
 
 def test_every_field_of_a_certificate_is_stored(tmp_path):

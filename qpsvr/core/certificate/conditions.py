@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -78,17 +77,17 @@ def certificate_of(gap: LossGap, answer: Variables, own_w: bool) -> Certificate:
         )
         excesses = [alpha_upper - dual.upper, alpha_lower + dual.lower, -alpha_upper, -alpha_lower]
         excesses += [np.abs(alpha_upper - alpha_lower - beta), beta - dual.upper, dual.lower - beta]
-        bounds = _worst(np.maximum.reduce(excesses), float(np.abs(beta).max()) or problem.C)
+        bounds = Residual.worst(np.maximum.reduce(excesses), float(np.abs(beta).max()) or problem.C)
         if size - dual.budget > max(bounds.value, 8 * EPS * size):
             bounds = Residual(size - dual.budget, 1 - dual.budget / size)
         objective = np.min(
             [size / np.asarray(shares) * np.ones(len(r)) for shares, size in gap.measures], axis=0
         )
-        lower = _worst(alpha_lower * (epsilon + xi_lower + r), objective)  # (15)
-        upper = _worst(alpha_upper * (epsilon + xi_upper - r), objective)  # (16)
+        lower = Residual.worst(alpha_lower * (epsilon + xi_lower + r), objective)  # (15)
+        upper = Residual.worst(alpha_upper * (epsilon + xi_upper - r), objective)  # (16)
         charged = gap.charge(epsilon + xi_upper) + gap.charge(-epsilon - xi_lower)
         paid = alpha_upper * xi_upper + alpha_lower * xi_lower - dual.diagonal * beta * beta / 2
-        slack = _worst(charged - paid, objective)
+        slack = Residual.worst(charged - paid, objective)
         interval = 0.0, 0.0
         if problem.fit_intercept and shift.any():  # The constraints limit b too.
             interval = answer.model.intercept, answer.model.intercept
@@ -111,7 +110,7 @@ def certificate_of(gap: LossGap, answer: Variables, own_w: bool) -> Certificate:
         stationarity=stationarity,
         balance=Residual(imbalance, imbalance / size if size else 0.0),
         bounds=bounds,
-        feasibility=_worst(np.maximum(violation, 0), length),
+        feasibility=Residual.worst(np.maximum(violation, 0), length),
         lower_complementarity=lower,
         upper_complementarity=upper,
         slack_complementarity=slack,
@@ -154,11 +153,3 @@ def _within_reach(gap: LossGap, answer: Variables) -> tuple[Vector, Vector, Vect
         excess = np.where(np.abs(own - least) <= 4 * EPS * least, 0, own - least)
         slacks.append(np.where(near == r, own, nearer + excess))
     return near, slacks[0], slacks[1]
-
-
-def _worst(amounts: Vector, scale: Any) -> Residual:
-    """``scale`` is one number, or one per row."""
-    values = np.abs(amounts)
-    relative = np.divide(values, scale, out=0.0 * values, where=scale > 0)
-    row = int(np.argmax(relative if relative.any() else values))
-    return Residual(float(values[row]), float(relative[row]), row if values[row] > 0 else None)

@@ -14,7 +14,7 @@ from ..form.standard import Point
 from ..models import Model
 from ..outcome import Outcome
 from ..program import Expression
-from .function import Function, Norm, Values, evaluated
+from .function import Function, Norm, Values, with_numbers
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -54,7 +54,7 @@ class Answer(Outcome):
         solved_with = {
             id(p): cp.Constant(self.numbers[p.id]) for p in expression.parameters() if p.id in self.numbers
         }
-        value = np.array(evaluated(expression.tree_copy(solved_with), numbers), dtype=np.float64)
+        value = np.array(with_numbers(expression.tree_copy(solved_with), numbers).value, dtype=np.float64)
         return value if value.ndim else float(value)
 
     def multiplier(self, constraint: Expression) -> Any:

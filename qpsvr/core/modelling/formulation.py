@@ -14,7 +14,7 @@ from qpsvr._numerics.arrays import dense
 from ..program import Expression
 from .derived_dual import DerivedDual
 from .function import Norm, Values
-from .judging import Lowered
+from .lowered import Lowered
 from .terms import describe
 
 

@@ -85,7 +85,6 @@ class Norm(cp.Variable):  # type: ignore[misc]
         self.function = function
 
 
-def evaluated(expression: Expression, numbers: dict[int, Any]) -> Any:
-    """Its value, given those of its variables by their ``id``."""
-    constants = {id(variable): cp.Constant(numbers[variable.id]) for variable in expression.variables()}
-    return expression.tree_copy(constants).value
+def with_numbers(expression: Expression, numbers: dict[int, Any]) -> Expression:
+    """An expression or a constraint with numbers for its variables, which are given by their ``id``."""
+    return expression.tree_copy({id(leaf): cp.Constant(numbers[leaf.id]) for leaf in expression.variables()})
