@@ -1,6 +1,7 @@
 """Random formulations of the fast class, each also stated in raw CVXPY with no code of qpsvr."""
 
 import warnings
+from contextlib import suppress
 
 import cvxpy as cp
 import numpy as np
@@ -35,7 +36,7 @@ class RawFunction:
 def raw_optimum(objective, constraints=(), tol=1e-10):
     """``None`` if Clarabel does not vouch for it."""
     program = cp.Problem(cp.Minimize(objective), list(constraints))
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), suppress(cp.SolverError):
         program.solve("CLARABEL", tol_gap_abs=tol, tol_gap_rel=tol, tol_feas=tol)
     return program.value if program.status in (cp.OPTIMAL, cp.INFEASIBLE) else None
 

@@ -32,7 +32,8 @@ class Claim:
 
     def __init__(self, model: Any) -> None:
         self.model = model
-        self.coef: Vector = dense(model.dual_coef_).ravel().astype(np.float64)
+        coef = model.expansion_.coef if isinstance(model, KernelMachine) else model.dual_coef_
+        self.coef: Vector = dense(coef).ravel().astype(np.float64)
         #: ``None`` where oneDAL found no support vectors. It then stores no b, and the best one is taken.
         self.intercept = float(model.intercept_[0]) if len(model.intercept_) else None
         stored = self._stored_vectors()
@@ -212,6 +213,6 @@ def claim_of(model: Any, X: Points) -> Claim:
         by_name = isinstance(model.kernel, str) and model.kernel != "precomputed"
         return OneDalClaim(model, X) if is_onedal and by_name else LibsvmClaim(model, X)
     raise ValueError(
-        "The model must be an SVR, NuSVR or SVC of scikit-learn or oneDAL, or one of qpsvr's estimators, "
-        f"not {type(model).__name__}."
+        "The model must be an SVR, NuSVR or SVC of scikit-learn or oneDAL, or one of qpsvr's "
+        f"estimators that solve (5), not {type(model).__name__}. A formulation's has its own certificate_."
     )

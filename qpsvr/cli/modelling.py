@@ -139,7 +139,12 @@ def predict(
     )
     with working("Predicting"):
         predicted = estimator.predict(data.X)
-    errors = None if data.y is None else scores(estimator, data.y, predicted)
+    if predicted.ndim > 1:
+        raise ValueError(
+            f"{model} predicts {predicted.shape[1]} outputs. Use qpsvr.load and predict in Python."
+        )
+    is_ranking = type(estimator.estimator_).__name__ == "RankSVM"  # Its scores are not in the target's units.
+    errors = None if data.y is None or is_ranking else scores(estimator, data.y, predicted)
     column = np.full(len(data.kept), None, dtype=object)
     column[data.kept] = predicted.tolist()
     labels = estimator.columns_.labels

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -61,8 +61,11 @@ class Constraint(ABC):
     """Linear inequalities on f at ``points``, which has one point per row like X."""
 
     points: Matrix
+    #: Those of the points, if they were a table. An estimator checks them against X's.
+    column_names: Any = field(default=None, init=False)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "column_names", getattr(self.points, "columns", None))
         object.__setattr__(self, "points", frozen(dense(as_points(self.points, "points"))))
 
     @property

@@ -328,6 +328,11 @@ def _check_call(kernel: Kernel, X: Points) -> None:
             )
 
 
+def _kind(value: object) -> str:
+    name = type(value).__name__
+    return f"one of {type(value).__module__.partition('.')[0]}" if name == "Problem" else name
+
+
 def is_formulation(problem: object) -> bool:
     """Asked in this way so that a ``Problem`` never imports CVXPY."""
     return hasattr(type(problem), "lowered")
@@ -341,5 +346,5 @@ def check_problem(problem: object) -> None:
         )
     if not isinstance(problem, Problem):
         raise ValueError(
-            f"problem must be a Problem, not {type(problem).__name__}. State one with Problem(X, y, kernel)."
+            f"problem must be a Problem, not {_kind(problem)}. State one with Problem(X, y, kernel)."
         )

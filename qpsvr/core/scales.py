@@ -18,6 +18,8 @@ from .dual import Dual
 
 #: A value is far out beyond this many median deviations, which is 20σ of normal data.
 FAR = 30
+#: A far-out row's β is taken to be at its bound when it is this near, relatively.
+AT_BOUND = 1e-5
 #: A row is heavy beyond this many times the median weight.
 _HEAVY = 100
 

@@ -52,7 +52,10 @@ class ShapedProblem(Statement[Solution]):
     def name_rows(self, rows: Index) -> str:
         constraints, n = self.problem.constraints, self.problem.n_rows
         ends = n + np.cumsum([0, *(len(constraint.inequalities.limits) for constraint in constraints)])
-        names = ["the hard tube", *map(repr, constraints)]
+        names = [
+            "the hard tube",
+            *(f"constraints[{place}] = {each}" for place, each in enumerate(constraints)),
+        ]
         return ", ".join(
             names[place] for place in np.unique(np.searchsorted(ends, rows[rows < self._rows], "right"))
         )

@@ -22,7 +22,7 @@ from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution, Solver
 from qpsvr.core.validation import as_flag, as_weights
 
-from .inputs import build_kernel, column_names, is_precomputed, read_X, read_y
+from .inputs import build_kernel, check_column_order, column_names, is_precomputed, read_X, read_y
 from .solving import require_warm_start, solve, solver_with
 
 
@@ -104,6 +104,8 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
         solver = self.build_solver()
         problem, learnt = self._state_problem(X, y, sample_weight)
         names = column_names(X)
+        for constraint in problem.constraints:
+            check_column_order(names, constraint.column_names, repr(constraint))
         solution = solve(solver, problem, self._start(solver, problem.n_rows), self.n_jobs)
         self.adopt(problem, solution, feature_names=names, **learnt)
         solution.warn_if_uncertified()
@@ -200,6 +202,11 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
     def dual_coef_(self) -> Matrix:
         """β of each support vector, with shape (1, support vectors)."""
         check_is_fitted(self)
+        if self.certificate_ and self.certificate_.shapes:
+            raise AttributeError(
+                "With shape constraints f is more than a sum over the support vectors. Use model_, or "
+                "expansion_.coef for β."
+            )
         return frozen(self.expansion_.coef[np.newaxis])
 
     @property
@@ -218,7 +225,8 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
 
     @property
     def n_support_(self) -> Any:
-        return np.array([self.dual_coef_.size], dtype=np.int32)
+        check_is_fitted(self)
+        return np.array([len(self.expansion_.coef)], dtype=np.int32)
 
     @property
     def objective_(self) -> float | None:

@@ -26,7 +26,7 @@ from qpsvr.core.outcome import Status, warnings_silenced
 from qpsvr.core.program import Expression
 from qpsvr.core.statement import UnsupportedError
 
-from .inputs import column_names, read_y
+from .inputs import check_column_order, column_names, read_y
 from .solving import solver_with
 
 #: ``prediction`` is given at most so many rows at a time.
@@ -66,7 +66,7 @@ class FormulationRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[
     solver: Any = "auto"
     tol: float = DEFAULT_TOL
     #: Whether y may hold NaN and infinity, which ``formulate`` then has to check.
-    _y_may_have_gaps: ClassVar[bool] = False
+    y_may_have_gaps: ClassVar[bool] = False
 
     unknowns_: dict[str, Any]
     certificate_: FormulationCertificate
@@ -92,7 +92,7 @@ class FormulationRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[
     def formulate(self, *data: Any, **rows: Any) -> tuple[Formulation, dict[str, Any]]:
         """Given X, y and any other data: the formulation, and the unknowns of ``prediction`` by name.
 
-        Each is a ``Function``, an expression, a list of those, or anything else to keep as it is.
+        Each is a ``Function``, an expression, a list or dict of those, or anything else to keep as it is.
         """
 
     @abstractmethod
@@ -105,12 +105,26 @@ class FormulationRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[
         Bad input, and an infeasible or unbounded formulation, raise ``ValueError`` and leave an earlier fit.
         """
         names, X = column_names(X), self._read_X(X)
-        formulation, unknowns = self.formulate(X, self._read_y(y, X.shape[0]), *rows, **named)
-        answer = self._solve(formulation)
+        y = self.read_y(y, X.shape[0])
+        try:
+            data = inspect.signature(self.formulate).bind(X, y, *rows, **named)
+        except TypeError as error:
+            raise TypeError(f"{type(self).__name__}.fit: {error}") from None
+        for name, table in (self.get_params(deep=False) | data.arguments).items():
+            check_column_order(names, getattr(table, "columns", None), name)
+        stated = self.formulate(
+            X, y, *map(_as_array, rows), **{name: _as_array(each) for name, each in named.items()}
+        )
+        if not (isinstance(stated, tuple) and [type(each) for each in stated] == [Formulation, dict]):
+            raise ValueError(
+                'formulate must return a Formulation and a dict, such as model, {"f": f, "b": b}.'
+            )
+        answer = self._solve(stated[0])
         if answer.status.has_no_optimum:
             raise ValueError(answer.message)
-        fitted = {name: _fitted(answer, unknown) for name, unknown in unknowns.items()}
-        self.restore(fitted, answer.certificate, answer.status, answer.iterations, X.shape[1], names)
+        unknowns = _fitted(answer, stated[1])
+        self.prediction(X[:1], **unknowns)  # A mistake in it shows now, and not at the first ``predict``.
+        self.restore(unknowns, answer.certificate, answer.status, answer.iterations, X.shape[1], names)
         answer.warn_if_uncertified()
         return self
 
@@ -133,9 +147,6 @@ class FormulationRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[
 
     def predict(self, X: Any) -> Any:
         """``prediction`` at each row of X, for the fitted unknowns."""
-        return self._evaluate(X)
-
-    def _evaluate(self, X: Any) -> Any:
         check_is_fitted(self)
         points = self._read_X(X)
         validate_data(self, X, reset=False, skip_check_array=True)
@@ -166,10 +177,11 @@ class FormulationRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[
         sparse = "csr" if get_tags(self).input_tags.sparse else False
         return check_array(X, accept_sparse=sparse, dtype=np.float64, input_name="X", estimator=self)
 
-    def _read_y(self, y: Any, rows: int) -> Vector:
+    def read_y(self, y: Any, rows: int) -> Vector:
+        """y as ``formulate`` gets it. It may have several columns under the tag ``multi_output``."""
         y = y if get_tags(self).target_tags.multi_output and y is not None else read_y(y)
         y = check_array(
-            y, ensure_2d=False, dtype=np.float64, ensure_all_finite=not self._y_may_have_gaps, input_name="y"
+            y, ensure_2d=False, dtype=np.float64, ensure_all_finite=not self.y_may_have_gaps, input_name="y"
         )
         if len(y) != rows:
             raise ValueError(f"X has {rows} rows, but y has {len(y)}.")
@@ -179,7 +191,14 @@ class FormulationRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[
         return "unknowns_" in vars(self)
 
 
+def _as_array(data: Any) -> Any:
+    """CVXPY takes no Series, and a fold's list is no array."""
+    return np.asarray(data) if isinstance(data, list) or getattr(data, "ndim", None) == 1 else data
+
+
 def _fitted(answer: Answer, unknown: Any) -> Any:
+    if isinstance(unknown, dict):
+        return {name: _fitted(answer, each) for name, each in unknown.items()}
     if isinstance(unknown, list | tuple):
         return [_fitted(answer, each) for each in unknown]
     if isinstance(unknown, Function):

@@ -62,6 +62,14 @@ def column_names(X: Any) -> Any:
     return getattr(reader, "feature_names_in_", None)
 
 
+def check_column_order(names: Any, others: Any, what: str) -> None:
+    """Raise ``ValueError`` if another table has the columns of X in another order."""
+    if names is not None and others is not None and set(others) == set(names) and list(others) != list(names):
+        raise ValueError(
+            f"{what} has the columns of X in another order. Put them in the order {list(names)}."
+        )
+
+
 def is_precomputed(kernel: object) -> bool:
     return isinstance(kernel, Precomputed) or (isinstance(kernel, str) and kernel == "precomputed")
 

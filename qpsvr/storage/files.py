@@ -86,7 +86,7 @@ def export_libsvm(estimator: Any, path: str | os.PathLike[str]) -> None:
             require(not machine.columns_.levels, "it has no text columns")
             first_index = 1 if machine.columns_.indices is None else machine.columns_.indices.start
             machine = getattr(machine.estimator_, "best_estimator_", machine.estimator_)
-        require(isinstance(machine, KernelMachine), "only qpsvr's own estimators are written to it")
+        require(isinstance(machine, KernelMachine), "only SVR, NuSVR, QuantileSVR and SVC are written to it")
         text = format_libsvm_model(machine, first_index)
     except ValueError as error:
         raise ValueError(f"LIBSVM's format cannot express this model: {error}.") from None

@@ -114,6 +114,7 @@ def format_libsvm_model(estimator: KernelMachine, first_index: int = 1) -> str:
     model = _as_expansion(estimator)
     kernel_type = next((name for name, (kind, _) in _KERNELS.items() if type(model.kernel) is kind), None)
     require(kernel_type, f"its kernels are {listed(_KERNELS)}, and this one is {model.kernel}")
+    require(not isinstance(getattr(model.kernel, "gamma", 0), tuple), "it has one γ, and not one per feature")
     svm_type = next((name for name, kind in _ESTIMATORS.items() if isinstance(estimator, kind)), None)
     lines = [f"svm_type {svm_type or 'epsilon_svr'}", f"kernel_type {kernel_type}"]
     lines += [f"{name} {getattr(model.kernel, name)!r}" for name in argument_names(type(model.kernel))]

@@ -76,7 +76,9 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         X = self._encoded(columns, X)
         if not as_flag(self.scale, "scale"):
             return None, X, y
-        target = None if is_classifier(self) else as_vector(column_or_1d(y, warn=True), "y", X.shape[0])
+        # Intervals and several outputs keep their own units.
+        is_kept = is_classifier(self) or (self._is_formulated and np.ndim(y) == 2)
+        target = None if is_kept else as_vector(column_or_1d(y, warn=True), "y", X.shape[0])
         # Centring would bring back the intercept that was asked to go.
         centre = bool(getattr(self.estimator, "fit_intercept", True))
         weights = as_weights(sample_weight, X.shape[0])
@@ -91,9 +93,13 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _refuse_unscaled(self, more: dict[str, Any]) -> None:
         """These are in the units of X and y, and would mean something else beside the scaled columns."""
-        given: Any = {name: getattr(self.estimator, name, None) for name in ("constraints", "points")} | more
-        for name in "constraints", "points", "gradients":
-            if self.scale and given.get(name) is not None and np.size(given.get(name, ())):
+        nested = self.estimator.get_params() if hasattr(self.estimator, "get_params") else {}
+        for path, value in (nested | more).items() if self.scale else []:
+            name = path.rpartition("__")[2]
+            has_points = (
+                name in ("constraints", "points", "gradients") and value is not None and np.size(value)
+            )
+            if has_points or (name == "trend" and callable(value)):
                 raise ValueError(
                     f"{name} would not be scaled with the table. Scale the data yourself, and pass "
                     f"scale=False."
@@ -125,12 +131,25 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
     def inner_target(self, y: Any) -> Any:
         """y as ``estimator_`` takes it."""
         check_is_fitted(self)
-        return y if self.scaling_ is None or is_classifier(self) else self.scaling_.target(as_vector(y, "y"))
+        if self.scaling_ is None or is_classifier(self):
+            return y
+        return self.scaling_.target(
+            np.asarray(y, dtype=np.float64) if self._is_formulated else as_vector(y, "y")
+        )
 
     def predict(self, X: Any) -> Any:
         X = self.inner_features(X)
         f = self.estimator_.predict(X)
         return f if self.scaling_ is None or is_classifier(self) else self.scaling_.original_units(f)
+
+    def predict_quantiles(self, X: Any) -> Any:
+        """For a ``JointQuantileSVR``."""
+        f = self.estimator_.predict_quantiles(self.inner_features(X))
+        return f if self.scaling_ is None else self.scaling_.original_units(f)
+
+    @property
+    def _is_formulated(self) -> bool:
+        return hasattr(self.estimator, "formulate")
 
     def decision_function(self, X: Any) -> Vector:
         """A classifier's f, which is positive for ``estimator_.classes_[1]``."""
@@ -139,7 +158,10 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         return f
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², or a classifier's accuracy."""
+        """R², a classifier's accuracy, or a variant's own score."""
+        if self._is_formulated:
+            weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+            return float(self.estimator_.score(self.inner_features(X), self.inner_target(y), **weights))
         measure = accuracy_score if is_classifier(self) else r2_score
         return float(measure(y, self.predict(X), sample_weight=sample_weight))
 

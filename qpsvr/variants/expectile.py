@@ -40,7 +40,7 @@ class ExpectileSVR(Variant):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the best constant's loss that is saved. At τ = 0.5 it is R²."""
         fit = self.predict(X)
-        y, weights = self._read_y(y, len(fit)), as_weights(sample_weight, len(fit))
+        y, weights = self.read_y(y, len(fit)), as_weights(sample_weight, len(fit))
         flat = expectile(y, self.expectile, weights=weights) if np.ptp(y) else y[0]
         own, constant = (weights @ (np.abs(self.expectile - (y < f)) * (y - f) ** 2) for f in (fit, flat))
         return float(1 - own / constant if constant else own == 0)

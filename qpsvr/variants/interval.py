@@ -13,12 +13,11 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 from scipy.optimize import brentq
-from sklearn.utils.validation import check_array
 
 from qpsvr import Formulation, Function
 from qpsvr._numerics.arrays import Matrix, Points, Vector
 from qpsvr.core.program import Expression
-from qpsvr.core.validation import as_vector, as_weights
+from qpsvr.core.validation import as_weights
 
 from .base import Formulated, TubeVariant
 
@@ -27,11 +26,10 @@ from .base import Formulated, TubeVariant
 class IntervalSVR(TubeVariant):
     """y has the columns lower and upper. A time that is censored at t is (t, inf). One column is exact."""
 
-    _y_may_have_gaps = True
-
     def formulate(self, X: Points, y: Matrix, sample_weight: Any = None) -> Formulated:
         f, b = Function(self.kernel_for(X, sample_weight)), cp.Variable(name="b")
-        (lower, upper), fit, epsilon = _ends(y), self.prediction(X, f, b), self.half_width(len(y))
+        lower, upper = _ends(y)
+        fit, epsilon = self.prediction(X, f, b), self.half_width(len(y))
         outside = cp.pos(lower - epsilon - fit) + cp.pos(fit - upper - epsilon)
         return Formulation(f.squared_norm / 2 + self.costs(X, sample_weight) @ outside), {"f": f, "b": b}
 
@@ -41,7 +39,7 @@ class IntervalSVR(TubeVariant):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the distances to the intervals, against the best constant. For exact targets it is R²."""
         fit = self.predict(X)
-        (lower, upper), weights = _ends(self._read_y(y, len(fit))), as_weights(sample_weight, len(fit))
+        (lower, upper), weights = _ends(self.read_y(y, len(fit))), as_weights(sample_weight, len(fit))
 
         def error(fit: Any) -> float:
             return float(weights @ np.square(fit - np.clip(fit, lower, upper)))
@@ -53,14 +51,10 @@ class IntervalSVR(TubeVariant):
         )
         return 1 - error(fit) / error(best) if error(best) else float(error(fit) == 0)
 
-    def _read_y(self, y: Any, rows: int) -> Matrix:
-        if y is None or np.ndim(np.asarray(y)) != 2 or np.shape(y)[1] == 1:
-            return as_vector(super()._read_y(y, rows), "y")
-        ends: Matrix = check_array(y, dtype=np.float64, ensure_all_finite=False, input_name="y")
-        if ends.shape != (rows, 2):
-            raise ValueError(
-                f"y must have {rows} rows and the columns lower and upper, but has shape {ends.shape}."
-            )
+    def read_y(self, y: Any, rows: int) -> Matrix:
+        ends = self.two_columns(y, rows, "lower and upper")
+        if ends is None:
+            return super().read_y(y, rows)
         if (is_bad := ~(ends[:, 0] <= ends[:, 1]) | (ends[:, 0] == np.inf) | (ends[:, 1] == -np.inf)).any():
             row = is_bad.argmax()
             raise ValueError(f"Row {row} of y is no interval: {ends[row]}. An open end is -inf or inf.")

@@ -24,21 +24,20 @@ from .base import Formulated, TubeVariant
 class LPSVR(TubeVariant):
     """Each row has its own variable, so ``Hybrid`` takes fewer than 500 rows, and ``CvxpyPrimal`` 4,000."""
 
-    def formulate(self, X: Points, y: Vector, epsilon: Any = None) -> Formulated:
+    def formulate(self, X: Points, y: Vector, sample_weight: Any = None, epsilon: Any = None) -> Formulated:
         if len(y) > PLAIN_ROWS:
             raise ValueError(
                 f"LPSVR holds the whole kernel matrix, so it takes at most {PLAIN_ROWS:,} rows, not "
                 f"{len(y):,}."
             )
-        unknowns = {
-            "kernel": self.kernel_for(X),
-            "anchors": X.copy(),
-            "a": cp.Variable(len(y), name="a"),
-            "b": cp.Variable(name="b"),
-        }
+        kernel = self.kernel_for(X, sample_weight)
+        costs = self.costs(X, sample_weight)
+        anchors = X[costs > 0]
+        a, b = cp.Variable(anchors.shape[0], name="a"), cp.Variable(name="b")
         r = cp.Variable(len(y), name="r")  # As a variable it keeps the dense K out of both edges.
-        objective = cp.norm1(unknowns["a"]) + self.costs(X) @ self.outside_tube(r, epsilon)
-        return Formulation(objective, [r == y - self.prediction(X, **unknowns)]), unknowns
+        objective = cp.norm1(a) + costs @ self.outside_tube(r, epsilon)
+        definition = r == y - self.prediction(X, kernel, anchors, a, b)
+        return Formulation(objective, [definition]), {"kernel": kernel, "anchors": anchors, "a": a, "b": b}
 
     def prediction(self, X: Points, kernel: Any, anchors: Points, a: Any, b: Any) -> Expression:
         return kernel(X, anchors) @ a + b

@@ -27,39 +27,35 @@ class MultiOutputSVR(TubeVariant):
     """y has a column for each output, with NaN where one was not measured. ``sharing`` is μ."""
 
     sharing: float = 1.0
-    _y_may_have_gaps = True
+    y_may_have_gaps = True
 
     def formulate(self, X: Points, y: Matrix, sample_weight: Any = None) -> Formulated:
-        kernel, costs, outputs = (
-            self.kernel_for(X, sample_weight),
-            self.costs(X, sample_weight),
-            y.reshape(len(y), -1).T,
-        )
-        g, hs = Function(kernel, "g"), [Function(kernel, f"h{t}") for t in range(len(outputs))]
-        b = cp.Variable(y.shape[1:], name="b")
-        fits = cp.reshape(self.prediction(X, g, hs, b), outputs.T.shape, order="F")
-        objective = g.squared_norm / (2 * as_number(self.sharing, "sharing", above=0))
-        for t, (h, targets) in enumerate(zip(hs, outputs, strict=True)):
+        kernel, costs = self.kernel_for(X, sample_weight), self.costs(X, sample_weight)
+        outputs = y.reshape(len(y), -1).T
+        g = Function(kernel, "g")
+        hs = [Function(kernel, f"h{t}") for t in range(len(outputs))]
+        b = cp.Variable(len(outputs), name="b")
+
+        objective = (
+            g.squared_norm / as_number(self.sharing, "sharing", above=0) + sum(h.squared_norm for h in hs)
+        ) / 2
+        for t, (targets, fit) in enumerate(zip(outputs, _fits(X, g, hs, b), strict=True)):
             known = np.flatnonzero(~np.isnan(targets))
-            if not costs[known].any() or np.isinf(targets).any():
+            if np.isinf(targets).any() or not costs[known].any():
                 raise ValueError(
                     f"Output {t} of y has {'infinity' if np.isinf(targets).any() else 'only NaN'}."
                 )
-            objective += h.squared_norm / 2 + costs[known] @ self.outside_tube(
-                targets[known] - fits[known, t]
-            )
-        return Formulation(objective), {"g": g, "hs": hs, "b": b}
+            objective += costs[known] @ self.outside_tube(targets[known] - fit[known])
+        return Formulation(objective), {"g": g, "hs": hs, "b": b, "is_table": y.ndim == 2}
 
-    def prediction(self, X: Points, g: Any, hs: Any, b: Any) -> Expression:
-        shared = g(X)
-        if not getattr(b, "shape", ()):
-            return shared + hs[0](X) + b
-        return cp.vstack([shared + h(X) + b[t] for t, h in enumerate(hs)]).T
+    def prediction(self, X: Points, g: Any, hs: Any, b: Any, is_table: bool) -> Expression:
+        fits = _fits(X, g, hs, b)
+        return cp.vstack(fits).T if is_table else fits[0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The mean R² of the outputs, each on the rows where it was measured."""
         fits = self.predict(X)
-        weights, y = as_weights(sample_weight, len(fits)), self._read_y(y, len(fits))
+        weights, y = as_weights(sample_weight, len(fits)), self.read_y(y, len(fits))
         pairs = zip(y.reshape(len(y), -1).T, fits.reshape(len(y), -1).T, strict=True)
         scores = [
             r2_score(t[known], fit[known], sample_weight=weights[known])
@@ -72,3 +68,8 @@ class MultiOutputSVR(TubeVariant):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+
+def _fits(X: Points, g: Any, hs: Any, b: Any) -> list[Expression]:
+    shared = g(X)
+    return [shared + h(X) + b[t] for t, h in zip(range(b.size), hs, strict=True)]

@@ -1,7 +1,7 @@
 """SVR+: the slacks are functions of privileged features x*, which are known only for the training rows.
 
-    min ½‖f‖² + ½κ(‖g∧‖² + ‖g∨‖²) + C Σ(ξ∧ᵢ + ξ∨ᵢ)
-    with  −ε − ξ∨ ≤ y − f(x) − b ≤ ε + ξ∧,  ξ = g(x*) + d ≥ 0
+    min ½‖f‖² + ½κ(‖g‖² + ‖h‖²) + C Σ(ξ∧ᵢ + ξ∨ᵢ)
+    with  −ε − ξ∨ ≤ y − f(x) − b ≤ ε + ξ∧,   ξ∧ = g(x*) + d ≥ 0,   ξ∨ = h(x*) + e ≥ 0
 
 Vapnik and Vashist (2009), "A new learning paradigm: learning using privileged information".
 """
@@ -36,19 +36,16 @@ class SVRPlus(TubeVariant):
     def formulate(self, X: Points, y: Vector, privileged: Any, epsilon: Any = None) -> Formulated:
         if (Z := as_points(privileged, "privileged")).shape[0] != len(y):
             raise ValueError(f"privileged has {Z.shape[0]} rows, but X has {len(y)}.")
-        f, b, d = Function(self.kernel_for(X)), cp.Variable(name="b"), cp.Variable(2, name="d")
+        f, b = Function(self.kernel_for(X)), cp.Variable(name="b")
         kernel = build_kernel(self.privileged_kernel, "scale", 3, 0.0, Z, np.ones(len(y)))
-        gs, kappa = (
-            [Function(kernel, f"g{k}") for k in range(2)],
-            as_number(self.smoothness, "smoothness", above=0),
-        )
-        over, under = (g(Z) + d[k] for k, g in enumerate(gs))
+        g, h = Function(kernel, "g"), Function(kernel, "h")
+        over, under = g(Z) + cp.Variable(name="d"), h(Z) + cp.Variable(name="e")
         r, width = y - self.prediction(X, f, b), self.half_width(len(y), epsilon)
-        objective = (f.squared_norm + kappa * sum(g.squared_norm for g in gs)) / 2 + self.costs(X) @ (
-            over + under
-        )
+
+        kappa = as_number(self.smoothness, "smoothness", above=0)
+        norms = f.squared_norm + kappa * (g.squared_norm + h.squared_norm)
         constraints = [r <= width + over, -r <= width + under, over >= 0, under >= 0]
-        return Formulation(objective, constraints), {"f": f, "b": b}
+        return Formulation(norms / 2 + self.costs(X) @ (over + under), constraints), {"f": f, "b": b}
 
     def prediction(self, X: Points, f: Any, b: Any) -> Expression:
         return f(X) + b

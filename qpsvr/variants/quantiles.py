@@ -31,43 +31,42 @@ class JointQuantileSVR(Variant):
     points: Any = None
 
     def formulate(self, X: Points, y: Vector) -> Formulated:
-        taus, kernel, costs = self._levels(), self.kernel_for(X), self.costs(X)
-        fs, b = [Function(kernel, f"f{k}") for k in range(len(taus))], cp.Variable(len(taus), name="b")
-        objective = 0
-        for tau, f, fit in zip(taus, fs, self._fits(X, fs, b), strict=True):
-            objective += f.squared_norm / 2 + costs @ (tau * cp.pos(y - fit) + (1 - tau) * cp.neg(y - fit))
-        places = [X] if self.points is None else [X, self.points]
-        in_order = [below <= above for Z in places for below, above in pairwise(self._fits(Z, fs, b))]
-        return Formulation(objective, in_order), {"fs": fs, "b": b}
-
-    def prediction(self, X: Points, fs: Any, b: Any) -> Expression:
-        return cp.vstack(self._fits(X, fs, b)).T
-
-    def predict_quantiles(self, X: Any) -> Matrix:
-        """One column for each of the ``quantiles``."""
-        return np.asarray(self._evaluate(X))
-
-    def predict(self, X: Any) -> Vector:
-        """The quantile that is nearest to the median."""
-        return self.predict_quantiles(X)[:, np.abs(self._levels() - 0.5).argmin()]
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of a constant's pinball loss that is saved, as the mean over the quantiles."""
-        pairs = zip(self._levels(), self.predict_quantiles(X).T, strict=True)
-        return float(
-            np.mean([d2_pinball_score(y, fit, alpha=tau, sample_weight=sample_weight) for tau, fit in pairs])
-        )
-
-    def _fits(self, X: Points, fs: Any, b: Any) -> list[Expression]:
-        return [f(X) + b[k] for k, f in enumerate(fs)]
-
-    def _levels(self) -> Vector:
         taus = as_vector(self.quantiles, "quantiles")
         if not (len(taus) and (np.diff([0, *taus, 1]) > 0).all()):
             raise ValueError(f"quantiles must rise from above 0 to below 1, not {self.quantiles!r}.")
-        return taus
+        fs = [Function(self.kernel_for(X), f"f{k}") for k in range(len(taus))]
+        b = cp.Variable(len(taus), name="b")
+
+        objective = sum(f.squared_norm for f in fs) / 2
+        for tau, fit in zip(taus, _fits(X, fs, b, taus), strict=True):
+            objective += self.costs(X) @ (tau * cp.pos(y - fit) + (1 - tau) * cp.neg(y - fit))
+        places = [X] if self.points is None else [X, self.points]
+        in_order = [below <= above for Z in places for below, above in pairwise(_fits(Z, fs, b, taus))]
+        return Formulation(objective, in_order), {"fs": fs, "b": b, "taus": taus}
+
+    def prediction(self, X: Points, fs: Any, b: Any, taus: Vector) -> Expression:
+        return cp.vstack(_fits(X, fs, b, taus)).T
+
+    def predict_quantiles(self, X: Any) -> Matrix:
+        """One column for each of the ``quantiles``."""
+        return np.asarray(super().predict(X))
+
+    def predict(self, X: Any) -> Vector:
+        """The median, interpolated between the quantiles beside it. If all are on one side, the nearest."""
+        fits, taus = self.predict_quantiles(X), self.unknowns_["taus"]
+        return np.asarray(fits @ [np.interp(0.5, taus, column) for column in np.eye(len(taus))])
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of a constant's pinball loss that is saved, as the mean over the quantiles."""
+        pairs = zip(self.predict_quantiles(X).T, self.unknowns_["taus"], strict=True)
+        scores = [d2_pinball_score(y, fit, alpha=tau, sample_weight=sample_weight) for fit, tau in pairs]
+        return float(np.mean(scores))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.regressor_tags.poor_score = True  # Its score is no R².
         return tags
+
+
+def _fits(X: Points, fs: Any, b: Any, taus: Vector) -> list[Expression]:
+    return [f(X) + b[k] for k, f in zip(range(len(taus)), fs, strict=True)]

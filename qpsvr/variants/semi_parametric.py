@@ -35,11 +35,8 @@ class SemiParametricSVR(TubeVariant):
     def formulate(self, X: Points, y: Vector, epsilon: Any = None) -> Formulated:
         # A polynomial in centred columns is the same trend, and keeps its digits if they are years.
         centre = 0.0 if callable(self.trend) else self._chosen(X).mean(axis=0)
-        f, u, b = (
-            Function(self.kernel_for(X)),
-            cp.Variable(self._trend(X, centre).shape[1], name="u"),
-            cp.Variable(name="b"),
-        )
+        f, b = Function(self.kernel_for(X)), cp.Variable(name="b")
+        u = cp.Variable(self._trend(X, centre).shape[1], name="u")
         r = y - self.prediction(X, f, u, b, centre)
         objective = f.squared_norm / 2 + self.costs(X) @ self.outside_tube(r, epsilon)
         return Formulation(objective), {"f": f, "u": u, "b": b, "centre": centre}

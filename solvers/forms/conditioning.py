@@ -84,12 +84,10 @@ def nearer_targets(dual: Dual, y: Vector, margin: float) -> Vector:
 
 def squared_variables(form: StandardForm) -> tuple[Index, Index]:
     """The rows that are just the square of one variable, and those variables, each of them once."""
-    dual, B = form.dual, form.B
-    is_square = np.isinf(dual.lower) & np.isinf(dual.upper) & (dual.diagonal > 0) & (dual.epsilon == 0)
-    entries = sum((2 * np.diff(part.A.indptr) for part in form.parts), np.diff(B.indptr))
-    rows = np.flatnonzero(is_square & (entries == 1))
-    columns, first = np.unique(B.indices[B.indptr[rows]], return_index=True)
-    return rows[first], columns.astype(np.intp)
+    dual, (rows, columns) = form.dual, form.penalties
+    is_square = (np.isinf(dual.lower) & np.isinf(dual.upper) & (dual.epsilon == 0))[rows]
+    columns, first = np.unique(columns[is_square], return_index=True)
+    return rows[is_square][first], columns
 
 
 def orthonormal(B: Sparse) -> tuple[Matrix, Matrix]:

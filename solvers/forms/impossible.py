@@ -26,7 +26,9 @@ from qpsvr.core.dual import Dual
 from qpsvr.core.form.balance import balanced
 from qpsvr.core.form.gram import gram
 from qpsvr.core.form.sizes import Sizes, value_size
-from qpsvr.core.form.standard import StandardForm
+from qpsvr.core.form.standard import Part, Sparse, StandardForm
+from qpsvr.core.kernels.derivatives import Functionals
+from qpsvr.core.kernels.items import distinct_rows
 from qpsvr.core.outcome import Status
 
 from ..monitor import Halt, Monitor
@@ -140,13 +142,21 @@ def _proof(form: StandardForm, beta: Vector) -> tuple[Vector, bool] | None:
         )
 
     # The first proof holds whatever the kernels are.
-    if (delta := gaining([form.B, *(part.A for part in form.parts)])) is not None:
+    if (delta := gaining([form.B, *map(_on_distinct_points, form.parts)])) is not None:
         return delta, False
     if not form.parts or any(part.features for part in form.parts) or (delta := gaining([form.B])) is None:
         return None
     norms = [evaluate_expansion(part.tested, part.coefficients(delta)) for part in form.parts]
     curvature = sum(p.weight * (f.norm + f.norm_error) for p, f in zip(form.parts, norms, strict=True))
     return (delta, True) if _gain(form, delta) > _UNUSABLE * math.sqrt(curvature) else None
+
+
+def _on_distinct_points(part: Part) -> Sparse:
+    """A, with one column for equal points. ``Functionals`` are distinct already."""
+    if isinstance(part.points, Functionals):
+        return part.A
+    first, group = distinct_rows(part.points, np.arange(len(part.c)))
+    return part.A @ sparse.eye_array(len(first), format="csr")[group]
 
 
 def _gain(form: StandardForm, delta: Vector) -> float:

@@ -86,18 +86,11 @@ def attempt_form(
         point = program.solve(runs, best)
         claims.append(runs.claim)
         if point is not None:
-            # Without a dual bound, only the back end can say that it converged.
-            has_converged = runs.claim is Status.OPTIMAL and (
-                runs.accuracy <= program.objective_size or best is not None
-            )
-            otherwise = (
-                Status.MAX_ITER
-                if runs.is_at_limit
-                else Status.FEASIBLE
-                if has_converged and not is_qp
-                else Status.INACCURATE
-            )
-            answer = program.amended(statement.best_answer(point, tol, name, otherwise))
+            otherwise = Status.MAX_ITER if runs.is_at_limit else Status.INACCURATE
+            answer = statement.best_answer(point, tol, name, otherwise)
+            if not is_qp and _has_converged(answer, best, runs, program):
+                answer = statement.answer(point, tol, name, Status.FEASIBLE)
+            answer = program.amended(answer)
             best = answer if best is None else best_of(answer, best)
             if best.status in (Status.OPTIMAL, Status.FEASIBLE):
                 break
@@ -112,6 +105,15 @@ def attempt_form(
         best = _without_answer(statement, claims, is_primal, tol, name)
     building = max(time.perf_counter() - started - runs.seconds, 0.0)
     return replace(best, iterations=runs.iterations, build_seconds=building, solve_seconds=runs.seconds)
+
+
+def _has_converged(answer: Outcome, earlier: Outcome | None, runs: Run, program: FormProgram) -> bool:
+    """Without a dual bound, the evidence is the back end's word, or two differently scaled runs that agree."""
+    if runs.claim is Status.OPTIMAL and (runs.accuracy <= program.objective_size or earlier is not None):
+        return True
+    if earlier is None or runs.is_at_limit:
+        return False
+    return math.isclose(answer.objective, earlier.objective, rel_tol=answer.certificate.tol)
 
 
 def _without_answer(

@@ -10,7 +10,7 @@ import sklearn
 from formulations import raw_optimum
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.model_selection import KFold, cross_val_score
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.utils.estimator_checks import check_estimator
 
 from qpsvr import (
@@ -21,6 +21,8 @@ from qpsvr import (
     Function,
     Monotone,
     TableEstimator,
+    audit,
+    export_libsvm,
     load,
     save,
     variants,
@@ -158,7 +160,7 @@ CASES = {
     twin: (TwinSVR(ridge=0.5, **SHARED), y, {}),
     linear_programming: (LPSVR(**SHARED), y, {}),
     expectile: (ExpectileSVR(expectile=0.8, **SHARED), y, {}),
-    ranking: (RankSVM(pairs_per_row=10, **SHARED), y, {"query": np.arange(n) % 3}),
+    ranking: (RankSVM(pairs_per_row=10, **SHARED), np.column_stack([y, np.arange(n) % 3]), {}),
     gradients: (GradientSVR(gradient_C=2, gradient_epsilon=0.05, **SHARED), y, {"gradients": GRADIENTS}),
 }
 every_variant = pytest.mark.parametrize("raw", CASES, ids=lambda raw: raw.__name__)
@@ -322,3 +324,70 @@ def test_a_variant_inside_a_table_estimator_is_saved(tmp_path):
 def test_a_mistake_is_named(fit, message):
     with pytest.raises(ValueError, match=message):
         fit()
+
+
+def test_a_ranking_is_scored_within_its_queries():
+    query = np.arange(n) % 3
+    targets = np.column_stack([X[:, 0] + 100 * (query == 1), query])
+    assert cross_val_score(RankSVM(kernel="linear", C=100), X, targets, cv=2).min() > 0.9
+
+
+def test_the_prediction_of_joint_quantiles_lies_between_them_and_belongs_to_the_fit():
+    model = JointQuantileSVR(quantiles=(0.05, 0.95)).fit(X, y).set_params(quantiles=(0.5, 0.6))
+    assert model.predict(NEW) == pytest.approx(model.predict_quantiles(NEW).mean(axis=1))
+
+
+@pytest.mark.parametrize("raw", [interval, multi_output, ranking, expectile], ids=lambda raw: raw.__name__)
+def test_a_table_estimator_keeps_the_targets_and_the_score_of_a_variant(raw):
+    model, targets, _ = CASES[raw]
+    scaled = (X - X.mean(axis=0)) / X.std(axis=0)
+    expected = clone(model).fit(scaled, targets).score(scaled, targets)
+    assert TableEstimator(model).fit(100 * X, targets).score(100 * X, targets) == pytest.approx(
+        expected, abs=1e-5
+    )
+
+
+FRAME = pd.DataFrame(X, columns=["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("fit", "message"),
+    [
+        (
+            lambda: GradientSVR().fit(FRAME, y, gradients=FRAME[["b", "a"]]),
+            "gradients has the columns of X in another",
+        ),
+        (lambda: JointQuantileSVR(points=FRAME[["b", "a"]]).fit(FRAME, y), "points has the columns"),
+        (lambda: SVR(constraints=[Monotone(FRAME[["b", "a"]])]).fit(FRAME, y), "Monotone.* has the columns"),
+        (lambda: TableEstimator(SemiParametricSVR(trend=np.square)).fit(X, y), "trend would not be scaled"),
+        (
+            lambda: TableEstimator(GridSearchCV(SVR(constraints=[Monotone(X)]), {})).fit(X, y),
+            "would not be scaled",
+        ),
+        (
+            lambda: type("Bare", (Mine,), {"formulate": lambda self, X, y: Formulation(0)})().fit(X, y),
+            "and a dict",
+        ),
+    ],
+)
+def test_data_that_would_be_misread_are_refused(fit, message):
+    with pytest.raises(ValueError, match=message):
+        fit()
+
+
+def test_row_data_may_be_a_series_and_an_unknown_argument_names_fit():
+    assert Mine().fit(X, y, epsilon=pd.Series(np.full(n, 0.1))).objective_ == Mine().fit(X, y).objective_
+    with pytest.raises(TypeError, match=r"RankSVM\.fit: .*sample_weight"):
+        RankSVM().fit(X, y, sample_weight=y)
+
+
+def test_a_constrained_svr_is_audited_and_has_no_dual_coef():
+    model = SVR(constraints=[Monotone(NEW, increasing=False)]).fit(X, y)
+    assert audit(model, X, y).certified
+    assert not hasattr(model, "dual_coef_")
+
+
+def test_what_libsvm_cannot_hold_is_not_exported(tmp_path):
+    for model in SVR(gamma=[1, 0.1]), SVR(kernel="poly", constraints=[Monotone(NEW)]), TwinSVR():
+        with pytest.raises(ValueError, match="cannot express"):
+            export_libsvm(model.fit(X, y), tmp_path / "model")

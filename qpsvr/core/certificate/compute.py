@@ -14,6 +14,7 @@ from qpsvr._numerics.threads import using_threads
 from ..dual import Dual, middle
 from ..models import FeatureModel, Model
 from ..problem import Problem, check_problem
+from ..scales import AT_BOUND
 from ..validation import as_number, as_vector
 from .conditions import Variables, certificate_of, variables_of
 from .evaluation import evaluate, evaluate_expansion, evaluate_pair
@@ -25,8 +26,6 @@ DEFAULT_TOL = 1e-8
 #: The variables that a solver may give beside β, b and w.
 OWN_VARIABLES = "xi_upper", "xi_lower", "alpha_upper", "alpha_lower"
 _TINY = float(np.finfo(np.float64).tiny)
-#: A far-out row's β is taken to be at its bound when it is this near, relatively.
-_AT_BOUND = 1e-5
 
 
 def certify(
@@ -130,7 +129,7 @@ def feasible_beta(problem: Problem, dual: Dual, beta: Vector, balanced: bool) ->
     # An interior-point method leaves β just short of its bound, which a far-out target would magnify.
     outwards = problem.y - problem.scales.centre
     bound = np.where(outwards > 0, dual.upper, dual.lower)
-    at_bound = (np.abs(beta - bound) <= _AT_BOUND * problem.cost) & (np.abs(outwards) > problem.scales.length)
+    at_bound = (np.abs(beta - bound) <= AT_BOUND * problem.cost) & (np.abs(outwards) > problem.scales.length)
     return dual.project(np.where(at_bound, bound, beta), balanced, kept=at_bound)
 
 

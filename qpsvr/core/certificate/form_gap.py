@@ -17,6 +17,7 @@ from ..dual import Dual
 from ..form.balance import balanced
 from ..form.sizes import Sizes
 from ..form.standard import Part, Point, StandardForm
+from ..scales import AT_BOUND, FAR
 from .evaluation import Evaluation, evaluate_expansion
 from .gap import Gap
 from .measures import Measure
@@ -76,7 +77,13 @@ class FormGap(Gap):
     @classmethod
     def of(cls, form: StandardForm, sizes: Sizes, point: Point, tol: float) -> tuple[FormGap, bool]:
         """The gap, and whether it gives a bound. If no feasible β is near the given one, 0 is tried."""
-        found = balanced(form.B, form.c, form.dual, point.beta, sizes.rows)
+        # A β that is just short of its bound would be magnified by a far-out target.
+        outwards = form.y - form.B @ point.u
+        bound = np.where(outwards > 0, form.dual.upper, form.dual.lower)
+        at_bound = np.isclose(point.beta, bound, rtol=AT_BOUND, atol=0) & (
+            np.abs(outwards) > FAR * sizes.rows
+        )
+        found = balanced(form.B, form.c, form.dual, np.where(at_bound, bound, point.beta), sizes.rows)
         beta = np.zeros(form.n_rows) if found is None else found
         functions = [_evaluate(part, coef, beta) for part, coef in zip(form.parts, point.coefs, strict=True)]
         gap = cls(form, sizes, point.u, beta, functions, tol)

@@ -20,6 +20,8 @@ from .standard import Part, Sparse, StandardForm
 
 #: The range of some targets, in median deviations.
 _RANGE = 4
+#: An origin must bring more than this share of a variable's rows nearer to their targets.
+_MOST_ROWS = 0.6
 #: Medians are taken of at most so many entries, and origins are found for at most so many variables.
 _MOST_ENTRIES, _MOST_ORIGINS = 200_000, 500
 
@@ -53,6 +55,8 @@ class Sizes:
             chosen = np.random.default_rng(0).choice(chosen, _MOST_ENTRIES)
         moves = distances[entries.row[chosen]] / entries.data[chosen]
         units, rows = spread_sizes(M, _RANGE * _medians(moves, entries, chosen, M.shape[1]), len(parts))
+        if (limits := _affordable(form, units[len(parts) :], rows)) is not None:
+            units, rows = spread_sizes(M, np.append(units[: len(parts)], limits), len(parts))
         functions, variables = units[: len(parts)], units[len(parts) :]
         soft = ~dual.hard_rows & (dual.upper > dual.lower)
         costs = [
@@ -134,16 +138,38 @@ def _cost_at(form: StandardForm, distances: Vector) -> Vector:
     return np.maximum(form.dual.losses(r), form.dual.losses(-r))
 
 
+def _affordable(form: StandardForm, units: Vector, lengths: Vector) -> Vector | None:
+    """The variables' sizes, none beyond where its own penalty would outweigh all the other rows.
+
+    A variable with tiny coefficients would have to move far to meet its targets, but a penalty holds it back.
+    """
+    rows, columns = form.penalties
+    costs, dual = _cost_at(form, lengths), form.dual.take(rows)
+    others = np.delete(costs, rows)
+    if not len(rows) or not costs[rows].all():
+        return None
+    total = len(others) * median(others[others > 0]) if others.any() else form.n_rows * costs[rows].min()
+    reach = dual.epsilon + np.sqrt(2 * dual.diagonal * total) + total / np.minimum(dual.upper, -dual.lower)
+    limits = units.copy()
+    np.minimum.at(limits, columns, (reach + np.abs(form.y[rows])) / np.abs(form.B[rows].sum(axis=1)))
+    return limits if (limits < units).any() else None
+
+
 def _origin(form: StandardForm) -> Vector:
-    """Each variable that acts as an intercept of some rows takes the median of their targets."""
+    """Each unpenalised variable that acts as an intercept of some rows takes the median of their targets."""
     B, left, origin = form.B.tocsc(), form.y.copy(), np.zeros(len(form.c))
     counts, is_soft = np.diff(B.indptr), ~form.dual.hard_rows
+    counts[form.penalties[1]] = 0
     for column in np.argsort(-counts, kind="stable")[: min(int((counts > 1).sum()), _MOST_ORIGINS)]:
         span = slice(B.indptr[column], B.indptr[column + 1])
         rows, entries = B.indices[span], B.data[span]
         counted: Mask = (is_soft[rows] if is_soft[rows].any() else True) & (form.y[rows] != 0)
-        if counted.any() and np.ptp(np.abs(entries[counted])) <= 4 * EPS * abs(entries[counted][0]):
-            origin[column] = median(left[rows[counted]] / entries[counted])
+        if not counted.any() or np.ptp(np.abs(entries[counted])) > 4 * EPS * abs(entries[counted][0]):
+            continue
+        wanted = left[rows[counted]] / entries[counted]
+        # A tube's half-width has such entries too, but what it takes from one edge it adds to the other.
+        if np.mean(np.abs(wanted - median(wanted)) < np.abs(wanted)) > _MOST_ROWS:
+            origin[column] = median(wanted)
             left[rows] -= origin[column] * entries
     return origin
 

@@ -128,6 +128,14 @@ class StandardForm:
     def has_linear_terms(self) -> bool:
         return bool(self.c.any() or any(part.c.any() for part in self.parts))
 
+    @cached_property
+    def penalties(self) -> tuple[Index, Index]:
+        """The rows that charge one variable for moving either way, and those variables."""
+        B, dual = self.B, self.dual
+        entries = sum((2 * np.diff(part.A.indptr) for part in self.parts), np.diff(B.indptr))
+        rows = np.flatnonzero((entries == 1) & (dual.lower < 0) & (dual.upper > 0) & ~dual.hard_rows)
+        return rows, B.indices[B.indptr[rows]].astype(np.intp)
+
     def point(self, beta: Vector, u: Vector) -> Point:
         """With the functions that β gives."""
         return Point([part.coefficients(beta) for part in self.parts], u, beta)

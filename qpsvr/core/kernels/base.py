@@ -121,12 +121,12 @@ class Kernel(ABC):
     def __add__(self, other: Kernel | float) -> Kernel:
         if isinstance(other, Real):
             return Sum((self, Product((), other))) if other else self
-        return Sum((self, other)) if isinstance(other, Kernel) else NotImplemented
+        return Sum((self, other))  # type: ignore[arg-type]
 
     def __mul__(self, other: Kernel | float) -> Kernel:
         if isinstance(other, Real):
             return Product((self,), other)
-        return Product((self, other)) if isinstance(other, Kernel) else NotImplemented
+        return Product((self, other))  # type: ignore[arg-type]
 
     def __truediv__(self, divisor: float) -> Kernel:
         return self * (1 / as_number(divisor, "A kernel's divisor", above=0))
@@ -141,7 +141,11 @@ class _Combination(Kernel):
     def __post_init__(self) -> None:
         object.__setattr__(self, "kernels", tuple(self.kernels))
         for kernel in self.kernels:
-            if not isinstance(kernel, Kernel) or type(kernel).anchors is not Kernel.anchors:
+            if not isinstance(kernel, Kernel):
+                raise ValueError(
+                    f"{kernel!r} is no Kernel. To combine functions, write one function k(A, B)."
+                )
+            if type(kernel).anchors is not Kernel.anchors:
                 raise ValueError(f"{kernel} cannot be part of another kernel. Combine the matrices instead.")
 
     @abstractmethod

@@ -42,14 +42,18 @@ def _summation_roundings(X: Points) -> float:
     return max(1.0, stored_columns(X) ** 0.5 / 4)
 
 
-def _distances(A: Points, B: Points, power: int) -> Matrix:
-    """Σₖ|aₖ − bₖ|^power for every row a of A and b of B."""
+def _distances(A: Points, B: Points, gamma: Any, power: int) -> Matrix:
+    """Σₖγₖ|aₖ − bₖ|^power for every row a of A and b of B."""
     if is_sparse(A) or is_sparse(B):  # A sparse row does not broadcast, so it is repeated.
         A, B = sparse.csr_array(A), sparse.csr_array(B)
         differences = (A[np.full(B.shape[0], i)] - B for i in range(A.shape[0]))
     else:
         differences = (a - B for a in A)
-    return np.array([(abs(difference) ** power).sum(axis=1) for difference in differences])
+    if isinstance(gamma, tuple):
+        return np.array([abs(difference) ** power @ np.array(gamma) for difference in differences])
+    return np.asarray(
+        gamma * np.array([(abs(difference) ** power).sum(axis=1) for difference in differences])
+    )
 
 
 def _dots(A: Points, B: Points) -> Matrix:
@@ -60,7 +64,7 @@ def _dots(A: Points, B: Points) -> Matrix:
 
 @dataclass(frozen=True)
 class _Decay(Kernel):
-    """exp(−γ·distance). With one γ per feature, each column is stretched so that its γ becomes 1."""
+    """exp(−γ·distance). γ is one number, or one per feature."""
 
     gamma: Any = 1.0
     thread_safe = True
@@ -82,23 +86,24 @@ class _Decay(Kernel):
             raise ValueError(f"gamma has {len(self.gamma)} values, but {name} has {points.shape[1]} columns.")
         return points
 
-    def _with_one_gamma(self, A: Points, B: Points) -> tuple[Points, Points, float]:
+    def _stretched(self, columns: int) -> tuple[float, Vector]:
+        """One γ, and what multiplies each feature's differences under it."""
         if not isinstance(self.gamma, tuple):
-            return A, B, self.gamma
-        stretch = np.sqrt(self.gamma) if self._squared else np.array(self.gamma)
-        A, B = (sparse.csr_array(X * stretch) if is_sparse(X) else X * stretch for X in (A, B))
-        return A, B, 1.0
+            return self.gamma, np.ones(columns)
+        return 1.0, np.sqrt(self.gamma) if self._squared else np.array(self.gamma)
 
     def tile(self, A: Points, B: Points) -> Matrix:
-        A, B, gamma = self._with_one_gamma(*same_kind(A, B))
-        return (sparse_decay_tile if is_sparse(A) else decay_tile)(A, B, gamma, self._squared)
+        A, B = same_kind(A, B)
+        if not is_sparse(A):
+            return decay_tile(A, B, *self._stretched(A.shape[1]), self._squared)
+        gamma, stretch = self._stretched(0)  # The columns may be millions.
+        return sparse_decay_tile(A, B, gamma, stretch if len(stretch) else None, self._squared)
 
     def tile_sums(self, A: Points, B: Points, coef: Vector) -> Vector:
         A, B = same_kind(A, B)
         if is_sparse(A):
             return super().tile_sums(A, B, coef)
-        A, B, gamma = self._with_one_gamma(A, B)
-        return decay_sums(A, B, coef, gamma, self._squared)
+        return decay_sums(A, B, coef, *self._stretched(A.shape[1]), self._squared)
 
     def diagonal(self, X: Points) -> Vector:
         return np.ones(X.shape[0])
@@ -123,8 +128,7 @@ class RBF(_Decay):
     _squared = True
 
     def plain_tile(self, A: Points, B: Points) -> Matrix:
-        A, B, gamma = self._with_one_gamma(A, B)
-        return np.exp(-gamma * _distances(A, B, power=2))
+        return np.exp(-_distances(A, B, self.gamma, power=2))
 
     def derivative_tile(self, A: Matrix, B: Matrix, by_a: Derivative, by_b: Derivative) -> Matrix:
         """The nth derivative of exp(−t²) is (−1)ⁿHₙ(t)exp(−t²), with Hermite's polynomial Hₙ."""
@@ -150,8 +154,7 @@ class Laplacian(_Decay):
     _squared = False
 
     def plain_tile(self, A: Points, B: Points) -> Matrix:
-        A, B, gamma = self._with_one_gamma(A, B)
-        return np.exp(-gamma * _distances(A, B, power=1))
+        return np.exp(-_distances(A, B, self.gamma, power=1))
 
 
 class _OfDotProduct(Kernel):

@@ -4,6 +4,8 @@ Differences x − z lose nothing. Expanding ‖x − z‖² into ‖x‖² + ‖
 cancels for close points that lie far from the centre. With s = γ(‖x‖² + ‖z‖²) it errs by about s·K
 roundings. So it is used if s is small, or if γ‖x − z‖² is at least s/4, which makes s·K less than 1.5.
 Any other pair is computed again from its differences.
+
+``stretch`` multiplies each feature's differences. Stretching the points instead would lose digits.
 """
 
 from __future__ import annotations
@@ -36,21 +38,23 @@ LOG2_E = math.log2(math.e)
 _PANEL_ENTRIES = 2560
 
 
-def decay_tile(A: Matrix, B: Matrix, gamma: float, squared: bool) -> Matrix:
+def decay_tile(A: Matrix, B: Matrix, gamma: float, stretch: Vector, squared: bool) -> Matrix:
     """exp(−γ‖a − b‖²), or exp(−γ‖a − b‖₁), for every row a of A and b of B."""
     tile = np.empty((len(A), padded(len(B))))
-    _run(A, B, gamma, squared, np.empty(0), tile)
+    _run(A, B, gamma, stretch, squared, np.empty(0), tile)
     return tile[:, : len(B)]
 
 
-def decay_sums(A: Matrix, B: Matrix, coef: Vector, gamma: float, squared: bool) -> Vector:
+def decay_sums(A: Matrix, B: Matrix, coef: Vector, gamma: float, stretch: Vector, squared: bool) -> Vector:
     """``decay_tile(A, B) @ coef``, with no tile stored."""
     lane_sums = np.zeros((len(A), WIDTH))
-    _run(A, B, gamma, squared, padded_columns(coef), lane_sums)
+    _run(A, B, gamma, stretch, squared, padded_columns(coef), lane_sums)
     return np.asarray(lane_sums.sum(axis=1))
 
 
-def _run(A: Matrix, B: Matrix, gamma: float, squared: bool, coef: Vector, out: Matrix) -> None:
+def _run(
+    A: Matrix, B: Matrix, gamma: float, stretch: Vector, squared: bool, coef: Vector, out: Matrix
+) -> None:
     features = A.shape[1]
     groups = min(max(1, _PANEL_ENTRIES // (WIDTH * features)), padded(len(B)) // WIDTH)
     # Numba would compile once more for read-only arrays, and once more for strided ones.
@@ -61,6 +65,7 @@ def _run(A: Matrix, B: Matrix, gamma: float, squared: bool, coef: Vector, out: M
         A,
         B,
         -gamma * LOG2_E,
+        stretch,
         squared,
         coef,
         out,
@@ -73,7 +78,7 @@ def _run(A: Matrix, B: Matrix, gamma: float, squared: bool, coef: Vector, out: M
 
 @compiled
 def _decay(
-    A: Matrix, B: Matrix, rate: float, squared: bool, coef: Vector, out: Matrix,
+    A: Matrix, B: Matrix, rate: float, stretch: Vector, squared: bool, coef: Vector, out: Matrix,
     centred: Matrix, centre: Vector, plain: Matrix, scaled: Matrix, exponents: Matrix,
 ) -> None:  # fmt: skip
     """Store 2^(rate·distance) in ``out`` or, given ``coef``, add the weighted values to its lanes.
@@ -81,9 +86,9 @@ def _decay(
     The last five arguments are scratch space. Taking two rows of A at a time halves the loads.
     """
     expand = squared and A.shape[1] >= FEATURES_TO_EXPAND
-    _centre(A, B, rate, centre, centred)
+    _centre(A, B, rate, stretch, centre, centred)
     for start in range(0, len(B), len(plain) * WIDTH):
-        groups = _pack(B, start, centre, rate, plain, scaled)
+        groups = _pack(B, start, centre, rate, stretch, plain, scaled)
         for i in range(0, len(A), 2):
             j = min(i + 1, len(A) - 1)
             for group in range(groups):
@@ -91,7 +96,7 @@ def _decay(
                 if expand:
                     at_i, at_j, safe = _by_expansion(centred, i, j, scaled, group)
                 if not safe:
-                    at_i, at_j = _by_differences(A, i, j, plain, group, rate, squared)
+                    at_i, at_j = _by_differences(A, i, j, plain, group, rate, stretch, squared)
                 store(exponents, (0, group * WIDTH), at_i)
                 store(exponents, (1, group * WIDTH), at_j)
             # A loop of its own has the registers to itself.
@@ -108,13 +113,14 @@ def _decay(
 
 @inlined
 def _by_differences(
-    A: Matrix, i: int, j: int, plain: Matrix, group: int, rate: float, squared: bool
+    A: Matrix, i: int, j: int, plain: Matrix, group: int, rate: float, stretch: Vector, squared: bool
 ) -> tuple[Lanes, Lanes]:
     """The exponents from rows i and j to one group of points."""
     from_i, from_j = spread(0.0), spread(0.0)
     for feature in range(A.shape[1]):
         coordinates = load(plain, (group, feature, 0))
         step_i, step_j = coordinates - A[i, feature], coordinates - A[j, feature]
+        step_i, step_j = stretch[feature] * step_i, stretch[feature] * step_j
         if squared:
             from_i, from_j = from_i + step_i * step_i, from_j + step_j * step_j
         else:
@@ -142,7 +148,7 @@ def _by_expansion(centred: Matrix, i: int, j: int, scaled: Matrix, group: int) -
 
 
 @inlined
-def _centre(A: Matrix, B: Matrix, rate: float, centre: Vector, centred: Matrix) -> None:
+def _centre(A: Matrix, B: Matrix, rate: float, stretch: Vector, centre: Vector, centred: Matrix) -> None:
     """Find a centre among the rows of B. Each row of ``centred`` is a − centre, then rate·‖a − centre‖²."""
     sample = range(0, len(B), 1 + len(B) // 128)
     for row in sample:
@@ -151,13 +157,15 @@ def _centre(A: Matrix, B: Matrix, rate: float, centre: Vector, centred: Matrix) 
     for row in range(len(A)):
         size = 0.0
         for feature in range(len(centre)):
-            centred[row, feature] = A[row, feature] - centre[feature]
+            centred[row, feature] = stretch[feature] * (A[row, feature] - centre[feature])
             size += centred[row, feature] * centred[row, feature]
         centred[row, len(centre)] = rate * size
 
 
 @inlined
-def _pack(B: Matrix, start: int, centre: Vector, rate: float, plain: Matrix, scaled: Matrix) -> int:
+def _pack(
+    B: Matrix, start: int, centre: Vector, rate: float, stretch: Vector, plain: Matrix, scaled: Matrix
+) -> int:
     """Lay out rows of B as (group, feature, lane), repeating the last to fill a group. Returns the groups.
 
     ``scaled`` gets −2·rate·(b − centre), then rate·‖b − centre‖², then the group's least such value.
@@ -170,7 +178,7 @@ def _pack(B: Matrix, start: int, centre: Vector, rate: float, plain: Matrix, sca
                 plain[group, feature, position] = B[row, feature]
         sizes = spread(0.0)
         for feature in range(last):
-            offsets = load(plain, (group, feature, 0)) - centre[feature]
+            offsets = stretch[feature] * (load(plain, (group, feature, 0)) - centre[feature])
             store(scaled, (group, feature, 0), -2 * rate * offsets)
             sizes += offsets * offsets
         store(scaled, (group, last, 0), rate * sizes)

@@ -38,13 +38,20 @@ def sparse_dot_tile(A: Points, B: Points) -> Matrix:
     return _overlaps(A, B, squared=True)[:, : B.shape[0]]
 
 
-def sparse_decay_tile(A: Points, B: Points, gamma: float, squared: bool) -> Matrix:
+def sparse_decay_tile(A: Points, B: Points, gamma: float, stretch: Vector | None, squared: bool) -> Matrix:
     """Each distance as size(a) + size(b) − 2·overlap(a, b), with the doubtful pairs done again."""
-    tile, doubtful = _overlaps(A, B, squared), np.zeros((A.shape[0], B.shape[0]), dtype=bool)
-    if _overlaps_to_decay(tile, _sizes(A, squared), padded_columns(_sizes(B, squared)), gamma, doubtful):
+
+    def stretched(X: Points) -> Points:
+        return X if stretch is None else sparse.csr_array(X * stretch)
+
+    left, right = stretched(A), stretched(B)
+    tile, doubtful = _overlaps(left, right, squared), np.zeros((A.shape[0], B.shape[0]), dtype=bool)
+    if _overlaps_to_decay(
+        tile, _sizes(left, squared), padded_columns(_sizes(right, squared)), gamma, doubtful
+    ):
         rows, columns = np.nonzero(doubtful)
         for piece in pieces(len(rows), 4096):
-            distances = _sizes(A[rows[piece]] - B[columns[piece]], squared)
+            distances = _sizes(stretched(A[rows[piece]] - B[columns[piece]]), squared)
             tile[rows[piece], columns[piece]] = np.exp(-gamma * distances)
     return tile[:, : B.shape[0]]
 

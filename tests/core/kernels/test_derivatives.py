@@ -89,3 +89,15 @@ def test_kernels_are_added_multiplied_and_scaled():
 def test_a_bad_kernel_is_named(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("columns", [2, 60])
+@pytest.mark.parametrize("kind", [RBF, Laplacian])
+def test_timestamps_lose_no_digits_under_one_gamma_per_feature(kind, columns, form):
+    points = np.zeros((5, columns))
+    points[:, 0], points[:, 1] = 1.7e15 + np.arange(5), A[:, 1]
+    gamma = np.full(columns, 0.3)
+    expected = kind(0.3)(points - points[0])
+    assert kind(gamma)(form(points)) == pytest.approx(expected, rel=1e-13)
+    assert kind(gamma).plain_tile(form(points), form(points)) == pytest.approx(expected, rel=1e-13)

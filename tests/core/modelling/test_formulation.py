@@ -214,7 +214,7 @@ def test_a_qp_outside_the_fast_class_gets_a_gap_and_is_refused_by_name(loss, nam
 @pytest.mark.parametrize(
     ("loss", "name"),
     [
-        (lambda r, f: 2 * cp.norm(r), "pnorm"),
+        (lambda r, f: 3 * cp.norm(r[:9]) + cp.norm1(r), "pnorm"),
         (lambda r, f: cp.sum(cp.logistic(r) + cp.logistic(-r)), "logistic"),
         (lambda r, f: (cp.norm1(r), [f.squared_norm <= 2]), "f.squared_norm"),
         (lambda r, f: (0, [cp.SOC(cp.Constant(2.0), r)]), "SOC"),

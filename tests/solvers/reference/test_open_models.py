@@ -12,6 +12,7 @@ from qpsvr import (
     EpsilonInsensitive,
     HardTube,
     Huber,
+    Laplacian,
     Linear,
     Loss,
     Monotone,
@@ -360,3 +361,10 @@ def test_an_addition_that_is_not_quadratic_leaves_the_answer_feasible():
     solution = model.subject_to(cp.norm(model.residuals) <= 0.45).solve()
     assert solution.status is Status.FEASIBLE
     assert np.linalg.norm(solution.residuals) == pytest.approx(0.45)
+
+
+@pytest.mark.parametrize("kernel", [RBF(), Laplacian()], ids=repr)
+def test_a_limit_on_w_holds_though_most_of_its_coordinates_hardly_move_f(kernel):
+    model = CvxpyPrimal().formulate(Problem(np.linspace(-3, 3, 60)[:, None], np.tile(y, 2), kernel, C=10))
+    solution = model.subject_to(cp.sum_squares(model.w) <= 1).solve()
+    assert (solution.status, solution.squared_norm) == (Status.FEASIBLE, pytest.approx(1, rel=1e-6))
