@@ -13,6 +13,7 @@ from qpsvr.core.outcome import Result, Status, best_of
 from qpsvr.core.solution import Solution
 
 from .centred import CentredProblem
+from .forms.conditioning import MOST_VARIABLES
 from .forms.interior import is_small
 from .forms.search import Search
 from .interior.route import FeatureRoute
@@ -49,6 +50,8 @@ class Hybrid(SMO):
         memory = self._memory(_FACTOR_SHARE)
         by_steps = partial(self._by_multipliers, search, self._finish(search.monitor))
         by_interior = partial(search.by_interior_point, memory)
+        if len(search.form.c) > MOST_VARIABLES:
+            return by_steps()
         if not search.form.parts:
             first = by_interior()
             return best_of(first, by_steps()) if first.status is Status.INACCURATE else first

@@ -38,7 +38,7 @@ class Statement(ABC, Generic[Result]):
     def best_answer(self, point: Point, tol: float, solver: str, otherwise: Status) -> Result:
         """``answer``, or the flat one if that is optimal. No iterate is relatively near an optimum of 0."""
         answer = self.answer(point, tol, solver, otherwise)
-        if answer.status is Status.INACCURATE and abs(answer.objective) < tol * self.sizes.objective:
+        if answer.status is Status.INACCURATE and answer.certificate.scale < tol * self.sizes.objective:
             flat = self.answer(self.form.flattened(point), tol, solver, otherwise)
             return flat if flat.status is Status.OPTIMAL else answer
         return answer

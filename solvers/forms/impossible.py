@@ -59,11 +59,27 @@ class Infeasibility:
     is_numerical: bool
 
 
+def doubtful_rows(form: StandardForm) -> Index:
+    """The hard rows, less those that a variable can always meet, since no other hard row holds it back."""
+    rows = np.flatnonzero(form.dual.hard_rows)
+    B, dual = form.B[rows].tocoo(), form.dual.take(rows)
+    is_floor, is_ceiling = (dual.upper > 0)[B.row], (dual.lower < 0)[B.row]
+    pushes = [
+        np.bincount(B.col, np.where(side * B.data > 0, is_floor, is_ceiling), B.shape[1]) > 0
+        for side in (1, -1)
+    ]
+    return np.delete(rows, B.row[~(pushes[0] & pushes[1])[B.col]])
+
+
+def can_be_tested(form: StandardForm) -> bool:
+    return len(np.unique(form.B[doubtful_rows(form)].indices)) <= _MOST_COLUMNS
+
+
 def infeasibility(
     form: StandardForm, checkpoint: Callable[[], object], most_rows: int | None = None
 ) -> Infeasibility | None:
     """A proof from at most so many hard rows, or ``None`` if there is none. ``checkpoint`` may raise."""
-    rows = np.flatnonzero(form.dual.hard_rows)
+    rows = doubtful_rows(form)
     if most_rows is not None and len(rows) > most_rows:
         rows = np.sort(np.random.default_rng(0).choice(rows, most_rows, replace=False))
     hard = form.take(rows)

@@ -29,7 +29,7 @@ from ..smo.cache import KernelCache
 from ..smo.descent import Descent
 from ..smo.subproblem import Subproblem
 from ..smo.working_set import ONE_BLOCK
-from .conditioning import orthonormal
+from .conditioning import equalities
 
 #: The mean diagonal of σQQᵀ at first, as a multiple of G's. More means fewer rounds, but shorter SMO steps.
 _STIFFNESS = 0.7
@@ -56,7 +56,9 @@ class LinearTerms:
     def objective_size(self, beta: Vector, G_beta: Vector, u: Vector, r: Vector) -> float:
         along = float(beta @ self._shift)
         norm, linear = max(float(beta @ G_beta) - 2 * along + self._norm, 0.0), along - self._norm
-        return objective_size(self._form, self._sizes, r, norm, linear + float(self._form.c @ u), self._tol)
+        return objective_size(
+            self._form, self._sizes, u, r, norm, linear + float(self._form.c @ u), self._tol
+        )
 
 
 class Multipliers:
@@ -70,29 +72,27 @@ class Multipliers:
         self.length = float(sizes.rows[0])
         self.span = max(self.length, float(np.abs(self._linear.y).max()))
         # Steps on pairs keep Σβ = 0 by themselves.
-        self._Q, self._T = orthonormal(form.B[:, :0] if form.is_balanced else form.B)
-        self._e = form.c[: len(self._T)] @ self._T
+        self._Q, self._T, rank = equalities(form.B[:, :0] if form.is_balanced else form.B)
+        self._e = form.c[: self._T.shape[0]] @ self._T
         self._centre, self._b = np.zeros(len(self._e)), 0.0
         self.beta = np.zeros(form.n_rows)
-        self._first_sigma = _STIFFNESS * self._typical_curvature() * form.n_rows / max(len(self._e), 1)
+        self._first_sigma = _STIFFNESS * self._typical_curvature(rank) * form.n_rows / rank
         self._set_sigma(self._first_sigma)
         #: Moves each edge inwards, so that rounding leaves no row outside it.
         self.margin = 0.0
         self._patience = 20 + form.n_rows // 200
-        self._eager_rounds, self._least_excess = (
-            self._patience * (form.n_rows > ONE_BLOCK and len(self._e) > 0),
-            math.inf,
-        )
+        self._eager_rounds = self._patience if form.n_rows > ONE_BLOCK and len(self._e) else 0
+        self._least_excess = math.inf
         self._size, self._calls, self._is_settled = 0.0, 0, False
 
-    def _typical_curvature(self) -> float:
+    def _typical_curvature(self, rank: int) -> float:
         """G's, or more if the β are so small that moving u as far as y would take many rounds."""
         dual = self.form.dual
         with np.errstate(divide="ignore"):
             sizes = np.minimum(np.maximum(dual.upper, -dual.lower), self.length / dual.diagonal)
         sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
         total = len(sizes) * median(sizes) if len(sizes) else math.inf
-        return max(float(self.cache.diagonal.mean()), len(self._e) * self.length / total) or 1.0
+        return max(float(self.cache.diagonal.mean()), rank * self.length / total) or 1.0
 
     def _set_sigma(self, sigma: float) -> None:
         self._sigma = sigma
@@ -101,13 +101,13 @@ class Multipliers:
 
     @property
     def _excess(self) -> Vector:
-        return self.beta @ self._Q - self._e
+        return np.asarray(self.beta @ self._Q - self._e)
 
     @property
     def _u(self) -> Vector:
         if self.form.is_balanced:
             return np.array([self._b / self.form.B.data[0]])
-        return self._T @ (self._centre + self._sigma * self._excess)
+        return np.asarray(self._T @ (self._centre + self._sigma * self._excess))
 
     def point(self) -> Point:
         return self.form.point(self.beta.copy(), self._u)

@@ -13,7 +13,7 @@ from qpsvr.core.statement import Statement, UnsupportedError
 
 from ..monitor import Halt, Monitor
 from ..smo.descent import Descent
-from .conditioning import MOST_VARIABLES, Restated
+from .conditioning import MOST_VARIABLES, Restated, local_variables
 from .impossible import SAMPLE
 from .interior import interior_points
 from .multipliers import Multipliers
@@ -31,11 +31,12 @@ class Search(Generic[Result]):
     def __init__(self, statement: Statement[Result], monitor: Monitor, tol: float, solver: str) -> None:
         self.statement, self.monitor, self.tol, self.solver = statement, monitor, tol, solver
         restated = Restated(statement.form, statement.sizes, lambda point: point).with_fewer_variables()
-        if (count := len(restated.form.c)) > MOST_VARIABLES:
+        if (count := int((~local_variables(restated.form.B)).sum())) > MOST_VARIABLES:
             names = statement.name_variables(np.arange(len(statement.form.c)))
             raise UnsupportedError(
                 f"{solver} takes at most {MOST_VARIABLES} variables that are neither slacks nor have a "
-                f"squared cost, and this formulation has {count:,}: {names}. Use CvxpyPrimal."
+                f"squared "
+                f"cost. This formulation has {count:,}, among {names}. Use CvxpyPrimal."
             )
         self._restated = restated.with_even_rows()
         self.form, self._has_asked = self._restated.form, False

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from qpsvr.core.outcome import Result, Status
 from qpsvr.core.statement import Statement
 
-from .impossible import SAMPLE, infeasibility, unbounded_along
+from .impossible import SAMPLE, doubtful_rows, infeasibility, unbounded_along
 
 
 def no_optimum(
@@ -16,7 +16,7 @@ def no_optimum(
     """The report that the statement is infeasible or unbounded, if that can be shown."""
     form = statement.form
     proof = infeasibility(form, checkpoint, SAMPLE)
-    if proof is None and form.dual.hard_rows.sum() > SAMPLE:
+    if proof is None and len(doubtful_rows(form)) > SAMPLE:
         proof = infeasibility(form, checkpoint)
     if proof is not None:
         message = f"The constraints are infeasible{' in float64' * proof.is_numerical}: "

@@ -24,6 +24,8 @@ class Backend:
     #: gains digits cheaply, but can fail outright when asked for the last ones.
     accuracies: tuple[float, ...] = (1e-4, 1e-5, 1e-2, 1)
     options: Mapping[str, Any] = field(default_factory=dict)
+    #: Options under which it is slow to give up on a problem with a few very large numbers.
+    patience: Mapping[str, Any] = field(default_factory=dict)
     remedy: str = 'Use backend="clarabel"'
     #: Makes a call of the back end in a way that Ctrl-C can end.
     wait_for: Callable[[Callable[[], Any]], Any] = interruptibly
@@ -46,6 +48,7 @@ _KNOWN = (
         ("tol_gap_abs", "tol_gap_rel", "tol_feas"),
         "max_iter",
         options={"max_threads": 1},  # A sum that is shared among threads does not repeat.
+        patience={"tol_infeas_abs": 1e-14, "tol_infeas_rel": 1e-14},
         remedy="Standardise X and y, or lower C",
     ),
     # Its polish is exact once it has found the active constraints.

@@ -13,6 +13,7 @@ from qpsvr.core.outcome import Outcome, Status, best_of
 from qpsvr.core.problem import PLAIN_ROWS
 from qpsvr.core.statement import Statement
 
+from ..forms.impossible import can_be_tested
 from ..forms.verdicts import no_optimum
 from .backends import backend_named, run
 from .retries import Reference
@@ -23,6 +24,7 @@ class Run:
 
     def __init__(self, solver: Reference) -> None:
         self._solver, self.backend = solver, backend_named(solver.backend)
+        self.backend = replace(self.backend, options={**self.backend.options, **self.backend.patience})
         self.accuracy, self.iterations, self.seconds = 1.0, 0, 0.0
         #: What the back end said of the last program.
         self.claim = Status.INACCURATE
@@ -102,13 +104,13 @@ def attempt_form(
         if runs.is_at_limit:
             break
     if best is None:
-        best = _without_answer(statement, claims, is_primal, tol, name)
+        best = _without_answer(statement, claims, is_primal, is_qp, tol, name)
     building = max(time.perf_counter() - started - runs.seconds, 0.0)
     return replace(best, iterations=runs.iterations, build_seconds=building, solve_seconds=runs.seconds)
 
 
 def _has_converged(answer: Outcome, earlier: Outcome | None, runs: Run, program: FormProgram) -> bool:
-    """Without a dual bound, the evidence is the back end's word, or two differently scaled runs that agree."""
+    """Without a dual bound, the evidence is the back end's word, or two runs that agree."""
     if runs.claim is Status.OPTIMAL and (runs.accuracy <= program.objective_size or earlier is not None):
         return True
     if earlier is None or runs.is_at_limit:
@@ -117,16 +119,20 @@ def _has_converged(answer: Outcome, earlier: Outcome | None, runs: Run, program:
 
 
 def _without_answer(
-    statement: Statement[Any], claims: list[Status], is_primal: bool, tol: float, solver: str
+    statement: Statement[Any], claims: list[Status], is_primal: bool, is_qp: bool, tol: float, solver: str
 ) -> Any:
-    if not all(claim.has_no_optimum for claim in claims):
-        otherwise = Status.MAX_ITER if claims[-1] is Status.MAX_ITER else Status.INACCURATE
-        return statement.answer(statement.form.origin(), tol, solver, otherwise)
+    form, last = statement.form, claims[-1]
     # A dual without a maximum means a primal without a feasible point, and the other way round.
-    if (claims[-1] is Status.INFEASIBLE) == is_primal:
-        return statement.without_optimum(
-            Status.INFEASIBLE, f"The constraints are infeasible, according to {solver}.", tol, solver
+    is_infeasible = (last is Status.INFEASIBLE) == is_primal
+    # Large numbers make a back end claim either. A QP would have been given a proof, if one could be sought.
+    is_possible = not is_qp or (is_infeasible and not can_be_tested(form))
+    if not (is_possible and all(claim is last for claim in claims) and last.has_no_optimum):
+        return statement.answer(
+            form.origin(), tol, solver, last if last is Status.MAX_ITER else Status.INACCURATE
         )
+    if is_infeasible:
+        message = f"The constraints are infeasible, according to {solver}."
+        return statement.without_optimum(Status.INFEASIBLE, message, tol, solver)
     return statement.without_optimum(
         Status.UNBOUNDED, f"The formulation is unbounded, according to {solver}.", tol, solver
     )

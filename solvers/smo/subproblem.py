@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from qpsvr._numerics.arrays import EPS, Index, Mask, Matrix, Vector, squared_norms
+from qpsvr._numerics.arrays import EPS, Index, Mask, Matrix, Vector, dense, squared_norms
 from qpsvr._numerics.costs import READ_COST
 from qpsvr._numerics.jit import compiled
 from qpsvr._numerics.threads import for_each, pieces
@@ -155,10 +155,10 @@ class Subproblem:
             def add(band: slice) -> None:
                 stop = band.stop if lower else len(columns)
                 with np.errstate(all="ignore"):  # What lies above the diagonal may be anything.
-                    out[band, :stop] += left[band] @ right[:stop].T
+                    out[band, :stop] += dense(left[band] @ right[:stop].T)
 
             for_each(add, pieces(len(rows), max(2**16 // len(columns), 16)))
-            self.cache.spend(out.size * (READ_COST + 2 * self.Q.shape[1]) / (1 + lower))
+            self.cache.spend(out.size * (READ_COST + 2 * self.Q.size / len(self)) / (1 + lower))
 
     def kkt_state(self) -> KKTState:
         dual = self.dual

@@ -24,8 +24,6 @@ from .measures import Measure
 
 #: Terms may cancel in the objective down to this share of their size, and the gap is still relative to it.
 _CANCELLATION = 1e-4
-#: An objective that is 0 has no size. The gap is then relative to this share of ``Sizes.objective``.
-_NEGLIGIBLE = 1e-3
 
 
 class FormGap(Gap):
@@ -98,7 +96,7 @@ class FormGap(Gap):
 
     @cached_property
     def growth(self) -> float:
-        return self.sizes.growth(self.form, self.r)
+        return self.sizes.growth(self.form, self.u, self.r)
 
     @property
     def lengths(self) -> Vector:
@@ -117,27 +115,31 @@ class FormGap(Gap):
 
     @cached_property
     def measures(self) -> list[Measure]:
-        size = objective_size(self.form, self.sizes, self.r, self.evaluation.norm, self.linear, self.tol)
+        size = objective_size(
+            self.form, self.sizes, self.u, self.r, self.evaluation.norm, self.linear, self.tol
+        )
         return [Measure(1.0, size)]
 
 
 def objective_size(
-    form: StandardForm, sizes: Sizes, r: Vector, norm: float, linear: float, tol: float
+    form: StandardForm, sizes: Sizes, u: Vector, r: Vector, norm: float, linear: float, tol: float
 ) -> float:
     """What the gap is relative to: the objective, as far as a model can change it.
 
     ``norm`` is Σλ‖f‖², and ``linear`` the linear terms. They may be large only because u is measured from 0.
     """
-    changing = norm / 2 + sizes.counted_losses(form, r) + min(abs(linear), abs(linear + form.constant))
+    changing = norm / 2 + sizes.counted_losses(form, u, r) + min(abs(linear), abs(linear + form.constant))
     whole = abs(form.constant + linear + norm / 2 + float(form.dual.losses(r).sum()))
-    floor = _NEGLIGIBLE * sizes.objective
-    return floor if changing <= tol * floor else min(max(whole, _CANCELLATION * changing), changing)
+    # An objective that is 0 but for rounding has no size. The gap may then be as large as that rounding.
+    if changing <= (negligible := sizes.negligible(form)):
+        return negligible / tol or np.inf
+    return min(max(whole, _CANCELLATION * changing), changing)
 
 
 def _evaluate(part: Part, coef: Vector, beta: Vector) -> Evaluation:
     """A function with these coefficients, and how far it is from the one that β gives."""
     f, apart = evaluate_expansion(part.tested, coef), coef - part.coefficients(beta)
-    mismatch, error = float(np.abs(apart) @ part.tested.operator.sizes) ** 2, 0.0
+    mismatch, error = float(np.square(np.abs(apart) @ part.tested.operator.sizes)), 0.0
     if mismatch > EPS * f.norm:  # Otherwise this bound will do, and spares a pass over K.
         difference = evaluate_expansion(part.tested, apart)
         if difference.norm_error > 1e4 * EPS * f.norm and difference.refine:

@@ -39,6 +39,8 @@ class Residual:
     def worst(cls, amounts: Any, scale: Any) -> Residual:
         """``scale`` is one number, or one per amount. A matrix is counted column by column."""
         values, sizes = (np.ravel(each, "F") for each in np.broadcast_arrays(np.abs(amounts), scale))
+        if not len(values):
+            return cls(0.0, 0.0)
         relative = np.divide(values, sizes, out=0.0 * values, where=sizes > 0)
         row = int(np.argmax(relative if relative.any() else values))
         return cls(float(values[row]), float(relative[row]), row if values[row] > 0 else None)

@@ -43,11 +43,11 @@ def balanced(B: Sparse, c: Vector, dual: Dual, beta: Vector, lengths: Vector) ->
             break
         room = np.minimum(np.minimum(dual.upper - beta, beta - dual.lower), largest)
         weights = np.where(dual.epsilon > 0, np.minimum(room, np.abs(beta)), room) / lengths
-        beta = np.clip(beta - weights * (B @ _normal_equations(B, weights)(excess)), dual.lower, dual.upper)
+        beta = np.clip(beta - weights * (B @ normal_equations(B, weights)(excess)), dual.lower, dual.upper)
     return best if least <= _ROUNDING else None
 
 
-def _normal_equations(B: Sparse, weights: Vector) -> Callable[[Vector], Vector]:
+def normal_equations(B: Sparse, weights: Vector) -> Callable[[Vector], Vector]:
     """Solves (Bᵀ diag(weights) B)z = e."""
     rows = np.flatnonzero(weights)
     root = sparse.diags_array(np.sqrt(weights[rows])) @ B[rows]

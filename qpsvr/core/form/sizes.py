@@ -16,10 +16,16 @@ from qpsvr._numerics.arrays import EPS, Index, Mask, Vector
 
 from ..kernels.derivatives import Functionals
 from ..scales import FAR, median, upper_decile
+from .balance import normal_equations
 from .standard import Part, Sparse, StandardForm
 
 #: The range of some targets, in median deviations.
 _RANGE = 4
+#: A few hundred roundings, which is about what a solver can reach.
+_ROUNDING = 1e-13
+#: u has taken up the targets if it leaves less than this share of their size. The second share is a floor,
+#: since it may leave nothing.
+_ABSORBED, _LEAST_GROWTH = 2e-3, 1e-5
 #: An origin must bring more than this share of a variable's rows nearer to their targets.
 _MOST_ROWS = 0.6
 #: Medians are taken of at most so many entries, and origins are found for at most so many variables.
@@ -41,12 +47,20 @@ class Sizes:
 
     @classmethod
     def of(cls, form: StandardForm) -> Sizes:
-        dual, parts, origin = form.dual, form.parts, _origin(form)
+        sizes = cls._around(form, _intercepts(form))
+        origin = _least_squares(form, sizes)
+        return sizes if origin is None else cls._around(form, origin)
+
+    @classmethod
+    def _around(cls, form: StandardForm, origin: Vector) -> Sizes:
+        dual, parts = form.dual, form.parts
         M = abs(sparse.hstack([*(reach(part, part.A) for part in parts), form.B], format="csr"))
         centred = form.y - form.B @ origin
-        centred[(np.abs(centred) <= 8 * EPS * np.abs(form.y)) | (form.y == 0)] = 0.0
+        is_rounding = np.abs(centred) <= _ROUNDING * (np.abs(form.y) + abs(form.B) @ np.abs(origin))
+        centred[is_rounding | (form.y == 0)] = 0.0
         # A constraint that holds already may be any distance away.
         distances = np.where(dual.hard_rows, dual.violations(centred), np.abs(centred))
+        distances[distances <= _ROUNDING * dual.epsilon] = 0.0
         if not distances.any():
             distances = np.abs(np.where(centred.any(), centred, form.y))
         entries = M.tocoo()
@@ -69,24 +83,36 @@ class Sizes:
         ]
         return cls(origin, functions, variables, rows, bool(distances.any()), min(costs, default=np.inf))
 
-    def growth(self, form: StandardForm, r: Vector) -> float:
-        """How many times its size an answer with these residuals typically moves a row, or else 1."""
-        moved = np.abs(form.y - form.B @ self.origin - r) / self.rows
-        moved = np.where(
-            np.abs(form.y) * EPS > self.rows, 0, moved
-        )  # Such a row has no digits left to show it.
-        if not self.has_targets:
+    def growth(self, form: StandardForm, u: Vector, r: Vector) -> float:
+        """By what factor an answer shows the sizes to be wrong, or else 1.
+
+        They are too small if it typically moves a row further. They are too large if u alone takes up nearly
+        all of the targets.
+        """
+        has_digits = np.abs(form.y) * EPS <= self.rows
+        moved = has_digits * np.abs(form.y - form.B @ self.origin - r) / self.rows
+        if not (self.has_targets and form.y.any()):
             return float(moved.max(initial=0)) or 1.0
-        return max(upper_decile(moved), 1.0) if len(moved) else 1.0
+        left = upper_decile((np.abs(form.y - form.B @ u) / self.rows)[form.y != 0])
+        return max(upper_decile(moved), 1.0) if left > _ABSORBED else max(left / _ABSORBED, _LEAST_GROWTH)
+
+    def negligible(self, form: StandardForm) -> float:
+        """The objective that comes of an error in each row and unknown that is near its rounding."""
+        error = _ROUNDING * (self.rows + np.minimum(np.abs(form.y), abs(form.B) @ np.abs(self.origin)))
+        norms = (
+            p.weight * (_ROUNDING * size / value_size(p)) ** 2
+            for p, size in zip(form.parts, self.functions, strict=True)
+        )
+        return float(_cost_at(form, error).sum() + sum(norms) + _ROUNDING * np.abs(form.c) @ self.variables)
 
     def costs(self, form: StandardForm, times: float) -> Vector:
         """Each row's loss at so many times its size outside its tube."""
         return _cost_at(form, times * self.rows)
 
-    def counted_losses(self, form: StandardForm, r: Vector) -> float:
+    def counted_losses(self, form: StandardForm, u: Vector, r: Vector) -> float:
         """Σℓ(r), in which no far-out target or very heavy row counts for much more than the others."""
         losses = form.dual.losses(r)
-        far = self.costs(form, FAR * self.growth(form, r))
+        far = self.costs(form, FAR * max(self.growth(form, u, r), 1))
         if not far.any():
             return 0.0
         return float(np.minimum(losses, np.minimum(far, 1e4 * median(far[far > 0]))).sum())
@@ -155,7 +181,7 @@ def _affordable(form: StandardForm, units: Vector, lengths: Vector) -> Vector | 
     return limits if (limits < units).any() else None
 
 
-def _origin(form: StandardForm) -> Vector:
+def _intercepts(form: StandardForm) -> Vector:
     """Each unpenalised variable that acts as an intercept of some rows takes the median of their targets."""
     B, left, origin = form.B.tocsc(), form.y.copy(), np.zeros(len(form.c))
     counts, is_soft = np.diff(B.indptr), ~form.dual.hard_rows
@@ -172,6 +198,21 @@ def _origin(form: StandardForm) -> Vector:
             origin[column] = median(wanted)
             left[rows] -= origin[column] * entries
     return origin
+
+
+def _least_squares(form: StandardForm, sizes: Sizes) -> Vector | None:
+    """A better origin, if a trend or other unpenalised variables take up nearly all of the targets."""
+    columns, is_soft = np.delete(np.arange(len(form.c)), form.penalties[1]), ~form.dual.hard_rows
+    counted = is_soft if (is_soft & (form.y != 0)).any() else ~is_soft
+    if not (len(columns) and (has_target := counted & (form.y != 0)).any()):
+        return None
+    B, weights, origin = form.B[:, columns], counted / sizes.rows**2, sizes.origin.copy()
+    solve = normal_equations(B, weights)
+    for _ in range(3):  # The later steps mend the rounding of the first.
+        origin[columns] += solve(B.T @ (weights * (form.y - form.B @ origin)))
+    left = upper_decile((np.abs(form.y - form.B @ origin) / sizes.rows)[has_target])
+    # An exact fit shows no size at all.
+    return origin if 10 * _ROUNDING < left < _ABSORBED else None
 
 
 def _medians(values: Vector, entries: Any, chosen: Index | Mask, count: int) -> Vector:

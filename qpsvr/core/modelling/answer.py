@@ -14,7 +14,8 @@ from ..form.standard import Point
 from ..models import Model
 from ..outcome import Outcome
 from ..program import Expression
-from .function import Function, Norm, Values, with_numbers
+from .expressions import with_numbers
+from .function import Function, Norm, Values
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -45,16 +46,13 @@ class Answer(Outcome):
         numbers = {}
         for leaf in expression.variables():
             if leaf.id in self.numbers:
-                numbers[leaf.id] = self.numbers[leaf.id]
-            elif isinstance(leaf, Values) and leaf.function in self.models:
+                continue
+            if isinstance(leaf, Values) and leaf.function in self.models:
                 numbers[leaf.id] = leaf.of(self.models[leaf.function])
             else:
                 name = leaf.function.name if isinstance(leaf, Values | Norm) else leaf.name()
                 raise ValueError(f"{name} does not occur in the formulation, so it has no value.")
-        solved_with = {
-            id(p): cp.Constant(self.numbers[p.id]) for p in expression.parameters() if p.id in self.numbers
-        }
-        value = np.array(with_numbers(expression.tree_copy(solved_with), numbers).value, dtype=np.float64)
+        value = np.array(with_numbers(expression, {**self.numbers, **numbers}).value, dtype=np.float64)
         return value if value.ndim else float(value)
 
     def multiplier(self, constraint: Expression) -> Any:

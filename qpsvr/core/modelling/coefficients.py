@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import cvxpy as cp
@@ -13,12 +13,16 @@ from scipy import sparse
 
 from qpsvr._numerics.arrays import Index, Points, Vector
 
-from ..form.standard import Sparse, stack
+from ..form.standard import Sparse
 from ..kernels import Kernel, Precomputed
 from ..kernels.derivatives import Differentiated, Functionals
 from ..kernels.items import distinct_rows, joined
 from ..program import Expression
+from .expressions import substituted
 from .function import Function, Norm, Values
+
+#: A coefficient below this share of its row may be rounding. Multiplying by the second number rounds afresh.
+_SUSPECT, _OTHER_UNIT = 1e-13, 0.7310585786300049
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,32 +80,33 @@ class Unknowns:
 
     def coefficients(self, expressions: Sequence[Expression]) -> tuple[Sparse, Vector]:
         """M and y such that the entries of these affine expressions are y − Mx."""
+        M, y = self._extracted(expressions, 1.0)
+        # Terms that cancel, as an intercept does in a difference of means, leave their rounding. That is told
+        # from a coefficient that is truly small by its being quite different when it is rounded differently.
+        row_sizes = np.repeat(abs(M).sum(axis=1), np.diff(M.indptr))
+        if (np.abs(M.data) < _SUSPECT * row_sizes).any():
+            change = abs(M - self._extracted(expressions, _OTHER_UNIT)[0] / _OTHER_UNIT)
+            M = sparse.csr_array(M.multiply(abs(M) > 1e3 * change))
+        return M, y
+
+    def _extracted(self, expressions: Sequence[Expression], unit: float) -> tuple[Sparse, Vector]:
         ends = [0, *accumulate(leaf.size for leaf in self.leaves)]
-        # One entry more, since CVXPY takes no problem without a variable.
-        every = cp.Variable(ends[-1] + 1)
+        every = cp.Variable(ends[-1] + 1)  # One entry more, since CVXPY takes no problem without a variable.
         slices = {
-            id(leaf): cp.reshape(every[start:stop], leaf.shape, order="F")
-            for leaf, start, stop in zip(self.leaves, ends, ends[1:], strict=False)
+            id(leaf): cp.reshape(unit * every[start:stop], leaf.shape, order="F")
+            for leaf, (start, stop) in zip(self.leaves, pairwise(ends), strict=True)
         }
-        varying = [each.tree_copy(slices) for each in expressions if each.variables()]
-        program = cp.Problem(cp.Minimize(every[-1]), [cp.Zero(cp.vec(each, order="F")) for each in varying])
-        data = program.get_problem_data(cp.CLARABEL)[0]
+        # Adding that entry keeps CVXPY from dropping an expression that is constant.
+        stacked = [cp.vec(substituted(each, slices), order="F") + every[-1] for each in expressions]
+        data = cp.Problem(cp.Minimize(0), [cp.Zero(each) for each in stacked]).get_problem_data(cp.CLARABEL)[
+            0
+        ]
         places = np.concatenate([np.zeros(0, np.intp), *(self.places[leaf.id] for leaf in self.leaves)])
         merge = sparse.csr_array(
             (np.ones(len(places)), (np.arange(len(places)), places)), (ends[-1] + 1, self.size)
         )
         # CVXPY states an equality as Ax = b.
-        A, b = (-sparse.csr_array(data["A"]) @ merge, -data["b"]) if varying else (merge[:0], np.zeros(0))
-        is_varying = np.repeat(
-            [bool(each.variables()) for each in expressions], [each.size for each in expressions]
-        )
-        y = np.empty(len(is_varying))
-        y[is_varying] = b
-        y[~is_varying] = np.concatenate(
-            [[], *(np.ravel(each.value, "F") for each in expressions if not each.variables())]
-        )
-        rows = np.where(is_varying, np.cumsum(is_varying) - 1, len(b))
-        return stack([A, sparse.csr_array((1, self.size))])[rows], y
+        return -sparse.csr_array(data["A"]) @ merge, -data["b"]
 
 
 def _distinct(function: Function, calls: list[Values]) -> tuple[Kernel, Points, Index, Index]:

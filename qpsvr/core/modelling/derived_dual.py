@@ -77,7 +77,7 @@ class DerivedDual:
             if len(pulls) > 1 or len(v) > 12:
                 self.constraints.append((f"v{mark} = {v}", uses.function.name))
                 v = f"v{mark}"
-            v = v if re.fullmatch(r"−?\w+", v) else f"({v})"
+            v = v if re.fullmatch("−?[αβv][₀-₉]*", v) else f"({v})"
             terms.append((-1 / part.weight / 2, f"{v.removeprefix('−')}ᵀK{mark}{v.removeprefix('−')}"))
         for variable in lowering.unknowns.variables:
             if len(

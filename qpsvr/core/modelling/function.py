@@ -83,8 +83,3 @@ class Norm(cp.Variable):  # type: ignore[misc]
     def __init__(self, function: Function) -> None:
         super().__init__(name=function.name)
         self.function = function
-
-
-def with_numbers(expression: Expression, numbers: dict[int, Any]) -> Expression:
-    """An expression or a constraint with numbers for its variables, which are given by their ``id``."""
-    return expression.tree_copy({id(leaf): cp.Constant(numbers[leaf.id]) for leaf in expression.variables()})

@@ -19,7 +19,7 @@ from ..certificate.form_gap import FormGap
 from ..certificate.gap import ERROR_MARGIN
 from ..certificate.report import FORMULATION_CONDITIONS, ConstraintReport, FormulationCertificate, Residual
 from ..form.standard import Point, StandardForm, Weights
-from .function import with_numbers
+from .expressions import with_numbers
 from .lowering import Lowering
 
 _UNKNOWN = Residual(math.nan, math.nan)
@@ -101,6 +101,9 @@ class Judged:
             lengths, errors = (
                 self._by_entry(number, np.maximum, each) for each in (self.lengths, self.errors)
             )
+            # It may be about far smaller numbers than the targets are, as when some weights add up to 1.
+            if self.lowering.rows.y[rows].any():
+                lengths = np.minimum(lengths, self.errors[rows].max() / EPS)
         else:  # A curved side has no rows to show its size, so its own value stands in.
             sides = zip(fixed.args, constraint.args, strict=True)
             curved = [

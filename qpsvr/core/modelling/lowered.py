@@ -19,6 +19,7 @@ from ..outcome import CAUSES, Status
 from ..program import Expression
 from ..statement import Statement, UnsupportedError
 from .answer import Answer
+from .expressions import substituted
 from .judging import Judged, without_optimum
 from .lowering import Lowering
 
@@ -31,7 +32,7 @@ class Lowered(Statement[Answer]):
     ) -> None:
         constants = {id(parameter): cp.Constant(value) for parameter, value in parameters.items()}
         self._stated, self._parameters = tuple(constraints), {p.id: value for p, value in parameters.items()}
-        fixed = [each.tree_copy(constants) if constants else each for each in (objective, *constraints)]
+        fixed = [substituted(each, constants) if constants else each for each in (objective, *constraints)]
         self.lowering = Lowering(fixed[0], fixed[1:])
         self.form = self.lowering.form
         self._variables = tuple(cp.Problem(cp.Minimize(objective), list(constraints)).variables())
@@ -97,6 +98,8 @@ class Lowered(Statement[Answer]):
             judged = Judged(self.lowering, self.form, point, tol)
             certificate = judged.certificate()
         if not math.isfinite(certificate.primal_objective) and self.is_qp:
+            if point.beta.any():  # The steps have diverged.
+                return self.answer(self.form.origin(), tol, solver, otherwise)
             raise ValueError(
                 "The objective overflows float64. Rescale the data and the weights to moderate sizes."
             )
@@ -107,6 +110,8 @@ class Lowered(Statement[Answer]):
             message = certificate.verdict
         elif status is not Status.OPTIMAL:
             cause, remedy = CAUSES[status]
+            if status in (Status.INACCURATE, Status.STALLED) and certificate.feasibility.relative > tol:
+                remedy = f"The constraints may be infeasible, or nearly so. If not: {remedy}"
             message = f"{solver} {cause}. {certificate.verdict} {remedy}"
         unknowns = self.lowering.unknowns
         models = dict(zip((uses.function for uses in unknowns.uses), self.form.models(point), strict=True))

@@ -28,7 +28,7 @@ from .rows import Rows
 from .terms import Terms
 
 #: The attributes of a variable that are linear constraints.
-_LINEAR = "nonneg", "nonpos", "pos", "neg", "bounds"
+_LINEAR = "nonneg", "nonpos", "pos", "neg", "bounds", "symmetric"
 
 
 class Lowering:
@@ -40,7 +40,7 @@ class Lowering:
     def __init__(self, objective: Expression, stated: Sequence[Expression]) -> None:
         variables = cp.Problem(cp.Minimize(objective), list(stated)).variables()
         domains = [
-            (variable, each) for variable in variables if _is_plain(variable) for each in variable.domain
+            (variable, each) for variable in variables if _is_plain(variable) for each in _domain(variable)
         ]
         self.objective, self.constraints = objective, [*stated, *(each for _, each in domains)]
         self.stated = list(stated)
@@ -181,6 +181,11 @@ class Lowering:
         units, rows = spread_sizes(abs(sparse.hstack([*columns, M[:, first:]], format="csr")), known, count)
         of_values = [unit * np.where(ratio > 0, ratio, 1) for unit, ratio in zip(units, ratios, strict=False)]
         return np.concatenate([*of_values, units[count:]]), rows
+
+
+def _domain(variable: Expression) -> list[Expression]:
+    is_symmetric = variable.attributes["symmetric"] and variable.size > 1
+    return [*variable.domain, *([cp.upper_tri(variable - variable.T) == 0] if is_symmetric else [])]
 
 
 def _is_plain(variable: Expression) -> bool:

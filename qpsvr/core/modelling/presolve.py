@@ -20,7 +20,7 @@ from ..form.standard import Sparse, stack
 from .rows import Rows, exact_product
 
 #: A defined variable is replaced only if it occurs in at most so many rows, which keeps M sparse.
-_FEW_ROWS = 8
+_FEW_ROWS = 32
 
 
 class _Step(NamedTuple):
@@ -75,15 +75,19 @@ def _picking(rows: Index, count: int, factors: Any = 1.0) -> Sparse:
 
 
 def _substituted(rows: Rows, is_left: Mask) -> _Step | None:
-    """Each equality defines one variable that occurs in no other equality."""
+    """Each equality defines one variable. It is not one that occurs in another such definition."""
     if not rows.is_equality.any():
         return None
     M, (count, width) = rows.M.tocoo(), rows.M.shape
-    in_equality, uses = rows.is_equality[M.row], np.bincount(M.col, minlength=width)
-    is_defined = is_left & (np.bincount(M.col[in_equality], minlength=width) == 1) & (uses <= _FEW_ROWS)
-    entries = np.flatnonzero(in_equality & is_defined[M.col])
-    entries = entries[np.argsort(uses[M.col[entries]], kind="stable")]
-    entries = entries[np.unique(M.row[entries], return_index=True)[1]]
+    in_equality = rows.is_equality[M.row]
+    uses, equalities = np.bincount(M.col, minlength=width), np.bincount(M.col[in_equality], minlength=width)
+    entries = np.flatnonzero(in_equality & (is_left & (uses <= _FEW_ROWS))[M.col])
+    lengths = np.diff(rows.M.indptr)[M.row[entries]]
+    entries = entries[np.lexsort((lengths, uses[M.col[entries]], equalities[M.col[entries]]))]
+    for owners in M.row, M.col:
+        entries = entries[np.sort(np.unique(owners[entries], return_index=True)[1])]
+    in_definitions = np.bincount(rows.M[M.row[entries]].indices, minlength=width)
+    entries = entries[in_definitions[M.col[entries]] == 1]
     if not len(entries):
         return None
     defining, columns, pivots = M.row[entries], M.col[entries], M.data[entries]
@@ -115,6 +119,13 @@ class _Slacks:
             self.highest(self.edge, self.is_floor),
             -self.highest(-self.edge, self.is_ceiling),
         )
+        is_hard = rows.is_hard[self.row]
+        #: The floor from which a linear cost counts, and the most that z can be at no cost.
+        self.is_anchor = (
+            self.is_floor & is_hard & (self.edge == self.low[self.column]) & (self.cost[self.column] > 0)
+        )
+        self.rest = np.where(self.cost > 0, np.minimum(self.low, self.high), self.high)
+        self.has_soft_row = self.count(is_shared & ~is_hard) > 0
         self.is_slack = is_left & np.isin(rising / np.maximum(self.uses, 1), (0, 1)) & (self.cost >= 0)
         self.is_slack &= self.count(rows.is_equality[self.row]) == 0
 
@@ -133,8 +144,8 @@ class _Slacks:
         Returns the slacks, the rows' weights, M, y and its rounding. The mean is ``scaled`` so that p and q
         cancel if one is a negative multiple of the other.
         """
-        rows, soft = self.rows, self.count(~self.rows.is_hard[self.row] & ~self.is_floor & ~self.is_ceiling)
-        entries = self.shared[(self.is_slack & (self.uses == 2) & (soft == 0))[self.column[self.shared]]]
+        rows, has_two = self.rows, self.is_slack & (self.uses == 2) & ~self.has_soft_row
+        entries = self.shared[has_two[self.column[self.shared]]]
         pairs = entries[np.argsort(self.column[entries], kind="stable")].reshape(-1, 2)
         columns, slopes = self.column[pairs[:, 0]], self.slope[pairs]
         others = rows.M @ sparse.diags_array(1.0 - np.isin(np.arange(self.width), columns))
@@ -162,79 +173,84 @@ def _with_implied_floors(rows: Rows, is_left: Mask) -> _Step | None:
         stack([_picking(every, len(every)), means[new]]),
         np.append(every, means.indices[means.indptr[new]]),
     )
-    floors = rows.combined(R, like)
-    floors.y[len(every) :][np.abs(y[new]) <= rounding[new]] = 0.0
-    return _Step(floors, R, np.zeros(len(every)), columns[:0], lambda x: x[:0])
+    return _Step(rows.combined(R, like), R, np.zeros(len(every)), columns[:0], lambda x: x[:0])
 
 
 def _without_slacks(rows: Rows, is_left: Mask) -> _Step | None:
-    s, count = _Slacks(rows, is_left), len(rows.y)
-    # A linear cost is one more ceiling, at the edge of the highest floor.
-    is_anchor = s.is_floor & rows.is_hard[s.row] & (s.edge == s.low[s.column]) & (s.cost[s.column] > 0)
-    anchors = np.flatnonzero(is_anchor)[np.unique(s.column[is_anchor], return_index=True)[1]]
-    costs, high = (
-        s.count(s.is_ceiling) + (s.cost > 0),
-        np.where(s.cost > 0, np.minimum(s.low, s.high), s.high),
-    )
-    is_slack = s.is_slack & (s.low <= high) & ((s.cost == 0) | (s.count(is_anchor) > 0))
-    is_soft = s.count(~rows.is_hard[s.row] & ~s.is_floor & ~s.is_ceiling) > 0
-    is_simple = (costs == 0) | (s.uses == 0) | ((s.uses == 1) & ((costs == 1) | ~is_soft))
-    if (is_slack & ~is_simple & (s.uses == 2)).any():
-        is_simple[_never_both(s, high)] = True
-    is_slack &= is_simple
-    # A row gives up one slack at a time.
-    shared, chosen = s.shared[is_slack[s.column[s.shared]]], np.full(count, -1)
-    np.maximum.at(chosen, s.row[shared], s.column[shared])
-    is_slack[s.column[shared[chosen[s.row[shared]] != s.column[shared]]]] = False
-    if not is_slack.any():
+    s = _Slacks(rows, is_left)
+    is_chosen = _chosen(s)
+    if not is_chosen.any():
         return None
+    elimination = _Elimination(s, is_chosen)
+    return _Step(*elimination.reduced(), np.flatnonzero(is_chosen), elimination.values)
 
-    shared, anchors = shared[is_slack[s.column[shared]]], anchors[is_slack[s.column[anchors]]]
-    ceilings = np.flatnonzero(s.is_ceiling & is_slack[s.column])
-    charges = np.append(ceilings, anchors)
-    # Per unit of z.
-    caps = np.append(rows.cap[s.row[ceilings]] * -s.slope[ceilings], s.cost[s.column[anchors]])
-    diagonals = rows.diagonal[s.row[charges]] / s.slope[charges] ** 2
-    pairs = (_picking(s.column[shared], s.width) @ _picking(s.column[charges], s.width).T).tocoo()
-    own, other = shared[pairs.row], charges[pairs.col]
-    own_caps, own_diagonals = (
-        rows.cap[s.row[own]] * s.slope[own],
-        rows.diagonal[s.row[own]] / s.slope[own] ** 2,
-    )
-    cap, diagonal = np.minimum(own_caps, caps[pairs.col]), own_diagonals + diagonals[pairs.col]
 
-    kept, fixed = np.delete(np.arange(count), s.row[is_slack[s.column]]), np.zeros(count)
-    fixed[s.row[anchors]] = s.cost[s.column[anchors]] / s.slope[anchors]
-    new = _picking(s.row[own], count) - _picking(s.row[other], count, s.slope[own] / s.slope[other])
-    R = stack([_picking(kept, count), new])
-    reduced = rows.combined(
-        R,
-        np.append(kept, s.row[own]),
-        fixed,
-        cap=np.append(rows.cap[kept], cap / s.slope[own]),
-        diagonal=np.append(rows.diagonal[kept], diagonal * s.slope[own] ** 2),
-        cost_block=np.append(rows.cost_block[kept], rows.block[s.row[other]]),
-    )
-    columns, soft = np.flatnonzero(is_slack), ~rows.is_hard[s.row[own]]
+def _chosen(s: _Slacks) -> Mask:
+    """The variables that are slacks, and can be taken out together."""
+    costs = s.count(s.is_ceiling) + (s.cost > 0)
+    rests = (s.low <= s.rest) & ((s.cost == 0) | (s.count(s.is_anchor) > 0))
+    is_simple = (costs == 0) | (s.uses == 0) | ((s.uses == 1) & ((costs == 1) | ~s.has_soft_row))
+    if (s.is_slack & rests & ~is_simple & (s.uses == 2)).any():
+        is_simple[_never_both(s)] = True
+    is_chosen = s.is_slack & rests & is_simple
+    # A row gives up one slack at a time.
+    shared, winners = s.shared[is_chosen[s.column[s.shared]]], np.full(len(s.rows.y), -1)
+    np.maximum.at(winners, s.row[shared], s.column[shared])
+    is_chosen[s.column[shared[winners[s.row[shared]] != s.column[shared]]]] = False
+    return np.asarray(is_chosen)
 
-    def values(x: Vector) -> Vector:
-        wanted = (rows.y - rows.M @ x)[s.row] / s.slope
+
+class _Elimination:
+    """A shared row z ≥ p and a ceiling that charges for z − edge make one row that charges for p − edge.
+
+    A linear cost is one more ceiling, at the anchor's edge. Caps and diagonals here are per unit of z.
+    """
+
+    def __init__(self, s: _Slacks, is_chosen: Mask) -> None:
+        self.s, self.is_chosen, rows = s, is_chosen, s.rows
+        self.shared = s.shared[is_chosen[s.column[s.shared]]]
+        anchors = np.flatnonzero(s.is_anchor & is_chosen[s.column])
+        self.anchors = anchors[np.unique(s.column[anchors], return_index=True)[1]]
+        charges = np.append(np.flatnonzero(s.is_ceiling & is_chosen[s.column]), self.anchors)
+        pairs = (_picking(s.column[self.shared], s.width) @ _picking(s.column[charges], s.width).T).tocoo()
+        #: For each new row, the entries of z in its shared row and in its ceiling.
+        self.own, self.other = self.shared[pairs.row], charges[pairs.col]
+        caps = np.where(s.is_anchor, s.cost[s.column], rows.cap[s.row] * np.abs(s.slope))
+        self.caps, self.diagonals = caps, rows.diagonal[s.row] / s.slope**2
+        self.cap = np.minimum(caps[self.own], caps[self.other])
+        self.diagonal = self.diagonals[self.own] + self.diagonals[self.other]
+
+    def reduced(self) -> tuple[Rows, Sparse, Vector]:
+        s, rows, own, other = self.s, self.s.rows, self.own, self.other
+        count = len(rows.y)
+        kept, fixed = np.delete(np.arange(count), s.row[self.is_chosen[s.column]]), np.zeros(count)
+        fixed[s.row[self.anchors]] = s.cost[s.column[self.anchors]] / s.slope[self.anchors]
+        new = _picking(s.row[own], count) - _picking(s.row[other], count, s.slope[own] / s.slope[other])
+        R = stack([_picking(kept, count), new])
+        changes = {
+            "cap": np.append(rows.cap[kept], self.cap / s.slope[own]),
+            "diagonal": np.append(rows.diagonal[kept], self.diagonal * s.slope[own] ** 2),
+            "cost_block": np.append(rows.cost_block[kept], rows.block[s.row[other]]),
+        }
+        return rows.combined(R, np.append(kept, s.row[own]), fixed, **changes), R, fixed
+
+    def values(self, x: Vector) -> Vector:
+        """Each slack is the highest of what its rows ask for, and of its floors."""
+        s, own, other = self.s, self.own, self.other
+        wanted = (s.rows.y - s.rows.M @ x)[s.row] / s.slope
         # A row that may itself be exceeded at a cost shares the excess with its slack.
-        excess = np.maximum(wanted[own] - s.edge[other], 0)
+        excess, is_soft = np.maximum(wanted[own] - s.edge[other], 0), ~s.rows.is_hard[s.row[own]]
         with np.errstate(all="ignore"):
-            beta = np.fmin(cap, excess / diagonal)
-            taken = np.where(
-                beta >= caps[pairs.col], excess - own_diagonals * beta, diagonals[pairs.col] * beta
-            )
-        wanted[own[soft]] = np.where(excess > 0, s.edge[other] + taken, wanted[own])[soft]
-        z = np.maximum(s.highest(wanted, shared), s.low)
-        return np.asarray(s.sign * np.where(z > -np.inf, z, np.minimum(high, 0)))[columns]
-
-    return _Step(reduced, R, fixed, columns, values)
+            beta = np.fmin(self.cap, excess / self.diagonal)
+            left_over = excess - self.diagonals[own] * beta
+            taken = np.where(beta >= self.caps[other], left_over, self.diagonals[other] * beta)
+        wanted[own[is_soft]] = np.where(excess > 0, s.edge[other] + taken, wanted[own])[is_soft]
+        z = np.maximum(s.highest(wanted, self.shared), s.low)
+        return np.asarray(s.sign * np.where(z > -np.inf, z, np.minimum(s.rest, 0)))[self.is_chosen]
 
 
-def _never_both(s: _Slacks, high: Vector) -> Index:
-    """The slacks above two expressions of which only one can exceed ``high``, such as a tube's edges."""
+def _never_both(s: _Slacks) -> Index:
+    """The slacks above two expressions of which only one can exceed ``rest``, such as a tube's edges."""
     rows = s.rows
     is_bound = rows.is_hard[s.row] & (s.is_floor | s.is_ceiling)
     edges, is_lower = s.edge * s.sign[s.column], s.slope * s.sign[s.column] > 0
@@ -243,5 +259,5 @@ def _never_both(s: _Slacks, high: Vector) -> Index:
     for scaled in False, True:
         columns, _, M, y, rounding = s.means(scaled)
         M.data *= np.where(M.data > 0, lowest[M.indices], highest[M.indices])
-        found.append(columns[y - M.sum(axis=1) <= high[columns] + rounding])
+        found.append(columns[y - M.sum(axis=1) <= s.rest[columns] + rounding])
     return np.concatenate(found)

@@ -40,7 +40,7 @@ class Rows:
         The old multipliers are Rᵀβ + ``fixed``.
         """
         fixed = np.zeros(len(self.y)) if fixed is None else fixed
-        c = self.c - self.M.T @ fixed
+        c, y = self.c - self.M.T @ fixed, R @ self.y
         kept = {
             name: getattr(self, name)[like]
             for name in ("cap", "diagonal", "is_equality", "block", "cost_block")
@@ -48,7 +48,7 @@ class Rows:
         return replace(
             self,
             M=exact_product(R, self.M),
-            y=R @ self.y,
+            y=np.where(np.abs(y) <= 4 * EPS * (abs(R) @ np.abs(self.y)), 0.0, y),
             c=np.where(np.abs(c) <= 4 * EPS * np.abs(self.c), 0.0, c),
             constant=self.constant + float(fixed @ self.y),
             **(kept | changes),

@@ -31,6 +31,7 @@ from cvxpy.reductions import Dcp2Cone
 from qpsvr._numerics.arrays import dense
 
 from ..program import Expression
+from .expressions import HUBER, PNORM, POWER, is_linear
 from .function import Norm
 
 #: Affine atoms in which each entry of the result has one entry of each argument.
@@ -39,8 +40,7 @@ _ENTRYWISE = (
     *(binary_operators.DivExpression, promote.Promote, broadcast_to, cp.reshape, transpose.transpose),
     *(index.index, index.special_index),
 )
-#: These are functions in some versions of CVXPY and classes in others.
-_POWER, _HUBER, _PNORM = (type(atom) for atom in (cp.square(1), cp.huber(1), cp.pnorm([1, 1], 3)))
+_LINEAR_CONSTRAINTS = Equality, Zero, Inequality, NonPos, NonNeg
 _MOST_PIECES = 16
 
 
@@ -81,6 +81,8 @@ class Terms:
         self.objective = self._linear(objective)
 
     def _constrain(self, constraint: Expression, source: int, is_own: bool) -> None:
+        if 0 in constraint.shape:
+            return
         if isinstance(constraint, Equality | Zero):
             self.blocks.append(Block(constraint.expr, source, is_own, is_equality=True))
         elif isinstance(constraint, Inequality | NonPos | NonNeg):
@@ -91,8 +93,10 @@ class Terms:
 
     def _linear(self, node: Expression) -> Expression:
         """The objective, with a variable in the place of each atom."""
-        if node.is_affine():
+        if is_linear(node):
             return node
+        if 0 in node.args[0].shape:
+            return cp.Constant(np.zeros(node.shape))
         if isinstance(node, affine_atom.AffAtom):
             return node.copy([self._linear(argument) for argument in node.args])
         if isinstance(node, cp.quad_over_lin) and isinstance(node.args[0], Norm):
@@ -103,14 +107,14 @@ class Terms:
             return self._linear(rewritten)
         source = len(self.sources)
         self.sources.append(describe(node))
-        if not _is_square(node) and not isinstance(node, _HUBER):
+        if not _is_square(node) and not isinstance(node, HUBER):
             return self._slack(node, source)
         [argument], weight = node.args, cp.Variable(node.shape)
-        if argument.is_affine():
+        if is_linear(argument):
             excesses = [argument, -argument]
         else:
             excesses = [self._slack(argument if argument.is_convex() else -argument, source)]
-        knee = float(node.M.value) if isinstance(node, _HUBER) else math.inf
+        knee = float(node.M.value) if isinstance(node, HUBER) else math.inf
         self.blocks += [Block(excess, source, weight=weight, knee=knee) for excess in excesses]
         return weight
 
@@ -123,11 +127,11 @@ class Terms:
 
     def _pieces(self, node: Expression, source: int) -> list[Expression]:
         """Affine expressions, of which a convex one is the maximum and a concave one the minimum."""
-        if node.is_affine():
+        if is_linear(node):
             return [node]
         if isinstance(node, cp.abs):
             [inner] = node.args
-            signs = (1, -1) if inner.is_affine() else (1,) if inner.is_convex() else (-1,)
+            signs = (1, -1) if is_linear(inner) else (1,) if inner.is_convex() else (-1,)
             return [sign * piece for sign in signs for piece in self._pieces(inner, source)]
         if isinstance(node, cp.maximum | cp.minimum):
             pieces = [piece for argument in node.args for piece in self._pieces(argument, source)]
@@ -141,9 +145,9 @@ class Terms:
         if id(node) in self.translated:
             return self.translated[id(node)]
         bound = cp.Variable(node.shape, name=describe(node))
-        if node.is_pwl():
-            holds = node <= bound if node.is_convex() else node >= bound
-            constraints = Dcp2Cone().apply(cp.Problem(cp.Minimize(0), [holds]))[0].constraints
+        holds = node <= bound if node.is_convex() else node >= bound
+        constraints = Dcp2Cone().apply(cp.Problem(cp.Minimize(0), [holds]))[0].constraints
+        if all(isinstance(each, _LINEAR_CONSTRAINTS) for each in constraints):
             self.beyond_fast_class.append(describe(node))
             self.translated[id(node)] = bound
             self.translation += constraints
@@ -161,7 +165,7 @@ class Terms:
 
 
 def _is_square(node: Expression) -> bool:
-    return isinstance(node, _POWER) and _exponent(node) == 2
+    return isinstance(node, POWER) and _exponent(node) == 2
 
 
 def _exponent(node: Expression) -> float:
@@ -178,11 +182,11 @@ def _as_sum(node: Expression) -> Expression | None:
             cp.sum(cp.square(first), getattr(node, "axis", None), getattr(node, "keepdims", False))
             / node.args[1]
         )
-    if _is_square(node) and isinstance(first, _PNORM) and _exponent(first) == 2:
+    if _is_square(node) and isinstance(first, PNORM) and _exponent(first) == 2:
         return cp.sum(cp.square(first.args[0]), first.axis, first.keepdims)
-    if isinstance(node, _POWER) and _exponent(node) == 1:
+    if isinstance(node, POWER) and _exponent(node) == 1:
         return first
-    if isinstance(node, QuadForm) and first.is_affine():
+    if isinstance(node, QuadForm) and is_linear(first):
         P, x = dense(node.args[1].value), cp.vec(first, order="F")
         if np.count_nonzero(P) == np.count_nonzero(P.diagonal()):
             return P.diagonal() @ cp.square(x)
@@ -193,7 +197,7 @@ def _as_sum(node: Expression) -> Expression | None:
 
 
 def _count_pieces(node: Expression) -> int:
-    if node.is_affine() or not isinstance(node, (*_ENTRYWISE, cp.abs, cp.maximum, cp.minimum)):
+    if is_linear(node) or not isinstance(node, (*_ENTRYWISE, cp.abs, cp.maximum, cp.minimum)):
         return 1
     counts = list(map(_count_pieces, node.args))
     return math.prod(counts) if isinstance(node, _ENTRYWISE) else max(sum(counts), 2)
@@ -201,22 +205,22 @@ def _count_pieces(node: Expression) -> int:
 
 def _affine_parts(node: Expression) -> Iterator[Expression]:
     for argument in node.args:
-        if not argument.is_affine():
+        if not is_linear(argument):
             yield from _affine_parts(argument)
-        elif not (argument.is_constant() or isinstance(argument, Norm)):
+        elif argument.variables() and not isinstance(argument, Norm):
             yield argument
 
 
 def degree(node: Expression) -> int | None:
     """k with atom(s·x) = sᵏ·atom(x) for s > 0, if it is known. For the Huber loss the knee is scaled too."""
-    if isinstance(node, (cp.abs, cp.maximum, cp.minimum, cp.max, cp.min, cp.norm1, cp.norm_inf, _PNORM)):
+    if isinstance(node, (cp.abs, cp.maximum, cp.minimum, cp.max, cp.min, cp.norm1, cp.norm_inf, PNORM)):
         return 1
-    return 2 if _is_square(node) or isinstance(node, _HUBER | cp.quad_over_lin) else None
+    return 2 if _is_square(node) or isinstance(node, HUBER | cp.quad_over_lin) else None
 
 
 def with_scaled_arguments(node: Expression, arguments: list[Expression], size: float) -> Expression:
     """An atom of known ``degree``, whose own arguments are of size 1."""
-    if isinstance(node, _HUBER):
+    if isinstance(node, HUBER):
         return size**2 * cp.huber(arguments[0] / size, node.M.value / size)
     if isinstance(node, cp.quad_over_lin) and node.args[1].is_constant():
         return size**2 * node.copy([arguments[0] / size, arguments[1]])
@@ -226,19 +230,15 @@ def with_scaled_arguments(node: Expression, arguments: list[Expression], size: f
 
 def describe(node: Expression) -> str:
     """The atoms of an expression, without its numbers."""
-    if node.is_affine():
+    if is_linear(node):
         return node.name() if isinstance(node, cp.Variable) else "…"
-    inner = [describe(argument) for argument in node.args if not argument.is_constant()]
-    if isinstance(node, _ENTRYWISE):
-        return next(
-            text
-            for text, argument in zip(map(describe, node.args), node.args, strict=True)
-            if not argument.is_affine()
-        )
+    inner = [describe(argument) for argument in node.args if argument.variables()]
+    if isinstance(node, _ENTRYWISE) and (curved := [each for each in node.args if not is_linear(each)]):
+        return describe(curved[0])
     if isinstance(node, cp.quad_over_lin) and node.args[1].is_constant():
         return f"{inner[0]}.squared_norm" if isinstance(node.args[0], Norm) else f"sum_squares({inner[0]})"
     name = type(node).__name__.removesuffix("Approx").removesuffix("Atom").removesuffix("Expression").lower()
-    if isinstance(node, _POWER | _PNORM):
+    if isinstance(node, POWER | PNORM):
         name = "square" if _is_square(node) else name
         inner += [f"{_exponent(node):g}"] * (not _is_square(node))
     if isinstance(node, cp.maximum | cp.minimum) and len(inner) == 1:

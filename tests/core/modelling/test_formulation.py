@@ -164,6 +164,13 @@ FAST = {
     "interpolation": lambda r, f: (0, [r[:12] == 0, r[:3] == 0]),
     "hard tube": lambda r, f: (0, [cp.abs(r) <= 0.3, f(GRID) <= 1e9]),
     "linear term alone": lambda r, f: cp.sum(f(GRID)),
+    "weight of 0": lambda r, f: cp.norm1(r) + 0 * cp.norm1(f(GRID)) + np.zeros(n) @ cp.square(r),
+    "running sums": lambda r, f: (
+        cp.norm1(cp.cumsum(r)) + cp.sum_squares(cp.cumsum(r.reshape((4, 10), "F"), 1))
+    ),
+    "symmetric variable": lambda r, f: (
+        cp.norm1(r) + cp.sum_squares(cp.Variable((2, 2), symmetric=True) - X[:2])
+    ),
     "two norms": lambda r, f: 3 * f.squared_norm + cp.norm1(r),
 }
 
@@ -199,6 +206,7 @@ def test_multipliers_are_those_of_cvxpy():
         (lambda r, f: cp.sum_largest(cp.abs(r), 5), "sum_largest"),
         (lambda r, f: cp.square(cp.max(cp.abs(r))), "max"),
         (lambda r, f: (0, [cp.norm1(r) <= 6]), "norm1"),
+        (lambda r, f: cp.sum(cp.cummax(cp.abs(r))), "cummax"),
     ],
 )
 def test_a_qp_outside_the_fast_class_gets_a_gap_and_is_refused_by_name(loss, name):
@@ -418,6 +426,7 @@ f = Function(KERNEL)
     [
         (lambda: Formulation(-f.squared_norm), "not convex.*squared_norm"),
         (lambda: Formulation(f.squared_norm + f(X) @ f(X)), "not convex"),
+        (lambda: Formulation(cp.norm1(cp.Variable() * f(X))), "not convex.*multiply"),
         (lambda: Formulation(f.squared_norm, [cp.abs(f(X)) >= 1]), "Constraint 0 is not convex.*abs"),
         (lambda: Formulation(cp.Variable(boolean=True, name="z")), "z is not a continuous"),
         (lambda: Formulation(cp.abs(f(X))), r"shape \(40,\)"),
@@ -471,3 +480,78 @@ def test_the_two_edges_of_a_term_are_one_block_of_the_dual():
     ).dual()
     assert dual.objective == "y₁ᵀβ − 0.2·‖β‖₁ − 0.25·‖β‖² − ½βᵀK₁β − 0.25·βᵀK₂β"
     assert dual.constraints == [("A₁ᵀβ = 0", "u"), ("−6 ≤ β ≤ 6", "")]
+
+
+@every_solver
+@pytest.mark.parametrize("slope", [3e5, 1e8])
+def test_a_steep_trend_that_costs_nothing_leaves_the_optimum_as_it_was(slope, solver):
+    def optimum(targets):
+        f, u = Function(KERNEL), cp.Variable(2)
+        r = targets - f(X) - X @ u - cp.Variable()
+        return solver.solve(
+            Formulation(f.squared_norm / 2 + 3 * cp.sum_squares(r), [f.derivative(GRID) >= 0])
+        ).objective
+
+    # Adding the trend rounds y by 1e-16 of it.
+    assert optimum(y + slope * X[:, 0]) == pytest.approx(optimum(y), rel=1e-7)
+
+
+def test_an_objective_far_below_the_size_of_the_targets_is_not_taken_for_0():
+    u = cp.Variable(n)
+    model = Formulation(cp.sum_squares(y + 1e8 * np.arange(n) - u) + cp.sum_squares(u[0] - u[1] + 1e8))
+    lowered, right = model.lowered(), Hybrid().solve(model).point
+    wrong = lowered.answer(right._replace(u=right.u + 0.1), 1e-8, "Mine", Status.INACCURATE)
+    assert wrong.status is Status.INACCURATE
+
+
+@every_solver
+def test_a_constraint_on_small_numbers_is_judged_by_its_own_size(solver):
+    f, w = Function(KERNEL), cp.Variable(2)
+    objective = f.squared_norm + cp.sum_squares(1e8 * y - f(X) - X @ w)
+    with pytest.warns(ConvergenceWarning, match="are infeasible"):
+        solver.solve(Formulation(objective, [w >= 0.51, cp.sum(w) == 1]))
+
+
+@every_solver
+def test_an_intercept_that_cancels_but_for_rounding_plays_no_part(solver):
+    f, centred = Function(KERNEL), y - y.mean()
+    answer = solver.solve(Formulation(f.squared_norm / 2 - centred @ (f(X) + cp.Variable())))
+    assert answer.objective == pytest.approx(-centred @ PLAIN(X, X) @ centred / 2, rel=SAME)
+
+
+def test_the_primal_does_not_call_a_large_target_infeasible():
+    model, _ = five(Function(KERNEL), np.append(1e6, y[1:]))
+    assert CvxpyPrimal().solve(model).objective == pytest.approx(Hybrid().solve(model).objective, rel=1e-12)
+
+
+def free_width(r):
+    width = cp.Variable()
+    return cp.sum(cp.pos(cp.abs(r) - width)) + 0.3 * r.size * width
+
+
+def mean_shifts(r):
+    shifts = cp.Variable(r.size)
+    return cp.sum_squares(r - shifts) + 0.2 * cp.norm1(shifts)
+
+
+@pytest.mark.parametrize("solver", SOLVERS[2:], ids=lambda solver: solver.name)
+@pytest.mark.parametrize("loss", [free_width, mean_shifts, lambda r: cp.sum(cp.maximum(r, 3 * r - 0.2, -r))])
+def test_any_number_of_slacks_that_presolve_has_to_leave_are_taken(loss, solver):
+    f, points = Function(RBF(0.5)), np.linspace(-2, 2, 600)[:, None]
+    r = np.sin(2 * points[:, 0]) + 0.2 * np.cos(np.arange(600) ** 2) - f(points) - cp.Variable()
+    model = Formulation(f.squared_norm + loss(r))
+    assert len(model.lowered().form.c) > 600
+    assert solver.solve(model).objective == pytest.approx(CvxpyPrimal().solve(model).objective, rel=SAME)
+
+
+def test_an_empty_constraint_holds_and_a_hubers_knee_may_be_a_parameter():
+    f, knee = Function(KERNEL), cp.Parameter(nonneg=True, value=0.1)
+    r = y - f(X)
+    model = Formulation(f.squared_norm + cp.sum(cp.huber(r, knee)), [r[y > 100] <= 0])
+    answer, knee.value = Hybrid().solve(model), 5
+    assert answer.value(model.objective) == answer.objective < Hybrid().solve(model).objective
+
+
+def test_a_matrix_of_coefficients_is_in_brackets_in_the_dual():
+    dual = Formulation(f.squared_norm / 2 + cp.sum(cp.pos(1 - cp.diff(f(X))))).dual()
+    assert dual.objective == "Σα − ½(A₁ᵀα)ᵀK(A₁ᵀα)"
