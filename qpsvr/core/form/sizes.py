@@ -92,7 +92,7 @@ class Sizes:
         has_digits = np.abs(form.y) * EPS <= self.rows
         moved = has_digits * np.abs(form.y - form.B @ self.origin - r) / self.rows
         if not (self.has_targets and form.y.any()):
-            return float(moved.max(initial=0)) or 1.0
+            return max(float(moved.max(initial=0)), _LEAST_GROWTH)
         left = upper_decile((np.abs(form.y - form.B @ u) / self.rows)[form.y != 0])
         return max(upper_decile(moved), 1.0) if left > _ABSORBED else max(left / _ABSORBED, _LEAST_GROWTH)
 
@@ -202,17 +202,20 @@ def _intercepts(form: StandardForm) -> Vector:
 
 def _least_squares(form: StandardForm, sizes: Sizes) -> Vector | None:
     """A better origin, if a trend or other unpenalised variables take up nearly all of the targets."""
-    columns, is_soft = np.delete(np.arange(len(form.c)), form.penalties[1]), ~form.dual.hard_rows
-    counted = is_soft if (is_soft & (form.y != 0)).any() else ~is_soft
-    if not (len(columns) and (has_target := counted & (form.y != 0)).any()):
+    columns, has_target = np.delete(np.arange(len(form.c)), form.penalties[1]), form.y != 0
+    if not (len(columns) and has_target.any()):
         return None
-    B, weights, origin = form.B[:, columns], counted / sizes.rows**2, sizes.origin.copy()
-    solve = normal_equations(B, weights)
-    for _ in range(3):  # The later steps mend the rounding of the first.
-        origin[columns] += solve(B.T @ (weights * (form.y - form.B @ origin)))
-    left = upper_decile((np.abs(form.y - form.B @ origin) / sizes.rows)[has_target])
-    # An exact fit shows no size at all.
-    return origin if 10 * _ROUNDING < left < _ABSORBED else None
+    B, is_soft = form.B[:, columns], ~form.dual.hard_rows
+    # An exact fit shows no size at all. The constraints may then keep it from being exact.
+    for counted in [is_soft] * bool((is_soft & has_target).any()) + [np.ones_like(is_soft)]:
+        weights, origin = counted / sizes.rows**2, sizes.origin.copy()
+        solve = normal_equations(B, weights)
+        for _ in range(3):  # The later steps mend the rounding of the first.
+            origin[columns] += solve(B.T @ (weights * (form.y - form.B @ origin)))
+        left = upper_decile((np.abs(form.y - form.B @ origin) / sizes.rows)[counted & has_target])
+        if left > 10 * _ROUNDING:
+            return origin if left < _ABSORBED else None
+    return None
 
 
 def _medians(values: Vector, entries: Any, chosen: Index | Mask, count: int) -> Vector:

@@ -317,6 +317,7 @@ def test_an_optimum_of_0_and_a_formulation_without_rows_are_certified(solver):
     for model in (
         five(f, np.full(n, 3.0))[0],
         Formulation(f.squared_norm),
+        Formulation(f.squared_norm + cp.sum(cp.pos(0.7 * (y - f(X)) - 0.3 * cp.Variable(n) + 0.1))),
         Formulation(cp.norm1(X[:, 0] - X @ cp.Variable(2))),
         Formulation(0, [f(X[:3]) + b >= 1])
         if solver is SOLVERS[0]
