@@ -22,7 +22,7 @@ from qpsvr.core.kernels.items import distinct_rows
 from qpsvr.core.problem import Problem, check_problem
 from qpsvr.core.solution import Solution
 
-from .forms.impossible import SAMPLE, Infeasibility, infeasibility
+from .forms.impossible import Infeasibility, infeasibility
 
 #: Beyond this rank the linear program would take far longer than a fit.
 MOST_RANK = 500
@@ -69,12 +69,12 @@ def infeasible_solution(
     solver_name: str,
     checkpoint: Callable[[], object] = lambda: None,
     *,
-    every_row: bool = False,
+    thorough: bool = False,
 ) -> Solution | None:
     """The solution that says so if the problem is a hard tube that cannot be met, and otherwise ``None``.
 
     ``checkpoint`` is called while the test runs, and may raise. Above ``MOST_RANK`` only a sample of the rows
-    is tested, unless ``every_row`` is set, which may take as long as a fit.
+    is tested. If a solve then fails, a ``thorough`` test takes a larger one.
     """
     dual = problem.dual
     if dual is None or not dual.is_hard:
@@ -90,9 +90,7 @@ def infeasible_solution(
         else:
             if every[0].rank is not None or problem.tested_kernel().typical_shift:
                 return None
-            proof = infeasibility(
-                problem.form.take(np.arange(problem.n_rows)), checkpoint, None if every_row else SAMPLE
-            )
+            proof = infeasibility(problem.form.take(np.arange(problem.n_rows)), checkpoint, thorough=thorough)
             return None if proof is None else _at_high_rank(problem, dual.epsilon, proof, tol, solver_name)
         widening = fits.solvable_widening(*tube, found=_Widening(widening, limited))
         given = dual.epsilon[fits.rows]

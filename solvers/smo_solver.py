@@ -154,10 +154,10 @@ class SMO:
         beta = np.zeros(problem.n_rows) if start is None else as_vector(start, "start", problem.n_rows)
         cache.spend = monitor.spend
 
-        def infeasible(every_row: bool) -> Solution | None:
+        def infeasible(thorough: bool) -> Solution | None:
             with suppress(Halt):  # Out of time, the solve returns at once and says so.
                 return infeasible_solution(
-                    problem, self.tol, self.name, monitor.check_time, every_row=every_row
+                    problem, self.tol, self.name, monitor.check_time, thorough=thorough
                 )
             return None
 

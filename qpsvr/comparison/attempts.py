@@ -96,8 +96,9 @@ def attempt(problem: Any, solver: Solver, tol: float) -> Attempt:
 
 def _confirm_infeasible(problem: Problem, answer: Any, tol: float) -> str:
     """Why the problem has no answer. Raises ``ValueError`` if it has one."""
-    if (check := infeasible_solution(problem, tol, "The check", every_row=True)) is not None:
-        return check.message
+    for thorough in False, True:
+        if (check := infeasible_solution(problem, tol, "The check", thorough=thorough)) is not None:
+            return check.message
     if problem.constraints:  # Only another solver's feasible answer could refute this.
         return str(getattr(answer, "message", "")) or "The solver finds the constraints infeasible."
     raise ValueError(

@@ -38,8 +38,8 @@ from ..smo.descent import Descent
 from ..smo.subproblem import Subproblem
 from .conditioning import Restated, orthonormal
 
-#: So many rows are tried first, since rows that cannot hold are proof enough for all.
-SAMPLE = 2500
+#: The rows of a quick test, and of a thorough one. A factor of so many still fits in ``_MEMORY``.
+SAMPLE, LARGE_SAMPLE = 2500, 7000
 #: A function this many times larger than its targets has terms whose rounding hides whether a row holds.
 _UNUSABLE = 1e4
 #: The violation that counts, as a share of a row's size.
@@ -76,12 +76,37 @@ def can_be_tested(form: StandardForm) -> bool:
 
 
 def infeasibility(
-    form: StandardForm, checkpoint: Callable[[], object], most_rows: int | None = None
+    form: StandardForm, checkpoint: Callable[[], object], *, thorough: bool
 ) -> Infeasibility | None:
-    """A proof from at most so many hard rows, or ``None`` if there is none. ``checkpoint`` may raise."""
+    """A proof, or ``None`` if none is found. ``checkpoint`` may raise.
+
+    Rows that cannot hold are proof enough for all, so samples are tried. A ``thorough`` test is one on larger
+    samples, and is of use only after the other.
+    """
     rows = doubtful_rows(form)
-    if most_rows is not None and len(rows) > most_rows:
-        rows = np.sort(np.random.default_rng(0).choice(rows, most_rows, replace=False))
+    size = LARGE_SAMPLE if thorough else SAMPLE
+    if thorough and len(rows) <= SAMPLE:
+        return None
+    # Rows that lie close together are the hardest for a smooth function.
+    if len(rows) > size / 2 and form.parts:
+        near = _neighbours(form.take(rows), size // 2)
+        if proof := _infeasibility_of(form, rows[near], checkpoint):
+            return proof
+    sample = np.random.default_rng(0).choice(rows, min(size, len(rows)), replace=False)
+    return _infeasibility_of(form, np.sort(sample), checkpoint)
+
+
+def _neighbours(form: StandardForm, count: int) -> Index:
+    """The rows that are nearest, by G, to one that lies among many."""
+    G, every = gram(form), np.arange(form.n_rows)
+    some = every[:: -(-len(every) // 64)]
+    centre = some[[np.argmin(G.diagonal[some] - 2 * G.block(some, some).mean(axis=1))]]
+    return np.sort(np.argsort(G.diagonal - 2 * G.block(every, centre)[:, 0], kind="stable")[:count])
+
+
+def _infeasibility_of(
+    form: StandardForm, rows: Index, checkpoint: Callable[[], object]
+) -> Infeasibility | None:
     hard = form.take(rows)
     # The objective plays no part. Explicit features join the variables, whose sizes then do not matter.
     parts = [replace(part, weight=0.0, c=0 * part.c) for part in hard.parts if part.A.nnz]

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-import math
+from contextlib import suppress
 from typing import Generic
 
 import numpy as np
 
 from qpsvr.core.form.standard import Point
-from qpsvr.core.outcome import Result, Status, best_of
+from qpsvr.core.outcome import Progress, Result, Status, best_of
 from qpsvr.core.statement import Statement, UnsupportedError
 
 from ..monitor import Halt, Monitor
 from ..smo.descent import Descent
 from .conditioning import MOST_VARIABLES, Restated, local_variables
-from .impossible import SAMPLE
+from .impossible import LARGE_SAMPLE, SAMPLE
 from .interior import interior_points
 from .multipliers import Multipliers
 from .verdicts import no_optimum
 
-#: After so many slow rounds, or so many passes over G, it is time to ask whether there is an optimum.
-_SLOW_ROUNDS, _PASSES = 4, 100
+#: After so many slow rounds it is time to ask whether there is an optimum.
+_SLOW_ROUNDS = 4
 #: About what asking costs: so many times the cube of the rows, and so much more in operations.
 _ASKING_CUBES, _ASKING_OVERHEAD = 10, 1e9
 
@@ -39,7 +39,11 @@ class Search(Generic[Result]):
                 f"cost. This formulation has {count:,}, among {names}. Use CvxpyPrimal."
             )
         self._restated = restated.with_even_rows()
-        self.form, self._has_asked = self._restated.form, False
+        self.form = self._restated.form
+        #: Whether each test that is still to be made is a thorough one.
+        self._tests = [False, True]
+        self._hard_rows = int(self.form.dual.hard_rows.sum())
+        self._report: Result | None = None
 
     def answer(self, point: Point, otherwise: Status = Status.INACCURATE) -> Result:
         return self.statement.best_answer(self._restated.original(point), self.tol, self.solver, otherwise)
@@ -50,35 +54,34 @@ class Search(Generic[Result]):
     def by_multipliers(self, descent: Descent, memory: float) -> Result:
         """Rounding drifts the running gradient, so each retry starts from a fresh one."""
         method = Multipliers(self.form, self._restated.sizes, memory, self.tol)
-        method.cache.spend, rows = self.monitor.spend, self.form.n_rows
-        if self.form.dual.is_hard and not self._has_asked:
-            asking = _ASKING_CUBES * min(rows, SAMPLE) ** 3 + _ASKING_OVERHEAD
-            descent.work_limit = self.monitor.work + asking + _PASSES * rows**2 * method.cache.entry_cost
+        method.cache.spend = self.monitor.spend
         target, best = self.tol / 2, None
         while True:
-            status, slow_rounds = Status.INACCURATE, 0
-            try:
-                for is_slow in method.rounds(descent, target):
-                    slow_rounds += is_slow
-                    if slow_rounds == _SLOW_ROUNDS and (report := self._ask()):
-                        return report
-            except Halt as halt:
-                status = halt.status
-            if status is Status.STALLED and self.monitor.work > descent.work_limit:
-                descent.work_limit = math.inf
-                if report := self._ask():
-                    return report
-                continue
-            answer = self.answer(method.point(), status)
-            if answer.status is not Status.INACCURATE:
-                return self._settled(best_of(answer, best) if best and status is Status.STALLED else answer)
-            if best is None and (report := self._ask(answer)):
-                return report
-            if best is not None and not answer.certificate.shortfall < best.certificate.shortfall / 2:
-                if method.margin:
-                    return self._settled(best_of(answer, best))
-                method.aim_inside()
+            status = self._descend(method, descent, target)
+            answer = self._report or self._settled(self.answer(method.point(), status))
+            if answer.status not in (Status.INACCURATE, Status.STALLED):
+                return answer
+            has_gained = best is None or answer.certificate.shortfall < best.certificate.shortfall / 2
             target, best = target / 8, answer if best is None else best_of(answer, best)
+            if status is Status.STALLED or (method.margin and not has_gained):
+                return best
+            if not has_gained:
+                method.aim_inside()
+
+    def _descend(self, method: Multipliers, descent: Descent, target: float) -> Status:
+        """Returns the status that the answer has if it is not certified."""
+        slow_rounds = 0
+        self.monitor.listeners.append(self._ask_if_due)
+        try:
+            for is_slow in method.rounds(descent, target):
+                slow_rounds += is_slow
+                if slow_rounds == _SLOW_ROUNDS and False in self._tests and self._ask():
+                    break
+        except Halt as halt:
+            return halt.status
+        finally:
+            self.monitor.listeners.pop()
+        return Status.INACCURATE
 
     def by_interior_point(self, memory: float) -> Result:
         try:
@@ -91,14 +94,23 @@ class Search(Generic[Result]):
         )
 
     def _settled(self, answer: Result) -> Result:
-        return (answer.status in (Status.INACCURATE, Status.STALLED) and self._ask(answer)) or answer
+        """The answer, or the report that there is no optimum."""
+        has_failed = answer.status in (Status.INACCURATE, Status.STALLED)
+        while has_failed and self._tests and not (self._report or answer.certificate.is_feasible_and_bounded):
+            self._ask()
+        return self._report or answer
 
-    def _ask(self, answer: Result | None = None) -> Result | None:
-        """Once, and not if this answer is feasible and has a bound."""
-        if self._has_asked or (answer and answer.certificate.is_feasible_and_bounded):
-            return None
-        self._has_asked = True
-        try:
-            return no_optimum(self.statement, self.tol, self.solver, self.monitor.check_time)
-        except Halt:  # The steps will notice the time too.
-            return None
+    def _ask_if_due(self, progress: Progress) -> bool:
+        """A test is due when the steps have cost about as much as it will."""
+        if not (self._tests and self._hard_rows):
+            return False
+        rows = min(self._hard_rows, LARGE_SAMPLE if self._tests[0] else SAMPLE)
+        return self.monitor.work > _ASKING_CUBES * rows**3 + _ASKING_OVERHEAD and self._ask()
+
+    def _ask(self) -> bool:
+        """Make the next test, and say whether it shows that there is no optimum."""
+        with suppress(Halt):  # The steps will notice the time too.
+            self._report = no_optimum(
+                self.statement, self.tol, self.solver, self.monitor.check_time, thorough=self._tests.pop(0)
+            )
+        return self._report is not None

@@ -7,17 +7,20 @@ from collections.abc import Callable
 from qpsvr.core.outcome import Result, Status
 from qpsvr.core.statement import Statement
 
-from .impossible import SAMPLE, doubtful_rows, infeasibility, unbounded_along
+from .impossible import infeasibility, unbounded_along
 
 
 def no_optimum(
-    statement: Statement[Result], tol: float, solver: str, checkpoint: Callable[[], object] = lambda: None
+    statement: Statement[Result],
+    tol: float,
+    solver: str,
+    checkpoint: Callable[[], object] = lambda: None,
+    *,
+    thorough: bool = False,
 ) -> Result | None:
     """The report that the statement is infeasible or unbounded, if that can be shown."""
     form = statement.form
-    proof = infeasibility(form, checkpoint, SAMPLE)
-    if proof is None and len(doubtful_rows(form)) > SAMPLE:
-        proof = infeasibility(form, checkpoint)
+    proof = infeasibility(form, checkpoint, thorough=thorough)
     if proof is not None:
         message = f"The constraints are infeasible{' in float64' * proof.is_numerical}: "
         message += f"nothing meets {statement.name_rows(proof.rows)}"
@@ -26,7 +29,7 @@ def no_optimum(
         return statement.without_optimum(
             Status.INFEASIBLE, f"{message}. Relax them, or give them slacks.", tol, solver
         )
-    if (columns := unbounded_along(form, statement.sizes, checkpoint)) is not None:
+    if not thorough and (columns := unbounded_along(form, statement.sizes, checkpoint)) is not None:
         message = (
             f"The formulation is unbounded: the objective falls for ever along "
             f"{statement.name_variables(columns)}. "

@@ -98,7 +98,7 @@ def attempt_form(
                 break
         if not has_asked and (best is None or not best.certificate.is_feasible_and_bounded):
             has_asked = True
-            if report := no_optimum(statement, tol, name):
+            if report := no_optimum(statement, tol, name) or no_optimum(statement, tol, name, thorough=True):
                 best = report
                 break
         if runs.is_at_limit:

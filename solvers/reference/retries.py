@@ -127,7 +127,7 @@ class Reference:
             limited = iterations >= (self.max_iter or math.inf) or claims[-1] is Status.MAX_ITER
             best = self._explained(scaled, best, limited)
         if best.status is Status.INACCURATE:
-            best = infeasible_solution(problem, self.tol, self.name, every_row=True) or best
+            best = infeasible_solution(problem, self.tol, self.name, thorough=True) or best
         building = max(time.perf_counter() - started - seconds, 0.0)
         return replace(best, iterations=iterations, build_seconds=building, solve_seconds=seconds)
 

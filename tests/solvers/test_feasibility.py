@@ -5,7 +5,15 @@ from scipy.optimize import linprog
 
 from qpsvr import RBF, HardTube, Linear, Polynomial, Precomputed, Problem, Status
 from qpsvr.core.convergence_warning import ConvergenceWarning
-from qpsvr.solvers import SMO, CvxpyDual, CvxpyPrimal, Hybrid, build_solver, narrowest_tube
+from qpsvr.solvers import (
+    SMO,
+    CvxpyDual,
+    CvxpyPrimal,
+    Hybrid,
+    build_solver,
+    infeasible_solution,
+    narrowest_tube,
+)
 
 # The line nearest to these three points is flat at 0.5.
 X, y = np.array([[0.0], [1], [2]]), np.array([0.0, 1, 0])
@@ -130,3 +138,10 @@ def test_a_smooth_kernel_of_high_rank_cannot_follow_noise_but_a_wide_tube_is_sol
     with pytest.warns(ConvergenceWarning, match="infeasible in float64"):
         assert Hybrid().solve(problem).status is Status.INFEASIBLE
     assert Hybrid().solve(problem.replace(loss=HardTube(0.31))).status is Status.OPTIMAL
+
+
+def test_rows_that_lie_close_together_show_a_large_tube_to_be_infeasible():
+    random = np.random.default_rng(0)
+    points = random.uniform(-2, 2, (20_000, 5))
+    problem = Problem(points, points[:, 0] + 0.2 * random.normal(size=20_000), RBF(0.2), HardTube(0.05))
+    assert infeasible_solution(problem, 1e-8, "The check").narrowest_epsilon > 0.05

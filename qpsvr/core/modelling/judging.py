@@ -97,6 +97,8 @@ class Judged:
             self.rows_of[number],
         )
         fixed = with_numbers(constraint, self.numbers)
+        lengths: Any
+        errors: Any
         if self.is_qp:
             lengths, errors = (
                 self._by_entry(number, np.maximum, each) for each in (self.lengths, self.errors)
@@ -107,14 +109,12 @@ class Judged:
         else:  # A curved side has no rows to show its size, so its own value stands in.
             sides = zip(fixed.args, constraint.args, strict=True)
             curved = [
-                np.nan_to_num(np.abs(side.value), posinf=0).max()
+                float(np.nan_to_num(np.abs(side.value), posinf=0).max())
                 for side, stated in sides
                 if not stated.is_affine()
             ]
-            lengths, errors = (
-                max(curved, default=0) or self.lengths[rows].max(initial=0) or 1.0,
-                self.errors[rows].max(initial=0),
-            )
+            lengths = max(curved, default=0) or self.lengths[rows].max(initial=0) or 1.0
+            errors = float(self.errors[rows].max(initial=0))
         feasibility = Residual.worst(np.maximum(np.abs(fixed.residual) - 4 * errors, 0), lengths)
         if not self.is_qp:
             return ConstraintReport(name, _UNKNOWN, feasibility, _UNKNOWN)
@@ -181,6 +181,8 @@ class Judged:
     def _beyond_the_form(self, objective: float, scale: float) -> float:
         """The stated objective less that of the standard form. It is 0 if rounding explains it."""
         rows, difference = self.lowering.rows, objective - self.gap.primal
-        terms = abs(objective) + np.abs(rows.c) @ (np.abs(self.x) + self.lowering.units[0]) + abs(rows.constant)
+        terms = (
+            abs(objective) + np.abs(rows.c) @ (np.abs(self.x) + self.lowering.units[0]) + abs(rows.constant)
+        )
         rounding = EPS * terms + np.abs(self.beta) @ self.errors + self.gap.rounding * min(scale, terms)
         return difference if abs(difference) > 2 * ERROR_MARGIN * rounding else 0.0
