@@ -81,9 +81,10 @@ class Subproblem:
     ) -> Subproblem:
         """The form may have no equality but Σβ = 0."""
         dual, y, Q = form.dual, form.y, np.empty((len(beta), 0)) if Q is None else Q
-        K_beta = cache.product(beta) + Q @ (beta @ Q)
+        K_beta, curvature = cache.product(beta), cache.diagonal + dual.diagonal
+        if Q.size:
+            K_beta, curvature = K_beta + Q @ (beta @ Q), curvature + squared_norms(Q)
         objective = float(beta @ (y - K_beta / 2) - dual.conjugate(beta).sum())
-        curvature = cache.diagonal + squared_norms(Q) + dual.diagonal
         g = K_beta + dual.diagonal * beta - y
         whole = cls(gauge, cache, dual, form.is_balanced, Q, curvature, beta.copy(), g, objective, 0.0)
         whole.Q_beta, whole.z = beta @ Q, np.zeros(Q.shape[1])
@@ -117,8 +118,9 @@ class Subproblem:
         columns, before = positions[moved], self.g[positions]
         growth = np.abs(beta) - np.abs(self.beta[positions])
         self.beta[positions] = beta
-        along = change @ self.Q[positions]
-        self.Q_beta = self.Q_beta + along
+        if self.Q.size:
+            along = change @ self.Q[positions]
+            self.Q_beta = self.Q_beta + along
         if g is None or len(positions) < len(self):
             free = (self.beta != 0) & (self.dual.lower < self.beta) & (self.beta < self.dual.upper)
             self.g += self.cache.times(

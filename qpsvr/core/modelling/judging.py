@@ -181,8 +181,7 @@ class Judged:
     def _beyond_the_form(self, objective: float, scale: float) -> float:
         """The stated objective less that of the standard form. It is 0 if rounding explains it."""
         rows, difference = self.lowering.rows, objective - self.gap.primal
-        terms = (
-            abs(objective) + np.abs(rows.c) @ (np.abs(self.x) + self.lowering.units[0]) + abs(rows.constant)
-        )
+        sizes = np.abs(self.x) + self.lowering.units[0]
+        terms = abs(objective) + float(np.abs(rows.c) @ sizes) + abs(rows.constant)
         rounding = EPS * terms + np.abs(self.beta) @ self.errors + self.gap.rounding * min(scale, terms)
         return difference if abs(difference) > 2 * ERROR_MARGIN * rounding else 0.0
