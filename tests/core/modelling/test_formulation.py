@@ -545,10 +545,15 @@ def test_any_number_of_slacks_that_presolve_has_to_leave_are_taken(loss, solver)
     assert solver.solve(model).objective == pytest.approx(CvxpyPrimal().solve(model).objective, rel=SAME)
 
 
-def test_an_empty_constraint_holds_and_a_hubers_knee_may_be_a_parameter():
+@pytest.mark.skipif(cp.__version__.startswith("1.8."), reason="That CVXPY has no empty expressions.")
+def test_an_empty_constraint_holds():
+    model, _ = five(Function(KERNEL), more=lambda f, b: [f(X)[y > 100] <= 0])
+    assert Hybrid().solve(model).multipliers[2].shape == (0,)
+
+
+def test_hubers_knee_may_be_a_parameter():
     f, knee = Function(KERNEL), cp.Parameter(nonneg=True, value=0.1)
-    r = y - f(X)
-    model = Formulation(f.squared_norm + cp.sum(cp.huber(r, knee)), [r[y > 100] <= 0])
+    model = Formulation(f.squared_norm + cp.sum(cp.huber(y - f(X), knee)))
     answer, knee.value = Hybrid().solve(model), 5
     assert answer.value(model.objective) == answer.objective < Hybrid().solve(model).objective
 
