@@ -101,8 +101,8 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
             )
             if has_points or (name == "trend" and callable(value)):
                 raise ValueError(
-                    f"{name} would not be scaled with the table. Scale the data yourself, and pass "
-                    f"scale=False."
+                    f"{name} would not be scaled with the table. "
+                    "Scale the data yourself, and pass scale=False."
                 )
 
     def _columns_for(self, X: Any, y: Any) -> Columns:

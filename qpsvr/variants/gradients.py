@@ -42,16 +42,15 @@ class GradientSVR(TubeVariant):
         if slopes.shape != X.shape:
             raise ValueError(f"gradients must have the shape of X, {X.shape}, not {slopes.shape}.")
         f, b = Function(self.kernel_for(X, sample_weight)), cp.Variable(name="b")
-        objective = f.squared_norm / 2 + self.costs(X, sample_weight) @ self.outside_tube(
-            y - self.prediction(X, f, b), epsilon
-        )
+        r = y - self.prediction(X, f, b)
+        objective = f.squared_norm / 2 + self.costs(X, sample_weight) @ self.outside_tube(r, epsilon)
+
         costs = as_number(self.gradient_C, "gradient_C", above=0) * as_weights(sample_weight, len(y))
         width = as_number(self.gradient_epsilon, "gradient_epsilon", at_least=0)
         for feature, column in enumerate(slopes.T):
             if len(known := np.flatnonzero(~np.isnan(column))):
-                objective += costs[known] @ (
-                    self.outside_tube(column[known] - f.derivative(X[known], feature), width)
-                )
+                r = column[known] - f.derivative(X[known], feature)
+                objective += costs[known] @ self.outside_tube(r, width)
         return Formulation(objective), {"f": f, "b": b}
 
     def prediction(self, X: Points, f: Any, b: Any) -> Expression:

@@ -35,8 +35,7 @@ class Search(Generic[Result]):
             names = statement.name_variables(np.arange(len(statement.form.c)))
             raise UnsupportedError(
                 f"{solver} takes at most {MOST_VARIABLES} variables that are neither slacks nor have a "
-                f"squared "
-                f"cost. This formulation has {count:,}, among {names}. Use CvxpyPrimal."
+                f"squared cost. This formulation has {count:,}, among {names}. Use CvxpyPrimal."
             )
         self._restated = restated.with_even_rows()
         self.form = self._restated.form

@@ -31,7 +31,7 @@ def no_optimum(
         )
     if not thorough and (columns := unbounded_along(form, statement.sizes, checkpoint)) is not None:
         message = (
-            f"The formulation is unbounded: the objective falls for ever along "
+            "The formulation is unbounded: the objective falls for ever along "
             f"{statement.name_variables(columns)}. "
             "Add a bound or a penalty, or check the signs."
         )

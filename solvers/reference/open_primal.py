@@ -107,7 +107,7 @@ class OpenPrimal:
         return self
 
     def solve(self) -> Solution:
-        """It can be added to and solved again. Raises ``ValueError`` if the model is unbounded."""
+        """Solve the model as it stands, as often as you like. Raises ``ValueError`` if it is unbounded."""
         problem, solver = self.problem, self._solver
         solution = infeasible_solution(problem, solver.tol, solver.name)
         if solution is None:
@@ -195,25 +195,7 @@ class OpenPrimal:
         true, pulled = (problem.loss.value(each - variables.fitted, problem.y) for each in (problem.y, y))
         added = float(problem.cost @ (true - pulled))
         if self._added or self._penalties or not certificate.certified:
-            notes = certificate.notes[: len(problem.tested_kernel().notes)]
-            certificate = replace(
-                certificate.without_bound(""),
-                primal_objective=proof.primal_objective + added,
-                dual_objective=proof.dual_objective + added,
-                notes=tuple(dict.fromkeys(notes + proof.notes)),
-                **{
-                    name: getattr(proof, name)
-                    for name in (
-                        "gap",
-                        "scale",
-                        "relative_gap",
-                        "rounding",
-                        "certified",
-                        "stationarity",
-                        "feasibility",
-                    )
-                },
-            )
+            certificate = certificate.with_bound_of(proof, added)
             if problem.tested_kernel().typical_shift:
                 certificate = certificate.without_bound("rounding has left K indefinite")
         # What was added must hold for the model that is returned, and not only for its coordinates.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from typing import Any
 
@@ -195,6 +195,13 @@ class Certificate(Bound):
             intercept_interval=(math.nan, math.nan),
             notes=(*self.notes, f"there is no bound on the optimum, since {reason}"),
         )
+
+    def with_bound_of(self, other: Bound, constant: float) -> Certificate:
+        """For a problem that adds to (5): the other's verdict, whose objective lacks this constant."""
+        bound = {field.name: getattr(other, field.name) for field in fields(Bound)}
+        bound["primal_objective"] += constant
+        bound["dual_objective"] += constant
+        return replace(self.without_bound(""), **bound)
 
     def violated_by(self, value: float, scale: float) -> Certificate:
         """With one more constraint's violation counted under ``feasibility``."""

@@ -116,7 +116,7 @@ def _distinct(function: Function, calls: list[Values]) -> tuple[Kernel, Points, 
         if any(call.points.shape != first.shape or (call.points != first).sum() for call in calls[1:]):
             raise ValueError(
                 f"{function.name} has a precomputed kernel, so each call must have the same square matrix. "
-                f"Index the result to get some rows."
+                "Index the result to get some rows."
             )
         rows = kernel.anchors(first, np.arange(first.shape[0]))
         return kernel, first, rows, np.tile(rows, len(calls))

@@ -129,15 +129,14 @@ class Lowering:
         diagonal = kernel.diagonal(points)
         if not np.isfinite(diagonal).all():
             raise ValueError(
-                f"The kernel of {name} is not finite at one of its points. Standardise X, or lower gamma or "
-                f"the degree."
+                f"The kernel of {name} is not finite at one of its points. "
+                "Standardise X, or lower gamma or the degree."
             )
         tested = examine(kernel, points, diagonal, np.arange(len(diagonal)), balanced=False)
         if tested.typical_shift:
             raise ValueError(
                 f"The kernel of {name} has eigenvalues of about −{tested.typical_shift:.1g}, so ‖{name}‖² "
-                f"is not convex. "
-                "If rounding is the cause, compute K in float64."
+                "is not convex. If rounding is the cause, compute K in float64."
             )
         part = Part(
             kernel, points, tested, weight, self.tubes.M[:, uses.columns], self.presolved.rows.c[uses.columns]
