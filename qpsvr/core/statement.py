@@ -39,8 +39,9 @@ class Statement(ABC, Generic[Result]):
         """``answer``, or the flat one if that is optimal. No iterate is relatively near an optimum of 0."""
         answer = self.answer(point, tol, solver, otherwise)
         if answer.status is Status.INACCURATE and answer.certificate.scale < tol * self.sizes.objective:
-            flat = self.answer(self.form.flattened(point), tol, solver, otherwise)
-            return flat if flat.status is Status.OPTIMAL else answer
+            for flat in self.form.flattened(point), self.form.origin()._replace(u=self.sizes.origin):
+                if (found := self.answer(flat, tol, solver, otherwise)).status is Status.OPTIMAL:
+                    return found
         return answer
 
     @abstractmethod

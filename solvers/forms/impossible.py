@@ -59,20 +59,8 @@ class Infeasibility:
     is_numerical: bool
 
 
-def doubtful_rows(form: StandardForm) -> Index:
-    """The hard rows, less those that a variable can always meet, since no other hard row holds it back."""
-    rows = np.flatnonzero(form.dual.hard_rows)
-    B, dual = form.B[rows].tocoo(), form.dual.take(rows)
-    is_floor, is_ceiling = (dual.upper > 0)[B.row], (dual.lower < 0)[B.row]
-    pushes = [
-        np.bincount(B.col, np.where(side * B.data > 0, is_floor, is_ceiling), B.shape[1]) > 0
-        for side in (1, -1)
-    ]
-    return np.delete(rows, B.row[~(pushes[0] & pushes[1])[B.col]])
-
-
 def can_be_tested(form: StandardForm) -> bool:
-    return len(np.unique(form.B[doubtful_rows(form)].indices)) <= _MOST_COLUMNS
+    return len(np.unique(form.B[form.binding_rows].indices)) <= _MOST_COLUMNS
 
 
 def infeasibility(
@@ -83,7 +71,7 @@ def infeasibility(
     Rows that cannot hold are proof enough for all, so samples are tried. A ``thorough`` test is one on larger
     samples, and is of use only after the other.
     """
-    rows = doubtful_rows(form)
+    rows = form.binding_rows
     size = LARGE_SAMPLE if thorough else SAMPLE
     if thorough and len(rows) <= SAMPLE:
         return None
@@ -189,7 +177,8 @@ def _proof(form: StandardForm, beta: Vector) -> tuple[Vector, bool] | None:
         return None
     norms = [evaluate_expansion(part.tested, part.coefficients(delta)) for part in form.parts]
     curvature = sum(p.weight * (f.norm + f.norm_error) for p, f in zip(form.parts, norms, strict=True))
-    return (delta, True) if _gain(form, delta) > _UNUSABLE * math.sqrt(curvature) else None
+    largest = max(float(form.dual.violations(form.y).max()), 1.0)
+    return (delta, True) if _gain(form, delta) > _UNUSABLE * largest * math.sqrt(curvature) else None
 
 
 def _on_distinct_points(part: Part) -> Sparse:

@@ -24,6 +24,7 @@ from .measures import Measure
 
 #: Terms may cancel in the objective down to this share of their size, and the gap is still relative to it.
 _CANCELLATION = 1e-4
+_TINY = 1e-300
 
 
 class FormGap(Gap):
@@ -75,13 +76,7 @@ class FormGap(Gap):
     @classmethod
     def of(cls, form: StandardForm, sizes: Sizes, point: Point, tol: float) -> tuple[FormGap, bool]:
         """The gap, and whether it gives a bound. If no feasible β is near the given one, 0 is tried."""
-        # A β that is just short of its bound would be magnified by a far-out target.
-        outwards = form.y - form.B @ point.u
-        bound = np.where(outwards > 0, form.dual.upper, form.dual.lower)
-        at_bound = np.isclose(point.beta, bound, rtol=AT_BOUND, atol=0) & (
-            np.abs(outwards) > FAR * sizes.rows
-        )
-        found = balanced(form.B, form.c, form.dual, np.where(at_bound, bound, point.beta), sizes.rows)
+        found = balanced(form.B, form.c, form.dual, _at_far_bounds(form, sizes, point), sizes.rows)
         beta = np.zeros(form.n_rows) if found is None else found
         functions = [_evaluate(part, coef, beta) for part, coef in zip(form.parts, point.coefs, strict=True)]
         gap = cls(form, sizes, point.u, beta, functions, tol)
@@ -98,10 +93,9 @@ class FormGap(Gap):
     def growth(self) -> float:
         return self.sizes.growth(self.form, self.u, self.r)
 
-    @property
+    @cached_property
     def lengths(self) -> Vector:
-        """What each residual is judged against."""
-        return self.sizes.rows * self.growth
+        return self.sizes.lengths(self.form, self.u, self.r, [f.norm for f in self.functions])
 
     @property
     def leak(self) -> float:
@@ -131,9 +125,20 @@ def objective_size(
     changing = norm / 2 + sizes.counted_losses(form, u, r) + min(abs(linear), abs(linear + form.constant))
     whole = abs(form.constant + linear + norm / 2 + float(form.dual.losses(r).sum()))
     # An objective that is 0 but for rounding has no size. The gap may then be as large as that rounding.
-    if changing <= (negligible := sizes.negligible(form)):
-        return negligible / tol or np.inf
+    if changing <= (negligible := sizes.negligible(form, u)):
+        # Without linear terms nothing is below 0, so exactly 0 is optimal whatever β says.
+        return negligible / tol or (_TINY if form.has_linear_terms else np.inf)
     return min(max(whole, _CANCELLATION * changing), changing)
+
+
+def _at_far_bounds(form: StandardForm, sizes: Sizes, point: Point) -> Vector:
+    """A β that is just short of its bound would be magnified by a far-out target or limit."""
+    outwards, beta = form.y - form.B @ point.u, point.beta
+    bound = np.where(outwards > 0, form.dual.upper, form.dual.lower)
+    size = np.where(bound == 0, np.abs(beta * sizes.rows).max(initial=0) / sizes.rows, np.abs(beta))
+    return np.where(
+        (np.abs(beta - bound) <= AT_BOUND * size) & (np.abs(outwards) > FAR * sizes.rows), bound, beta
+    )
 
 
 def _evaluate(part: Part, coef: Vector, beta: Vector) -> Evaluation:

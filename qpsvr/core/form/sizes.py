@@ -6,6 +6,8 @@ typically have to move to meet the targets of its rows. Medians keep a few far-o
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +28,8 @@ _ROUNDING = 1e-13
 #: u has taken up the targets if it leaves less than this share of their size. The second share is a floor,
 #: since it may leave nothing.
 _ABSORBED, _LEAST_GROWTH = 2e-3, 1e-5
+#: A function that comes out flat is judged by this share of what the nearer targets ask for.
+_FLAT = 1e-2
 #: An origin must bring more than this share of a variable's rows nearer to their targets.
 _MOST_ROWS = 0.6
 #: Medians are taken of at most so many entries, and origins are found for at most so many variables.
@@ -40,8 +44,8 @@ class Sizes:
     functions: Vector
     variables: Vector
     rows: Vector
-    #: Whether any target shows what is large. Otherwise only the ratios of the sizes mean anything.
-    has_targets: bool
+    #: The share of these sizes that the nearer targets ask for. It is 0 if there are no targets to meet.
+    nearest: float
     #: The least that it typically costs to move a function, a variable or a residual by its size.
     objective: float
 
@@ -53,35 +57,24 @@ class Sizes:
 
     @classmethod
     def _around(cls, form: StandardForm, origin: Vector) -> Sizes:
-        dual, parts = form.dual, form.parts
+        parts, count = form.parts, len(form.parts)
         M = abs(sparse.hstack([*(reach(part, part.A) for part in parts), form.B], format="csr"))
-        centred = form.y - form.B @ origin
-        is_rounding = np.abs(centred) <= _ROUNDING * (np.abs(form.y) + abs(form.B) @ np.abs(origin))
-        centred[is_rounding | (form.y == 0)] = 0.0
-        # A constraint that holds already may be any distance away.
-        distances = np.where(dual.hard_rows, dual.violations(centred), np.abs(centred))
-        distances[distances <= _ROUNDING * dual.epsilon] = 0.0
-        if not distances.any():
-            distances = np.abs(np.where(centred.any(), centred, form.y))
-        entries = M.tocoo()
-        chosen = np.flatnonzero(distances[entries.row] * entries.data)
-        if len(chosen) > _MOST_ENTRIES:
-            chosen = np.random.default_rng(0).choice(chosen, _MOST_ENTRIES)
-        moves = distances[entries.row[chosen]] / entries.data[chosen]
-        units, rows = spread_sizes(M, _RANGE * _medians(moves, entries, chosen, M.shape[1]), len(parts))
-        if (limits := _affordable(form, units[len(parts) :], rows)) is not None:
-            units, rows = spread_sizes(M, np.append(units[: len(parts)], limits), len(parts))
-        functions, variables = units[: len(parts)], units[len(parts) :]
-        soft = ~dual.hard_rows & (dual.upper > dual.lower)
-        costs = [
-            part.weight * (unit / value_size(part)) ** 2 for part, unit in zip(parts, functions, strict=True)
-        ]
+        distances, room = _distances(form, origin)
+        units = _from_targets(form, M, distances) if distances.any() else _without_targets(form, M, room)
+        units, rows = spread_sizes(M, units, count)
+        if (limits := _affordable(form, units[count:], rows)) is not None:
+            units, rows = spread_sizes(M, np.append(units[:count], limits), count)
+        functions, variables = units[:count], units[count:]
+        costs = [p.weight * (unit / value_size(p)) ** 2 for p, unit in zip(parts, functions, strict=True)]
         costs += [
             median(each[each > 0])
-            for each in (_cost_at(form, rows) * soft, np.abs(form.c) * variables)
+            for each in (_cost_at(form, rows), np.abs(form.c) * variables)
             if each.any()
         ]
-        return cls(origin, functions, variables, rows, bool(distances.any()), min(costs, default=np.inf))
+        nearest = (
+            min(_RANGE * _lower_decile((distances / rows)[distances > 0]), 1.0) if distances.any() else 0.0
+        )
+        return cls(origin, functions, variables, rows, nearest, min(costs, default=np.inf))
 
     def growth(self, form: StandardForm, u: Vector, r: Vector) -> float:
         """By what factor an answer shows the sizes to be wrong, or else 1.
@@ -91,19 +84,35 @@ class Sizes:
         """
         has_digits = np.abs(form.y) * EPS <= self.rows
         moved = has_digits * np.abs(form.y - form.B @ self.origin - r) / self.rows
-        if not (self.has_targets and form.y.any()):
+        if not (self.nearest and form.y.any()):
             return max(float(moved.max(initial=0)), _LEAST_GROWTH)
         left = upper_decile((np.abs(form.y - form.B @ u) / self.rows)[form.y != 0])
         return max(upper_decile(moved), 1.0) if left > _ABSORBED else max(left / _ABSORBED, _LEAST_GROWTH)
 
-    def negligible(self, form: StandardForm) -> float:
+    def lengths(self, form: StandardForm, u: Vector, r: Vector, norms: Sequence[float]) -> Vector:
+        """What each residual of an answer is judged against, given ‖f‖² of each part.
+
+        Targets that are out of a function's reach must not loosen its constraints.
+        """
+        lengths = self.rows * self.growth(form, u, r)
+        moved = abs(form.B) @ np.abs(u - self.origin) + _FLAT * self.nearest * self.rows
+        has_function = np.zeros(form.n_rows, dtype=bool)
+        for part, norm in zip(form.parts, norms, strict=True):
+            moved += reach(part, part.A).toarray().ravel() * value_size(part) * math.sqrt(norm)
+            has_function |= np.diff(part.A.indptr) > 0
+        return np.where(has_function & (moved > 0), np.minimum(lengths, moved), lengths)
+
+    def negligible(self, form: StandardForm, u: Vector) -> float:
         """The objective that comes of an error in each row and unknown that is near its rounding."""
-        error = _ROUNDING * (self.rows + np.minimum(np.abs(form.y), abs(form.B) @ np.abs(self.origin)))
+        share, terms = _ROUNDING * self.nearest, _ROUNDING * (np.abs(u) + np.abs(self.origin))
+        errors = share * self.rows + abs(form.B) @ terms
         norms = (
-            p.weight * (_ROUNDING * size / value_size(p)) ** 2
+            p.weight * (share * size / value_size(p)) ** 2
             for p, size in zip(form.parts, self.functions, strict=True)
         )
-        return float(_cost_at(form, error).sum() + sum(norms) + _ROUNDING * np.abs(form.c) @ self.variables)
+        least = _ROUNDING * self.objective if form.has_linear_terms else 0.0
+        linear = max(float(np.abs(form.c) @ (share * self.variables + terms)), least)
+        return float(_cost_at(form, errors).sum() + sum(norms) + linear)
 
     def costs(self, form: StandardForm, times: float) -> Vector:
         """Each row's loss at so many times its size outside its tube."""
@@ -152,7 +161,7 @@ def spread_sizes(M: Sparse, units: Vector, functions: int) -> tuple[Vector, Vect
     rows = of_rows(units)
     while np.isnan(units).any():
         chosen = np.isnan(units[entries.col]) & (rows[entries.row] * entries.data > 0)
-        found = _medians(rows[entries.row[chosen]] / entries.data[chosen], entries, chosen, len(units))
+        found = _quantiles(rows[entries.row[chosen]] / entries.data[chosen], entries, chosen, len(units), 0.5)
         units = np.where(np.isnan(units), found if chosen.any() else 1.0, units)
         rows = np.where(rows > 0, rows, of_rows(units))
     return units, np.where(rows > 0, rows, 1.0)
@@ -162,6 +171,65 @@ def _cost_at(form: StandardForm, distances: Vector) -> Vector:
     """Each row's loss that far outside its tube, on the worse side."""
     r = form.dual.epsilon + distances
     return np.maximum(form.dual.losses(r), form.dual.losses(-r))
+
+
+def _distances(form: StandardForm, origin: Vector) -> tuple[Vector, Vector]:
+    """How far each row is from its target, and how much room it has if it is met already.
+
+    A limit that is met may be any distance away, so it is no target.
+    """
+    dual, centred = form.dual, form.y - form.B @ origin
+    rounding = _ROUNDING * (np.abs(form.y) + abs(form.B) @ np.abs(origin))
+    beyond = np.abs(centred) - dual.epsilon
+    # A soft row with no target is a penalty.
+    has_target = dual.hard_rows | (form.y != 0)
+    is_unmet = (np.where(centred > 0, dual.upper, dual.lower) != 0) & (beyond > rounding) & has_target
+    distances = np.where(is_unmet, np.where(dual.hard_rows, beyond, np.abs(centred)), 0.0)
+    return distances, np.where(np.abs(beyond) > rounding, np.abs(beyond), 0.0)
+
+
+def _from_targets(form: StandardForm, M: Sparse, distances: Vector) -> Vector:
+    """Each column's size, or NaN. It must meet every hard target, but only the typical soft one."""
+    entries, is_binding = M.tocoo(), np.zeros(form.n_rows, dtype=bool)
+    is_binding[form.binding_rows] = True
+    chosen = np.flatnonzero(distances[entries.row] * entries.data)
+    if len(chosen) > _MOST_ENTRIES:
+        chosen = np.random.default_rng(0).choice(chosen, _MOST_ENTRIES)
+
+    def moves(among: Index, level: float) -> Vector:
+        return _quantiles(
+            distances[entries.row[among]] / entries.data[among], entries, among, M.shape[1], level
+        )
+
+    hard, soft = chosen[is_binding[entries.row[chosen]]], chosen[~is_binding[entries.row[chosen]]]
+    units = _RANGE * moves(soft, 0.5)
+    for place, (part, least, most) in enumerate(
+        zip(form.parts, _RANGE * moves(soft, 0.1), _RANGE * moves(soft, 0.9), strict=False)
+    ):
+        # Most targets may be tiny, or be missing-value codes. What the multipliers can do shows which count.
+        pulls = _bounds(form) * M[:, [place]].toarray().ravel() * (value_size(part) ** 2 / part.weight)
+        if np.isfinite(pulls).all() and pulls.any() and not form.has_linear_terms:
+            units[place] = np.clip(units[place], min(median(pulls[pulls > 0]), most), max(pulls.sum(), least))
+    return np.fmax(units, moves(hard, 1.0))
+
+
+def _bounds(form: StandardForm) -> Vector:
+    """The largest |β| of each soft row. It is NaN for a square, which has none."""
+    bounds = np.where(form.dual.hard_rows, 0.0, np.maximum(form.dual.upper, -form.dual.lower))
+    return np.where(np.isfinite(bounds), bounds, np.nan)
+
+
+def _without_targets(form: StandardForm, M: Sparse, room: Vector) -> Vector:
+    """Only linear terms then move anything: as far as they pull a function, or to the nearest limit."""
+    entries, count = M.tocoo(), len(form.parts)
+    chosen = np.flatnonzero(room[entries.row] * entries.data)
+    units = _quantiles(room[entries.row[chosen]] / entries.data[chosen], entries, chosen, M.shape[1], 0.0)
+    largest = abs(form.B).max(axis=0).toarray().ravel() if form.B.nnz else np.zeros(len(form.c))
+    on_rows = float(np.divide(np.abs(form.c), largest, out=np.zeros(len(largest)), where=largest > 0).sum())
+    pulls = [(np.abs(p.c).sum() + on_rows) * value_size(p) ** 2 / p.weight for p in form.parts]
+    if not any(pulls):
+        return units
+    return np.append(np.fmin(units[:count], np.where(pulls, pulls, np.nan)), np.full(len(form.c), np.nan))
 
 
 def _affordable(form: StandardForm, units: Vector, lengths: Vector) -> Vector | None:
@@ -195,7 +263,10 @@ def _intercepts(form: StandardForm) -> Vector:
         wanted = left[rows[counted]] / entries[counted]
         # A tube's half-width has such entries too, but what it takes from one edge it adds to the other.
         if np.mean(np.abs(wanted - median(wanted)) < np.abs(wanted)) > _MOST_ROWS:
-            origin[column] = median(wanted)
+            is_rounding = abs(median(wanted)) <= _ROUNDING * median(
+                np.abs(form.y[rows[counted]] / entries[counted])
+            )
+            origin[column] = 0.0 if is_rounding else median(wanted)
             left[rows] -= origin[column] * entries
     return origin
 
@@ -218,13 +289,15 @@ def _least_squares(form: StandardForm, sizes: Sizes) -> Vector | None:
     return None
 
 
-def _medians(values: Vector, entries: Any, chosen: Index | Mask, count: int) -> Vector:
+def _quantiles(values: Vector, entries: Any, chosen: Index | Mask, count: int, level: float) -> Vector:
     """For each column, that of the values at its chosen entries, or NaN. Very small entries are left out."""
     columns, sizes = entries.col[chosen], entries.data[chosen]
-    kept = (
-        sizes * np.bincount(columns, minlength=count)[columns]
-        > 1e-3 * np.bincount(columns, sizes, count)[columns]
-    )
+    totals, counts = np.bincount(columns, sizes, count), np.bincount(columns, minlength=count)
+    kept = sizes * counts[columns] > 1e-3 * totals[columns]
     values, counts = values[kept], np.bincount(columns[kept], minlength=count)
-    middles = np.cumsum(counts) - counts + (counts - 1) // 2
-    return np.where(counts > 0, np.append(values[np.lexsort((values, columns[kept]))], 0.0)[middles], np.nan)
+    places = np.cumsum(counts) - counts + (level * (counts - 1)).astype(np.intp)
+    return np.where(counts > 0, np.append(values[np.lexsort((values, columns[kept]))], 0.0)[places], np.nan)
+
+
+def _lower_decile(values: Vector) -> float:
+    return -upper_decile(-values)

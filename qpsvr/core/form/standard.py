@@ -136,6 +136,16 @@ class StandardForm:
         rows = np.flatnonzero((entries == 1) & (dual.lower < 0) & (dual.upper > 0) & ~dual.hard_rows)
         return rows, B.indices[B.indptr[rows]].astype(np.intp)
 
+    @cached_property
+    def binding_rows(self) -> Index:
+        """The hard rows, less those that a variable can always meet, since no other one holds it back."""
+        rows = np.flatnonzero(self.dual.hard_rows)
+        B = self.B[rows].tocoo()
+        is_floor, is_ceiling = (self.dual.upper[rows] > 0)[B.row], (self.dual.lower[rows] < 0)[B.row]
+        up, down = (np.where(side * B.data > 0, is_floor, is_ceiling) for side in (1, -1))
+        is_held = (np.bincount(B.col, up, B.shape[1]) > 0) & (np.bincount(B.col, down, B.shape[1]) > 0)
+        return np.delete(rows, B.row[~is_held[B.col]])
+
     def point(self, beta: Vector, u: Vector) -> Point:
         """With the functions that β gives."""
         return Point([part.coefficients(beta) for part in self.parts], u, beta)

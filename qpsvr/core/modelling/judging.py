@@ -164,10 +164,13 @@ class Judged:
             )
         difference = self._beyond_the_form(objective, scale)
         total = gap.total + difference if self.has_bound else math.inf
-        is_feasible = max(worst["feasibility"].relative, gap.leak_at_worst) <= self.tol
+        leak = Residual.worst(gap.dual.violations(gap.r), gap.lengths)
+        feasibility = max(worst["feasibility"], replace(leak, row=None), key=lambda each: each.relative)
+        is_feasible = max(feasibility.relative, gap.leak_at_worst) <= self.tol
         return replace(
             certificate,
             dual_objective=objective - total,
+            feasibility=feasibility,
             gap=total,
             scale=scale,
             relative_gap=total / scale if self.has_bound else math.inf,

@@ -561,3 +561,41 @@ def test_hubers_knee_may_be_a_parameter():
 def test_a_matrix_of_coefficients_is_in_brackets_in_the_dual():
     dual = Formulation(f.squared_norm / 2 + cp.sum(cp.pos(1 - cp.diff(f(X))))).dual()
     assert dual.objective == "Σα − ½(A₁ᵀα)ᵀK(A₁ᵀα)"
+
+
+@every_solver
+@pytest.mark.parametrize(
+    "state",
+    [
+        lambda f, b, M: (f.squared_norm / 2 - cp.mean(f(X)), [f(GRID) <= M]),
+        lambda f, b, M: (
+            f.squared_norm / 2 + cp.norm1(y - f(X) - b) + cp.sum(cp.pos(f(np.vstack([X, GRID])) - M)),
+            [],
+        ),
+    ],
+    ids=["hard limit", "soft limit"],
+)
+def test_a_limit_that_is_never_reached_changes_nothing_however_far_it_is(state, solver):
+    def optimum(limit):
+        f = Function(KERNEL)
+        objective, constraints = state(f, cp.Variable(), limit)
+        return solver.solve(Formulation(objective, [*constraints, f.derivative(GRID) >= 0])).objective
+
+    assert optimum(1e9) == pytest.approx(optimum(50), rel=SAME)
+
+
+@every_solver
+def test_a_tiny_margin_does_not_make_the_other_constraints_look_huge(solver):
+    def optimum(margin):
+        f, b = Function(KERNEL), cp.Variable()
+        constraints = [f.derivative(GRID) >= margin, f([[1, 0]]) + b >= 1, f([[-1, 0]]) + b <= 0]
+        return solver.solve(Formulation(f.squared_norm, constraints)).objective
+
+    assert optimum(1e-9) == pytest.approx(optimum(0), rel=1e-7)
+
+
+@pytest.mark.parametrize("solver", SOLVERS[2:], ids=lambda solver: solver.name)
+def test_missing_value_codes_in_half_the_rows_do_not_loosen_a_constraint(solver):
+    f = Function(KERNEL)
+    model, _ = five(f, np.where(np.arange(n) % 2, 1e9, y), C=1, more=lambda f, b: [f.derivative(GRID) >= 0])
+    assert solver.solve(model).value(f.derivative(GRID)).min() > -1e-6
