@@ -83,12 +83,14 @@ def infeasible_solution(
     floor, ceiling = np.where(has_floor, problem.y, -np.inf), np.where(has_ceiling, problem.y, np.inf)
     with using_threads():
         tube = floor - dual.epsilon, ceiling + dual.epsilon
-        for fits in (every := list(_fits_to_try(problem, has_floor | has_ceiling, checkpoint))):
+        tried = []
+        for fits in _fits_to_try(problem, has_floor | has_ceiling, checkpoint):
+            tried.append(fits)
             widening, limited = fits.least_widening(*tube)
             if widening > _RESOLUTION * fits.scale:
                 break
         else:
-            if every[0].rank is not None or problem.tested_kernel().typical_shift:
+            if tried[0].rank is not None or problem.tested_kernel().typical_shift:
                 return None
             proof = infeasibility(problem.form.take(np.arange(problem.n_rows)), checkpoint, thorough=thorough)
             return None if proof is None else _at_high_rank(problem, dual.epsilon, proof, tol, solver_name)

@@ -143,9 +143,8 @@ def compare(
 
 def _kind(problem: Any, solver: Solver, run: Attempt) -> str:
     """By class and not by name, which anybody may choose."""
-    if run.status == REFUSED and is_formulation(
-        problem
-    ):  # It is outside the fast class, which is no failure.
+    # It is outside the fast class, which is no failure.
+    if run.status == REFUSED and is_formulation(problem):
         return "other"
     return "hybrid" if isinstance(solver, Hybrid) else "smo" if isinstance(solver, SMO) else "other"
 

@@ -26,16 +26,9 @@ from .values import UnstorableError, read_value, write_value
 
 Record: TypeAlias = dict[str, Any]
 
-_FIGURES = (
-    "primal_objective",
-    "dual_objective",
-    "gap",
-    "scale",
-    "relative_gap",
-    "rounding",
-    "tol",
-    "projection",
-)
+#: Those that every kind of certificate has.
+BOUND_FIGURES = "primal_objective", "dual_objective", "gap", "scale", "relative_gap", "rounding", "tol"
+_FIGURES = *BOUND_FIGURES, "projection"
 _RESIDUALS = (
     *("stationarity", "balance", "bounds", "feasibility"),
     *("lower_complementarity", "upper_complementarity", "slack_complementarity"),

@@ -17,7 +17,7 @@ from qpsvr.estimators.formulated import FittedFunction, FormulationRegressor
 
 from . import records
 from .arguments import read_feature_names, read_parameters, write_feature_names, write_parameters
-from .records import Record, require
+from .records import BOUND_FIGURES, Record, require
 from .values import read_value, write_value
 
 #: These names, and those of each variant's unknowns, belong to the format.
@@ -33,7 +33,6 @@ _VARIANTS: dict[str, type[FormulationRegressor]] = {
     "ranking": variants.RankSVM,
     "gradients": variants.GradientSVR,
 }
-_FIGURES = "primal_objective", "dual_objective", "gap", "scale", "relative_gap", "rounding", "tol"
 _CONDITIONS = "stationarity", "feasibility", "complementarity"
 
 
@@ -51,7 +50,7 @@ def write_variant(model: FormulationRegressor) -> Record:
         "iterations": model.n_iter_,
         "certificate": {
             "certified": proof.certified,
-            **{name: getattr(proof, name) for name in _FIGURES},
+            **{name: getattr(proof, name) for name in BOUND_FIGURES},
             **_write_conditions(proof),
             "constraints": [{"name": each.name, **_write_conditions(each)} for each in proof.constraints],
             "notes": proof.notes,
@@ -63,7 +62,7 @@ def read_variant(record: Record) -> FormulationRegressor:
     proof, inputs = record["certificate"], as_count(record["inputs"], "inputs", at_least=1)
     require(type(proof["certified"]) is bool, "the certificate has no verdict")
     names = records.read_names([each["name"] for each in proof["constraints"]])
-    figures: Record = {name: float(proof[name]) for name in _FIGURES} | _read_conditions(proof)
+    figures: Record = {name: float(proof[name]) for name in BOUND_FIGURES} | _read_conditions(proof)
     certificate = FormulationCertificate(
         certified=proof["certified"],
         constraints=tuple(

@@ -31,7 +31,7 @@ class Restated:
     form: StandardForm
     sizes: Sizes
     #: Takes a point of ``form`` to the form that was given.
-    original: Callable[[Point], Point]
+    original: Callable[[Point], Point] = lambda point: point
 
     def with_even_rows(self, length: float | None = None, objective: float | None = None) -> Restated:
         """With no offsets in y, every row of the same ``length``, and the objective over ``objective``.

@@ -113,7 +113,7 @@ def _infeasibility_of(
     hard = replace(
         hard, functions=tuple(replace(p, weight=w) for p, w in zip(hard.parts, weights, strict=True))
     )
-    even = Restated(hard, sizes, lambda point: point).with_even_rows(1.0, 1.0).form
+    even = Restated(hard, sizes).with_even_rows(1.0, 1.0).form
     found = _search(even, checkpoint)
     if found is None:
         return None

@@ -30,7 +30,7 @@ class Search(Generic[Result]):
 
     def __init__(self, statement: Statement[Result], monitor: Monitor, tol: float, solver: str) -> None:
         self.statement, self.monitor, self.tol, self.solver = statement, monitor, tol, solver
-        restated = Restated(statement.form, statement.sizes, lambda point: point).with_fewer_variables()
+        restated = Restated(statement.form, statement.sizes).with_fewer_variables()
         if (count := int((~local_variables(restated.form.B)).sum())) > MOST_VARIABLES:
             names = statement.name_variables(np.arange(len(statement.form.c)))
             raise UnsupportedError(

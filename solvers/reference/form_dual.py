@@ -80,9 +80,7 @@ def solve_dual(
     if residuals is not None:
         form, sizes = replace(form, y=residuals), replace(sizes, origin=0 * sizes.origin)
     # Residuals and multipliers are each made about 1.
-    even = Restated(form, sizes, lambda point: point).with_even_rows(
-        10.0, _typical_cost(statement, earlier) / 10
-    )
+    even = Restated(form, sizes).with_even_rows(10.0, _typical_cost(statement, earlier) / 10)
     form, units = even.form, sizes.variables / 10
     form = replace(
         form,

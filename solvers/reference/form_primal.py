@@ -111,13 +111,8 @@ class FormPrimal(FormProgram):
         arguments = [self._restated(argument) for argument in node.args]
         if degree(node) is None:
             return node.copy(arguments)
-        return with_scaled_arguments(
-            node,
-            arguments,
-            max(_size(each) for each in arguments if each.variables())
-            if any(each.variables() for each in arguments)
-            else 1.0,
-        )
+        size = max((_size(each) for each in arguments if each.variables()), default=1.0)
+        return with_scaled_arguments(node, arguments, size)
 
     def _scaled(self, constraint: Expression) -> tuple[Expression, float]:
         """With both sides divided by their size, which is also returned."""

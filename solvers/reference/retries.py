@@ -77,10 +77,10 @@ class Reference:
     def name(self) -> str:
         return f"{backend_named(self.backend).name} {self._side}"
 
-    def check(self, problem: Problem, extra_points: int = 0) -> None:
+    def check(self, problem: Problem) -> None:
         """Raise ``ValueError`` if the problem is far too large, or its kernel is indefinite."""
         shape_points = len(problem.shapes.points) if problem.constraints else 0
-        problem.check_plain_size(self.name, extra_points + shape_points)
+        problem.check_plain_size(self.name, shape_points)
         problem.tested_kernel()
 
     def attempt(self, scaled: ScaledProgram, started: float) -> Solution:

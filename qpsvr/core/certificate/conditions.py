@@ -11,11 +11,10 @@ from qpsvr._numerics.arrays import EPS, Vector, frozen
 
 from ..models import Model
 from .loss_gap import LossGap
-from .report import Certificate, Region, Residual
+from .report import UNKNOWN, Certificate, Region, Residual
 
 #: A point is on the tube when it is this near the edge, relative to the range of y.
 _EDGE = 1e-7
-_UNKNOWN = Residual(math.nan, math.nan)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,7 +66,7 @@ def certificate_of(gap: LossGap, answer: Variables, own_w: bool) -> Certificate:
     size = float(np.abs(beta).sum())
     shift = problem.shapes.sums if problem.constraints else np.zeros(0)
     imbalance = abs(float(beta.sum() - shift @ answer.multipliers)) if problem.fit_intercept else 0.0
-    stationarity = bounds = slack = lower = upper = _UNKNOWN
+    stationarity = bounds = slack = lower = upper = UNKNOWN
     interval, in_tube = (math.nan, math.nan), True
     if dual is not None:
         alpha_upper, alpha_lower = answer.alpha_upper, answer.alpha_lower

@@ -49,6 +49,10 @@ class Residual:
         return self.value
 
 
+UNKNOWN = Residual(math.nan, math.nan)
+#: The figures of a certificate that has no dual bound.
+NO_BOUND: dict[str, Any] = dict.fromkeys(("dual_objective", "gap", "relative_gap", "rounding"), math.nan)
+
 #: Each residual's attribute, its equation, and the condition that it measures.
 CONDITIONS = {
     "stationarity": ("(9)", "w = Σβφ(x)"),
@@ -184,9 +188,7 @@ class Certificate(Bound):
 
     def without_bound(self, reason: str) -> Certificate:
         """What is left for a problem that the dual (14) does not state: the objective and feasibility."""
-        unknown = Residual(math.nan, math.nan)
-        blanks: dict[str, Any] = {name: unknown for name in CONDITIONS if name != "feasibility"}
-        blanks |= dict.fromkeys(("dual_objective", "gap", "relative_gap", "rounding"), math.nan)
+        blanks: dict[str, Any] = NO_BOUND | {name: UNKNOWN for name in CONDITIONS if name != "feasibility"}
         return replace(
             self,
             **blanks,

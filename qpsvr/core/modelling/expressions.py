@@ -32,13 +32,8 @@ def substituted(node: Expression, meanings: Mapping[int, Expression]) -> Express
         return cp.huber(arguments[0], substituted(node.M, meanings))
     if isinstance(node, cp.cumsum) and 0 < node.ndim <= 2:  # CVXPY would give it variables of its own.
         is_across = node.ndim == 2 and node.axis in (1, -1)
-        summed = (
-            cp.vec(arguments[0], order="C")
-            if node.axis is None
-            else arguments[0].T
-            if is_across
-            else arguments[0]
-        )
+        summed = cp.vec(arguments[0], order="C") if node.axis is None else arguments[0]
+        summed = summed.T if is_across else summed
         sums = sparse.csr_array(np.tri(summed.shape[0], dtype=bool), dtype=float) @ summed
         return sums.T if is_across else sums
     return node.copy(arguments)

@@ -17,17 +17,21 @@ from qpsvr._numerics.arrays import EPS, Index, Vector
 
 from ..certificate.form_gap import FormGap
 from ..certificate.gap import ERROR_MARGIN
-from ..certificate.report import FORMULATION_CONDITIONS, ConstraintReport, FormulationCertificate, Residual
+from ..certificate.report import (
+    FORMULATION_CONDITIONS,
+    NO_BOUND,
+    UNKNOWN,
+    ConstraintReport,
+    FormulationCertificate,
+    Residual,
+)
 from ..form.standard import Point, StandardForm, Weights
 from .expressions import with_numbers
 from .lowering import Lowering
 
-_UNKNOWN = Residual(math.nan, math.nan)
-_NO_BOUND: dict[str, Any] = dict.fromkeys(("dual_objective", "gap", "relative_gap", "rounding"), math.nan)
-
 
 def without_optimum(objective: float, tol: float) -> FormulationCertificate:
-    unknown: dict[str, Any] = _NO_BOUND | dict.fromkeys(FORMULATION_CONDITIONS, _UNKNOWN)
+    unknown: dict[str, Any] = NO_BOUND | dict.fromkeys(FORMULATION_CONDITIONS, UNKNOWN)
     return FormulationCertificate(
         primal_objective=objective, scale=math.nan, tol=tol, certified=False, constraints=(), **unknown
     )
@@ -117,7 +121,7 @@ class Judged:
             errors = float(self.errors[rows].max(initial=0))
         feasibility = Residual.worst(np.maximum(np.abs(fixed.residual) - 4 * errors, 0), lengths)
         if not self.is_qp:
-            return ConstraintReport(name, _UNKNOWN, feasibility, _UNKNOWN)
+            return ConstraintReport(name, UNKNOWN, feasibility, UNKNOWN)
         room = np.maximum(np.nan_to_num(np.abs(fixed.expr.value), posinf=0) - 4 * errors, 0)
         stationarity = self._stationarity(self.lowering.rows.M[rows].indices)
         return ConstraintReport(
@@ -153,15 +157,13 @@ class Judged:
             certified=False,
             constraints=reports,
             notes=notes,
-            **_NO_BOUND,
+            **NO_BOUND,
             **worst,  # type: ignore[arg-type]
         )
         if not self.is_qp:
             cause = lowering.terms.beyond_qp[0]
             reason = f"there is no bound on the optimum, since this is not a QP: it has {cause}"
-            return replace(
-                certificate, stationarity=_UNKNOWN, complementarity=_UNKNOWN, notes=(*notes, reason)
-            )
+            return replace(certificate, stationarity=UNKNOWN, complementarity=UNKNOWN, notes=(*notes, reason))
         difference = self._beyond_the_form(objective, scale)
         total = gap.total + difference if self.has_bound else math.inf
         leak = Residual.worst(gap.dual.violations(gap.r), gap.lengths)

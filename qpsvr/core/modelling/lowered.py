@@ -35,7 +35,7 @@ class Lowered(Statement[Answer]):
         fixed = [substituted(each, constants) if constants else each for each in (objective, *constraints)]
         self.lowering = Lowering(fixed[0], fixed[1:])
         self.form = self.lowering.form
-        self._variables = tuple(cp.Problem(cp.Minimize(objective), list(constraints)).variables())
+        self._variables = tuple(self.lowering.variables)
 
     @cached_property
     def sizes(self) -> Sizes:

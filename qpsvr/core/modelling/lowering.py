@@ -38,7 +38,7 @@ class Lowering:
     """
 
     def __init__(self, objective: Expression, stated: Sequence[Expression]) -> None:
-        variables = cp.Problem(cp.Minimize(objective), list(stated)).variables()
+        self.variables = variables = cp.Problem(cp.Minimize(objective), list(stated)).variables()
         domains = [
             (variable, each) for variable in variables if _is_plain(variable) for each in _domain(variable)
         ]
