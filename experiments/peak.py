@@ -13,7 +13,8 @@ import pandas as pd
 from scipy import linalg
 
 from qpsvr import SVR
-from qpsvr._numerics.cholesky import cholesky_in_place
+from qpsvr._numerics.arrays import Floats
+from qpsvr._numerics.cholesky import Cholesky
 from qpsvr._numerics.threads import using_threads
 
 from .study import Row, Study, Task, grid
@@ -34,15 +35,19 @@ def rates(size: int, budget: float) -> Iterator[Row]:
 
     yield row("dgemm", product)
 
-    K = A @ A.T + np.eye(size)
+    K = A @ A.T / size + np.eye(size)
 
-    def factor() -> None:
+    def factor(matrix: Floats) -> None:
+        L = Cholesky(size, matrix.dtype)
         with using_threads():
-            if not cholesky_in_place(K.copy()):
+            for rows in L.bands(size):
+                L.write(rows, matrix[: rows.stop, rows].copy(), np.zeros(rows.stop - rows.start))
+            if not L.grow(size):
                 raise ArithmeticError("The factorisation of a positive definite matrix failed.")
 
-    # Both times include one copy of the matrix.
-    yield row("Cholesky, qpsvr", rate(factor, size**3 / 3))
+    # Each time includes one copy of the matrix.
+    yield row("Cholesky, qpsvr", rate(partial(factor, K), size**3 / 3))
+    yield row("Cholesky, qpsvr in float32", rate(partial(factor, K.astype(np.float32)), size**3 / 3))
     yield row(
         "Cholesky, LAPACK", rate(lambda: linalg.cholesky(K.T, lower=True, check_finite=False), size**3 / 3)
     )

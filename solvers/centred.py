@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,10 +14,10 @@ from qpsvr.core.certificate.indefinite import refuse_if_spoilt
 from qpsvr.core.certificate.measures import Measure, measures
 from qpsvr.core.certificate.report import Region
 from qpsvr.core.dual import Dual, middle
-from qpsvr.core.form.standard import StandardForm
 from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution
 
+from .smo.cache import KernelCache
 from .smo.subproblem import Subproblem
 from .targets import Targets
 
@@ -34,7 +34,8 @@ class CentredProblem:
     #: The problem's own dual.
     true_dual: Dual
     #: What to solve.
-    form: StandardForm
+    y: Vector
+    dual: Dual
     margin: float
 
     @classmethod
@@ -42,7 +43,11 @@ class CentredProblem:
         """``margin`` moves each edge of the tube inwards, as far as there is room."""
         problem = targets.problem
         y = problem.scales.centred().scaled(targets.y)
-        return cls(problem, targets, dual, replace(problem.form, y=y).narrowed(margin), margin)
+        narrowed, shift = dual.narrowed(margin)
+        return cls(problem, targets, dual, y + shift, narrowed, margin)
+
+    def whole(self, cache: KernelCache, beta: Vector) -> Subproblem:
+        return Subproblem.whole(self.y, self.dual, self.problem.fit_intercept, self, cache, beta)
 
     @property
     def length(self) -> float:
@@ -56,14 +61,14 @@ class CentredProblem:
     def entry_sizes(self) -> Vector:
         return self.problem.tested_kernel().semidefinite.diagonal.copy()
 
-    @property
+    @cached_property
     def shift(self) -> float:
         return self.problem.tested_kernel().typical_shift
 
     def measures(self, whole: Subproblem, b: float, tube: float) -> list[Measure] | None:
         if not self.problem.scales.is_lopsided:
             return None
-        K_beta = whole.g + self.form.y - whole.dual.diagonal * whole.beta
+        K_beta = whole.g + self.y - whole.dual.diagonal * whole.beta
         terms = np.abs(whole.beta) * whole.cache.K.sizes
         norm = max(float(whole.beta @ K_beta - EPS * terms.sum() * np.linalg.norm(terms)), 0.0)
         return measures(self.problem, K_beta + b + self.problem.scales.centre, norm, tube)
@@ -72,14 +77,13 @@ class CentredProblem:
         """The targets stay as they are."""
 
     def check(self, beta: Vector, rows: Index) -> None:
-        if self.shift:  # On such a matrix SMO may crawl or diverge.
-            refuse_if_spoilt(self.problem, beta / _EARLY_LEEWAY, self.problem.scales.reach, rows)
+        refuse_if_spoilt(self.problem, beta / _EARLY_LEEWAY, self.problem.scales.reach, rows)
 
     def intercept(self, variation: Vector) -> float:
         """The b for f = variation + b. The problem's own best b would put a row back on the true edge."""
         if not (self.margin and self.problem.fit_intercept):
             return best_intercept(self.problem, self.problem.y - variation)
-        b = middle(self.form.dual.intercept_interval(self.form.y - variation))
+        b = middle(self.dual.intercept_interval(self.y - variation))
         return float(self.problem.scales.centred().unscaled(b))
 
     def inside(self, uncertified: Solution) -> CentredProblem:

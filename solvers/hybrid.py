@@ -20,13 +20,12 @@ from .interior.route import FeatureRoute
 from .monitor import Monitor
 from .newton.finish import NewtonFinish
 from .smo.cache import KernelCache
-from .smo.subproblem import Subproblem
 from .smo_solver import SMO
 
 #: Passes over K that an easy problem takes by SMO.
 _FEW_PASSES = 3
 #: Operations that are over in a moment.
-_BRIEF_TRY = 1e9
+_BRIEF_TRY = 5e9
 #: The share of ``cache_size`` for a factor, or for explicit features.
 _FACTOR_SHARE = 0.5
 
@@ -92,7 +91,4 @@ class Hybrid(SMO):
 
 def _constant_fits(centred: CentredProblem, cache: KernelCache) -> bool:
     """Whether β = 0 is optimal. An interior-point method would only creep towards it."""
-    return (
-        Subproblem.whole(centred.form, centred, cache, np.zeros(centred.form.n_rows)).kkt_state().violation
-        == 0
-    )
+    return centred.whole(cache, np.zeros(len(centred.y))).kkt_state().violation == 0

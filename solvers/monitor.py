@@ -29,13 +29,16 @@ class Monitor:
         self.steps = 0
         #: Plans are made from this count and never from the clock, so that every run takes the same path.
         self.work = 0.0
+        #: The part of it that more rounds would repeat.
+        self.work_of_rounds = 0.0
 
     @property
     def seconds(self) -> float:
         return time.perf_counter() - self.started
 
-    def spend(self, operations: float) -> None:
+    def spend(self, operations: float, *, once: bool = False) -> None:
         self.work += operations
+        self.work_of_rounds += 0.0 if once else operations
 
     def report(self, gap: float, violation: float, free: int, active: int, phase: str) -> None:
         progress = Progress(self.seconds, self.steps, gap, violation, free, active, phase)

@@ -30,7 +30,6 @@ from .monitor import Halt, Monitor, progress_display
 from .salvage import no_worse_than_a_constant
 from .smo.cache import KernelCache, pays_to_store
 from .smo.descent import Descent, Finish
-from .smo.subproblem import Subproblem
 from .targets import MOST_MOVES, Targets
 
 if TYPE_CHECKING:
@@ -40,7 +39,7 @@ if TYPE_CHECKING:
 #: The share of ``cache_size`` for the block of a working set.
 _BLOCK_SHARE = 0.05
 #: The share of ``cache_size`` in which to test a kernel that theory does not vouch for.
-_TEST_SHARE = 0.5
+_TEST_SHARE = 0.75
 #: These solvers hardly mind a target this many times as far out as f, and f will seldom reach it.
 _TARGET_MARGIN = 1e4
 #: Passes over K that a path takes at the least: for its steps, and for its certificates.
@@ -116,8 +115,9 @@ class SMO:
                 statement = problem.lowered().within_fast_class(self.name)
             return self._solve_form(statement, monitor).published().warn_if_uncertified()
         check_problem(problem)
-        cache = KernelCache.of(self._tested(problem).semidefinite, self._memory(self._KERNEL_SHARE))
-        return self._solve(problem, cache, start, monitor).warn_if_uncertified()
+        tested = self._tested(problem).remembering()
+        cache = KernelCache.of(tested.semidefinite, self._memory(self._KERNEL_SHARE))
+        return self._solve(problem.with_tested_kernel(tested), cache, start, monitor).warn_if_uncertified()
 
     def solve_path(self, problems: Iterable[Problem]) -> Iterator[Solution]:
         """Solve problems made by ``Problem.replace``, each from the last one's answer and kernel entries."""
@@ -239,7 +239,7 @@ class SMO:
         """Descend and certify. Rounding drifts the running gradient, so a retry starts from a fresh one."""
         beta, target, best = centred.feasible(beta), self.tol / 2, None
         while True:
-            whole, status = Subproblem.whole(centred.form, centred, cache, beta), Status.INACCURATE
+            whole, status = centred.whole(cache, beta), Status.INACCURATE
             try:
                 descent.run(whole, target)
             except Halt as halt:

@@ -10,12 +10,14 @@ from scipy import sparse
 
 Vector: TypeAlias = NDArray[np.float64]
 Matrix: TypeAlias = NDArray[np.float64]
+#: float64, or float32 where a search needs no more.
+Floats: TypeAlias = NDArray[np.floating[Any]]
 Index: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
 #: One point per row: a C-ordered float64 array or a CSR array, or whatever else ``Kernel.read`` returns.
 Points: TypeAlias = Any
 
-EPS = float(np.finfo(np.float64).eps)
+EPS, EPS32 = float(np.finfo(np.float64).eps), float(np.finfo(np.float32).eps)
 
 
 def is_sparse(X: object) -> bool:
@@ -24,6 +26,11 @@ def is_sparse(X: object) -> bool:
 
 def dense(X: Points) -> Matrix:
     return np.asarray(X.toarray() if is_sparse(X) else X)
+
+
+def rows_of(X: Points, rows: Index) -> Points:
+    """X[rows], which NumPy's ``take`` finds several times as fast."""
+    return X.take(rows, axis=0) if isinstance(X, np.ndarray) else X[rows]
 
 
 def squared_norms(X: Points) -> Vector:

@@ -1,66 +1,198 @@
-"""A Cholesky factorisation in blocks, which shares this package's threads and can be interrupted."""
+"""A Cholesky factor in float32 or float64 that can grow, shares this package's threads and can be interrupted.
+
+It holds only its triangle, as ``panels``, and new rows simply follow the old ones.
+"""
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
-from functools import partial
+from typing import Any
 
-from .arrays import Matrix
-from .blas import divide_rows, factor_block, subtract_products
+import numpy as np
+
+from . import panels
+from .arrays import Floats, Index, Matrix, Vector
 from .costs import LARGEST_FACTOR_TASK, SMALLEST_FACTOR_TASK
+from .simd import WIDTH, aligned, padded
 from .threads import for_each, pieces
 
-_BLOCK = 192
+#: The rows of the matrix that are asked for at once, and the most rows in one task.
+BAND, _TASK_ROWS = 512, 128
+#: So few right-hand sides are quicker one by one than in a panel that is mostly empty.
+_FEW = WIDTH // 10
+_NO_STARTS = np.empty(0, dtype=np.intp)
 
 
-def cholesky_in_place(A: Matrix, done: int = 0, checkpoint: Callable[[], object] = lambda: None) -> bool:
-    """Replace the lower triangle of A by L, where LLᵀ = A. False if A is not positive definite.
+def lines_of(size: int) -> int:
+    """What a factor of so many rows holds."""
+    return padded(size) * (padded(size) // WIDTH + 1) // 2
 
-    The first ``done`` rows hold their part of L already, so a factor can grow at the cost of its new
-    rows. ``checkpoint`` is called between blocks, and may raise.
+
+class Cholesky:
+    """LLᵀ = A, for at most ``capacity`` rows. ``lines`` is memory for it, whose precision it then has."""
+
+    def __init__(self, capacity: int, dtype: Any = np.float64, lines: Floats | None = None) -> None:
+        self.capacity, self.size = capacity, 0
+        self.lines = aligned(lines_of(capacity), WIDTH, dtype) if lines is None else lines
+
+    @classmethod
+    def of(
+        cls, A: Matrix, shift: float = 0.0, checkpoint: Callable[[], object] = lambda: None
+    ) -> Cholesky | None:
+        """The factor of A + shift·I, or ``None`` if that is not positive definite."""
+        factor = cls(len(A))
+        for rows in factor.bands(len(A)):
+            factor.write(rows, A[: rows.stop, rows].copy(), np.full(rows.stop - rows.start, shift))
+        return factor if factor.grow(len(A), checkpoint) else None
+
+    @classmethod
+    def from_triangle(cls, R: Matrix) -> Cholesky:
+        """The factor L = Rᵀ."""
+        factor = cls(len(R))
+        factor.write(slice(0, len(R)), R.copy(), np.zeros(len(R)))
+        factor.size = len(R)
+        return factor
+
+    @classmethod
+    def of_square(
+        cls, square: Matrix, diagonal: Vector, least_pivot: float, checkpoint: Callable[[], object]
+    ) -> Cholesky | None:
+        """The factor of a ``panels.weighted_square`` plus a diagonal, in the square's memory.
+
+        It is ``None`` unless each pivot is at least this share of the length of its column.
+        """
+        panel, lane = np.divmod(np.arange(padded(size := len(diagonal))), WIDTH)
+        places = WIDTH * panel * (panel + 3) // 2 + lane, lane
+        square[places] = squares = square[places] + np.concatenate([diagonal, np.ones(len(lane) - size)])
+        factor = cls(size, lines=square)
+        is_sound = factor.grow(size, checkpoint) and (square[places] ** 2 > least_pivot**2 * squares).all()
+        return factor if is_sound else None
+
+    def bands(self, size: int) -> list[slice]:
+        """The rows to ``write`` before growing to this size. They include those of the last, unfilled panel."""
+        return [slice(row, min(row + BAND, size)) for row in range(self.size - self.size % WIDTH, size, BAND)]
+
+    def write(self, rows: slice, columns: Floats, shift: Vector) -> None:
+        """Take a band of A, given as A[:rows.stop, rows], and add ``shift`` to its diagonal."""
+        panels.write(self.lines, rows.start, columns, shift)
+
+    def grow(self, size: int, checkpoint: Callable[[], object] = lambda: None) -> bool:
+        """Factor the rows just written. False if A is not positive definite. ``checkpoint`` may raise."""
+        first, stop = self.size // WIDTH, padded(size) // WIDTH
+        tasks, self.size = _tasks(first, stop, (size**3 - (first * WIDTH) ** 3) / 3, size), 0
+        if self._factor(tasks[0], 0, stop) if len(tasks) == 1 else self._factor_together(tasks, checkpoint):
+            self.size = size
+        return self.size == size
+
+    def _factor(self, own: slice, first: int, stop: int) -> bool:
+        """The columns of the panels ``first`` to ``stop``, in the rows of the panels ``own``."""
+        return panels.eliminate(self.lines, first, stop, self.lines, _NO_STARTS, own.start, own.stop, 0)
+
+    def _factor_together(self, tasks: list[slice], checkpoint: Callable[[], object]) -> bool:
+        """Each task takes its rows from left to right, and only its last columns need the task before it."""
+        ended = [threading.Event() for _ in tasks]
+        #: Where the finished rows end, at first and after each task.
+        finished = [tasks[0].start]
+
+        def factor(number: int) -> None:
+            own, done = tasks[number], 0
+            checkpoint()
+            while done < own.start:
+                if finished[running := len(finished) - 1] == done:
+                    ended[running].wait()
+                if (ready := finished[-1]) == done:  # That task failed.
+                    break
+                self._factor(own, done, done := ready)
+            if done == own.start and self._factor(own, done, own.stop):
+                finished.append(own.stop)
+            ended[number].set()
+
+        for_each(factor, range(len(tasks)), abandon=lambda: [event.set() for event in ended])
+        return len(finished) > len(tasks)
+
+    def solve(self, b: Vector, transposed: bool = False) -> Vector:
+        """L⁻¹b, or L⁻ᵀb."""
+        return panels.solve(self.lines, b, transposed)
+
+
+class Constraints:
+    """Equations aᵀδ = value on the δ of a factor L, as the equations Vu = value on u = Lᵀδ.
+
+    The rows of V are L⁻¹a, and R is the Cholesky factor of VVᵀ. ``memory`` has ``lines_for`` lines.
     """
-    if len(A) ** 3 - done**3 < 3 * SMALLEST_FACTOR_TASK:
-        divide_rows(A[done:, :done], A[:done, :done])
-        _eliminate(A, slice(0, done), slice(done, len(A)))
-        return factor_block(A[done:, done:])
-    blocks = _blocks(done, len(A))
-    if done:
-        solve_lower(A[:done, :done], A[done:, :done])
-        for_each(partial(_eliminate, A, slice(0, done)), blocks[::-1])
-    failures = [not factor_block(A[blocks[0], blocks[0]])]
-    for number, pivots in enumerate(blocks[:-1], start=1):
-        if any(failures):
-            break
-        checkpoint()
-        first, *rest = blocks[number:]
 
-        def divide(rows: slice, pivots: slice = pivots) -> None:
-            divide_rows(A[rows, pivots], A[pivots, pivots])
+    def __init__(self, L: Cholesky, capacity: int, memory: Floats) -> None:
+        self._L, count, length = L, padded(capacity) // WIDTH, padded(L.size)
+        self._V = memory[: count * length].reshape(count, length, WIDTH)
+        self._starts = np.empty(count, dtype=np.intp)
+        self._R = Cholesky(capacity, lines=memory[count * length :])
 
-        def update(rows: slice, pivots: slice = pivots, first: slice = first) -> None:
-            _eliminate(A, pivots, rows)
-            # The next diagonal block is factored while the other threads are still updating.
-            if rows == first:
-                failures.append(not factor_block(A[rows, rows]))
+    @staticmethod
+    def lines_for(capacity: int, variables: int) -> int:
+        return padded(capacity) // WIDTH * padded(variables) + lines_of(capacity)
 
-        for_each(divide, _blocks(pivots.stop, len(A), even=True))
-        # The longest rows go first, so that the threads finish together.
-        for_each(update, [*rest[:0:-1], first, *rest[:1]])
-    return not any(failures)
+    def __len__(self) -> int:
+        return self._R.size
+
+    def add(self, a: Vector) -> bool:
+        """Add this a. False if it depends on the others."""
+        self._set_row(len(self), a, 0)
+        return self._grow(len(self) + 1)
+
+    def add_units(self, columns: Index) -> bool:
+        """``add`` for the unit vectors of these sorted variables. The later in the factor, the cheaper."""
+        L, V, starts, old = self._L, self._V, self._starts, len(self)
+        if len(columns) <= _FEW:
+            for row, column in enumerate(columns, start=old):
+                (unit := np.zeros(L.size))[column] = 1.0
+                self._set_row(row, unit, column)
+            return self._grow(old + len(columns))
+        first, stop, length = old // WIDTH, padded(old + len(columns)) // WIDTH, V.shape[1]
+        earlier, start = (V[first].copy(), starts[first]) if old % WIDTH else (0.0, length)
+        panels.set_unit_rows(V, starts, old, columns)
+        lines = V.reshape(-1, WIDTH)
+        for_each(
+            lambda own: panels.eliminate(
+                L.lines, 0, length // WIDTH, lines, starts, own.start, own.stop, length
+            ),
+            _tasks(first, stop, WIDTH * (stop - first) * (length - int(columns[0])) ** 2, length),
+        )
+        V[first] += earlier
+        starts[first] = min(starts[first], start)
+        return self._grow(old + len(columns))
+
+    def times(self, u: Vector, first: int = 0) -> Vector:
+        """V[first:] @ u."""
+        return panels.times(self._V, self._starts, u, first, self._R.size)
+
+    def nearest(self, u: Vector, shortfalls: Vector) -> Vector:
+        """The point nearest to u that makes up these shortfalls of Vu."""
+        return panels.nearest(self._V, self._starts, self._R.lines, u, shortfalls)
+
+    def _set_row(self, row: int, a: Vector, start: int) -> None:
+        panel, lane = divmod(row, WIDTH)
+        if lane == 0:
+            self._V[panel], self._starts[panel] = 0.0, start
+        self._V[panel, : len(a), lane], self._starts[panel] = (
+            self._L.solve(a),
+            min(self._starts[panel], start),
+        )
+
+    def _grow(self, size: int) -> bool:
+        R, V, starts = self._R, self._V, self._starts
+        first, stop = R.size // WIDTH, padded(size) // WIDTH
+        work = (stop**2 - first**2) * WIDTH**2 * (V.shape[1] - int(starts[first]))
+        for_each(
+            lambda own: panels.write_products(R.lines, V, starts, size, own.start, own.stop),
+            _tasks(first, stop, work, V.shape[1])[::-1],
+        )
+        return R.grow(size)
 
 
-def solve_lower(L: Matrix, B: Matrix) -> None:
-    """Replace each row b of B by L⁻¹b. The rows are dealt out in turn, since the first may cost the most."""
-    worth_sharing = len(B) >= 4 and len(B) * L.size > 2 * SMALLEST_FACTOR_TASK
-    most_rows = min(_BLOCK, 1 + int(LARGEST_FACTOR_TASK / max(L.size, 1)))
-    hands = len(pieces(len(B), most_rows, even=True)) if worth_sharing else 1
-    for_each(lambda hand: divide_rows(B[hand::hands], L), range(hands))
-
-
-def _eliminate(A: Matrix, pivots: slice, rows: slice) -> None:
-    """Subtract the pivots' part from these rows, from the pivots' end to the diagonal."""
-    subtract_products(A[rows, pivots.stop : rows.stop], A[rows, pivots], A[pivots.stop : rows.start, pivots])
-
-
-def _blocks(start: int, stop: int, *, even: bool = False) -> list[slice]:
-    return [slice(start + part.start, start + part.stop) for part in pieces(stop - start, _BLOCK, even=even)]
+def _tasks(first: int, stop: int, work: float, size: int) -> list[slice]:
+    """Runs of these panels, given their operations and the length of their rows."""
+    if work < SMALLEST_FACTOR_TASK:
+        return [slice(first, stop)]
+    most = min(_TASK_ROWS // WIDTH, 1 + (stop - first) // 8, 1 + int(LARGEST_FACTOR_TASK / (WIDTH * size**2)))
+    return [slice(first + part.start, first + part.stop) for part in pieces(stop - first, most)]

@@ -1,16 +1,18 @@
 """What work costs on a typical machine. Every plan is made from these figures, and never from the clock.
 
-The unit is one floating-point operation of a large matrix product, or whatever takes as long. A wrong figure
-makes a fit slower, and never changes what is certified.
+The unit is the time of one float64 operation of a large matrix product on two cores. A wrong figure makes a
+fit slower, and never changes what is certified.
 """
 
 # Memory.
 #: Reading one stored entry of a matrix, as part of a whole row.
-READ_COST = 18.0
+READ_COST = 32.0
 #: Storing one entry, in memory that the system has yet to supply.
-WRITE_COST = 140.0
+WRITE_COST = 300.0
 #: Picking one entry out of a stored row: beside the last one, and far from it.
-NEAR_PICK_COST, FAR_PICK_COST = 40.0, 200.0
+NEAR_PICK_COST, FAR_PICK_COST = 50.0, 300.0
+#: A kernel entry that costs less than this is computed again rather than copied across the diagonal.
+MIRROR_COST = 80.0
 
 # One kernel entry.
 #: exp(−γ·distance) on dense points, before the features are counted.
@@ -33,17 +35,30 @@ COMBINING_COST = 50.0
 FEATURES_TO_EXPAND = 5
 #: With fewer rows than this, one rectangular pass is quicker than half as many entries in square tiles.
 ROWS_FOR_SYMMETRY = 700
+#: The Python around one request for kernel entries.
+CALL_OVERHEAD = 2e7
 
-# SMO.
-#: What one step spends on each variable of its block, and on itself.
-STEP_COST, STEP_OVERHEAD = 70.0, 3000.0
-#: What one round spends on each entry of its block: to compute it, and in the steps.
-BLOCK_ENTRY_COST = 400.0
-#: The Python around one round.
-ROUND_OVERHEAD = 1e7
+# float32.
+#: What is left of a fused kernel's cost. The costs of memory halve.
+FLOAT32_SHARE = 0.45
+#: On fewer rows than this, float32 saves less than its extra rounds cost.
+ROWS_FOR_FLOAT32 = 550
+
+# Steps.
+#: What one SMO step spends on each variable of its block, and on itself.
+STEP_COST, STEP_OVERHEAD = 70.0, 2e4
+#: What one SMO round spends on each entry of its block: to compute it, and in the steps.
+BLOCK_ENTRY_COST = 150.0
+#: What one SMO round spends on each variable, to see which violate the KKT conditions and to choose among
+#: them.
+VARIABLE_COST = 3000.0
+#: The Python around one round, and around one solve within a Newton round.
+ROUND_OVERHEAD, SOLVE_OVERHEAD = 5e7, 1e7
+#: What a step of coordinate descent spends on each stored value of its row, and on itself.
+VALUE_COST, ROW_COST = 200.0, 4000.0
 
 # Threads.
 #: The least work in kernel tiles, and in a factorisation, that pays for waking a thread.
-SMALLEST_TILE_TASK, SMALLEST_FACTOR_TASK = 4e6, 1e7
+SMALLEST_TILE_TASK, SMALLEST_FACTOR_TASK = 1.5e7, 5e7
 #: The most work of each kind in one task, beyond which Ctrl-C would be kept waiting.
 LARGEST_TILE_TASK, LARGEST_FACTOR_TASK = 2e9, 4e9

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from .arrays import Index, Matrix, Vector
-from .cholesky import cholesky_in_place
+from .cholesky import Cholesky
 from .threads import pieces
 
 #: Lanczos takes this many vectors at a time, since a pass over a large matrix costs as much as for one.
@@ -17,28 +17,22 @@ _NEIGHBOURS = 8
 
 
 class ShiftTest:
-    """Tests whether a symmetric K is definite once its diagonal is raised. K is the workspace.
-
-    A factorisation overwrites only the lower triangle, which the upper one then restores.
-    """
+    """Tests whether a symmetric K is definite once its diagonal is raised. It needs half of K's memory again."""
 
     def __init__(self, K: Matrix) -> None:
-        self._K, self._diagonal = K, K.diagonal().copy()
-        self._is_spoilt = False
+        self._K = K
 
     def balance(self, normal: Vector) -> None:
-        """From now on, test only the directions at right angles to this one."""
-        K, u = self._restored(0.0), normal / np.linalg.norm(normal)
+        """From now on, test only the directions at right angles to this one. That changes K."""
+        K, u = self._K, normal / np.linalg.norm(normal)
         # (I − uuᵀ)K(I − uuᵀ) + uuᵀ is K − uwᵀ − wuᵀ. The last term keeps u itself from failing.
         Ku = K @ u
         w = Ku - (u @ Ku + 1) / 2 * u
         for rows in pieces(len(K), 128):
             K[rows] -= np.outer(u[rows], w) + np.outer(w[rows], u)
-        self._diagonal, self._is_spoilt = K.diagonal().copy(), True
 
     def passes(self, shift: float) -> bool:
-        K, self._is_spoilt = self._restored(shift), True
-        return cholesky_in_place(K)
+        return Cholesky.of(self._K, shift) is not None
 
     def least_shift(self, fails: float, passes: float) -> float:
         """A shift that passes and is at most twice the least, given one that fails and one that passes."""
@@ -46,14 +40,6 @@ class ShiftTest:
             shift = math.sqrt(fails) * math.sqrt(passes)
             fails, passes = (fails, shift) if self.passes(shift) else (shift, passes)
         return passes
-
-    def _restored(self, shift: float) -> Matrix:
-        K = self._K
-        for rows in pieces(len(K), 128) if self._is_spoilt else []:
-            K[rows, : rows.start] = K[: rows.start, rows].T
-            K[rows, rows] = np.triu(K[rows, rows]) + np.triu(K[rows, rows], 1).T
-        np.fill_diagonal(K, self._diagonal + shift)
-        return K
 
 
 def least_curvatures(times: Callable[[Matrix], Matrix], normal: Vector) -> Vector:

@@ -55,22 +55,15 @@ def _as_plain_python(function: Function) -> Function:
     return np.errstate(all="ignore")(function)
 
 
-def compiled_for(signature: str) -> Callable[[Function], Function]:
-    """``compiled``, at once and for one signature, so that arrays of any layout share the machine code."""
-
-    def decorate(function: Function) -> Function:
-        dispatcher: Any = compiled(function)
-        if not numba.config.DISABLE_JIT:
-            dispatcher.compile(signature)
-            dispatcher.disable_compile()
-        return cast(Function, dispatcher)
-
-    return decorate
-
-
 def inlined(function: Function) -> Function:
     """For a helper that only compiled code calls."""
     return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def summing(function: Function) -> Function:
+    """``inlined``, for a loop whose sums may be added in any order, and so several terms at once."""
+    options: dict[str, Any] = {"fastmath": {"reassoc", "nsz"}, "no_cpython_wrapper": True, **_OPTIONS}
+    return cast(Function, numba.njit(**options)(function))
 
 
 class _CompilationNotice(event.Listener):  # type: ignore[misc]

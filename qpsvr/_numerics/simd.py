@@ -2,7 +2,8 @@
 
 LLVM does not vectorise a search for the largest value, nor a call of ``exp``, and those two are
 nearly all of SMO. ``Lanes`` is LLVM's own portable vector, which becomes AVX or NEON registers. It
-takes ``+ - * /`` and ``>``, and a plain number beside it counts for every lane.
+takes ``+ - * /`` and ``>``. Its precision follows NumPy's rules: a plain number counts for every lane and
+takes their precision, and float32 lanes beside float64 lanes become float64.
 """
 
 from __future__ import annotations
@@ -15,29 +16,32 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.core import cgutils, codegen
+from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
 
-from .arrays import Matrix
-from .jit import inlined
+from .arrays import Floats
+from .jit import inlined, summing
 
+_HAS_AVX512 = "+avx512f" in (numba.config.CPU_FEATURES or codegen.get_host_cpu_features())
 #: Several registers wide, so that the steps of one long chain, as in ``exp2``, overlap.
-WIDTH = 16
+WIDTH = 32 if _HAS_AVX512 else 16
+#: The rows of the block that ``multiply`` computes.
+HEIGHT = 8
+#: The sums that it keeps in registers at once. They take half of the registers.
+_BITS_IN_REGISTERS = 16 * 512 if _HAS_AVX512 else 8 * 256
+_CACHE_LINE = 64
 
 Lanes: TypeAlias = Any
 
-_FLOATS = ir.VectorType(ir.DoubleType(), WIDTH)
-_BITS = ir.VectorType(ir.IntType(64), WIDTH)
-
 
 class _VectorType(types.Type):  # type: ignore[misc]
-    def __init__(self, name: str, llvm_type: Any) -> None:
-        super().__init__(name)
-        self.llvm_type = llvm_type
+    def __init__(self, dtype: Any, element: Any) -> None:
+        super().__init__(f"Lanes[{dtype}]")
+        self.dtype, self.llvm_type = dtype, ir.VectorType(element, WIDTH)
 
 
-_lanes = _VectorType("Lanes", _FLOATS)
-_flags = _VectorType("LaneFlags", ir.VectorType(ir.IntType(1), WIDTH))
+_single, _double = _VectorType(types.float32, ir.FloatType()), _VectorType(types.float64, ir.DoubleType())
+_flags = _VectorType(types.boolean, ir.IntType(1))
 register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.llvm_type))
 
 
@@ -46,46 +50,76 @@ def padded(count: int) -> int:
     return -(-count // WIDTH) * WIDTH
 
 
-def padded_columns(matrix: Matrix) -> Matrix:
+def padded_columns(matrix: Floats) -> Floats:
     """A copy whose last axis is filled with zeros up to whole vectors."""
     count = matrix.shape[-1]
-    result = np.empty((*matrix.shape[:-1], padded(count)))
+    result = np.zeros((*matrix.shape[:-1], padded(count)), matrix.dtype)
     result[..., :count] = matrix
-    result[..., count:] = 0.0
     return result
 
 
-def _as_lanes(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    if isinstance(kind, _VectorType):
+@register_jitable  # type: ignore[untyped-decorator]
+def aligned(rows: int, columns: int, dtype: Any) -> Floats:
+    """``np.empty`` that starts on a cache line. A load that crosses two lines takes twice as long."""
+    memory = np.empty(rows * columns + _CACHE_LINE, dtype)
+    start = -np.intp(memory.ctypes.data) % _CACHE_LINE // memory.itemsize
+    return memory[start : start + rows * columns].reshape(rows, columns)
+
+
+def _lanes_of(kind: Any) -> Any:
+    """For an array or for lanes."""
+    return {types.float32: _single, types.float64: _double}[kind.dtype]
+
+
+def _common(*kinds: Any) -> Any:
+    return _double if _double in kinds else _single if _single in kinds else None
+
+
+def _converted(context: Any, builder: Any, value: Any, kind: Any, lanes: Any) -> Any:
+    if kind in (lanes, _flags):
         return value
-    number = context.cast(builder, value, kind, types.float64)
-    first = builder.insert_element(_FLOATS(ir.Undefined), number, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
+    if isinstance(kind, _VectorType):
+        return (builder.fpext if lanes == _double else builder.fptrunc)(value, lanes.llvm_type)
+    number = context.cast(builder, value, kind, lanes.dtype)
+    first = builder.insert_element(lanes.llvm_type(ir.Undefined), number, ir.IntType(32)(0))
+    return _shuffled(builder, first, [0] * WIDTH)
+
+
+def _shuffled(builder: Any, lanes: Any, positions: Any) -> Any:
+    return builder.shuffle_vector(
+        lanes, lanes, ir.VectorType(ir.IntType(32), len(positions))(list(positions))
+    )
+
+
+def _as_integers(builder: Any, lanes: Any) -> Any:
+    bits = 64 if lanes.type == _double.llvm_type else 32
+    return builder.bitcast(lanes, ir.VectorType(ir.IntType(bits), WIDTH))
 
 
 def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
-    """A code generator that spreads plain numbers over the lanes, then calls ``emit``."""
+    """A code generator that brings its arguments to one type of lanes, then calls ``emit``."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pairs = zip(values, signature.args, strict=True)
-        return emit(builder, *(_as_lanes(context, builder, value, kind) for value, kind in pairs))
+        pairs, lanes = zip(values, signature.args, strict=True), _common(*signature.args)
+        return emit(builder, *(_converted(context, builder, *pair, lanes) for pair in pairs))
 
     return generate
 
 
-def _define(operation: Any, result: Any, emit: Callable[..., Any]) -> None:
-    type_callable(operation)(lambda context: lambda a, b: result if _lanes in (a, b) else None)
+def _define(operation: Any, emit: Callable[..., Any], result: Any = None) -> None:
+    type_callable(operation)(lambda context: lambda a, b: _common(a, b) and (result or _common(a, b)))
     for kinds in (_VectorType, _VectorType), (_VectorType, types.Number), (types.Number, _VectorType):
         lower_builtin(operation, *kinds)(_lanewise(emit))
 
 
-# "contract" lets a * b + c become one fused instruction, and permits no other rewriting.
-for _operation in operator.add, operator.iadd:
-    _define(_operation, _lanes, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
-_define(operator.sub, _lanes, lambda builder, a, b: builder.fsub(a, b, flags=["contract"]))
-_define(operator.mul, _lanes, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
-_define(operator.truediv, _lanes, lambda builder, a, b: builder.fdiv(a, b))
-_define(operator.gt, _flags, lambda builder, a, b: builder.fcmp_ordered(">", a, b))
+# This lets a * b + c become one fused instruction, and permits no other rewriting.
+_FUSE = ["contract"]
+for _plus, _minus in (operator.add, operator.sub), (operator.iadd, operator.isub):
+    _define(_plus, lambda builder, a, b: builder.fadd(a, b, flags=_FUSE))
+    _define(_minus, lambda builder, a, b: builder.fsub(a, b, flags=_FUSE))
+_define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=_FUSE))
+_define(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
+_define(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), _flags)
 
 
 def _intrinsic(plain: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -93,20 +127,31 @@ def _intrinsic(plain: Callable[..., Any]) -> Callable[[Callable[..., Any]], Call
     return lambda definition: plain if numba.config.DISABLE_JIT else intrinsic(definition)
 
 
-def _lanes_at(array: Any, index: Any) -> Any:
-    *leading, start = index if array.ndim > 1 else (index,)
-    return array[*leading, start : start + WIDTH]
+@_intrinsic(lambda value, like: np.full(WIDTH, value, like.dtype))
+def spread(_: Any, value: Any, like: Any) -> Any:
+    """``value`` in every lane, in the precision of ``like``, which is an array or lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _converted(context, builder, values[0], value, signature.return_type)
+
+    return _lanes_of(like)(value, like), generate
 
 
-@_intrinsic(lambda value: np.full(WIDTH, float(value)))
-def spread(_: Any, value: Any) -> Any:
-    """``value`` in every lane."""
-    return _lanes(value), _lanewise(lambda builder, lanes: lanes)
+@_intrinsic(lambda like: np.arange(WIDTH, dtype=like.dtype))
+def positions(_: Any, like: Any) -> Any:
+    """0, 1, 2, … in the precision of ``like``."""
+    return _lanes_of(like)(like), lambda *_: _lanes_of(like).llvm_type(list(map(float, range(WIDTH))))
+
+
+@_intrinsic(lambda like: like.dtype == np.float32)
+def is_single(_: Any, like: Any) -> Any:
+    """Whether an array or lanes are float32. The compiler drops the branch that is not taken."""
+    return types.boolean(like), lambda *_: ir.IntType(1)(like.dtype == types.float32)
 
 
 @_intrinsic(np.where)
 def where(_: Any, flags: Any, a: Any, b: Any) -> Any:
-    return _lanes(flags, a, b), _lanewise(lambda builder, *operands: builder.select(*operands))
+    return _common(a, b)(flags, a, b), _lanewise(lambda builder, *operands: builder.select(*operands))
 
 
 @_intrinsic(np.all)
@@ -120,30 +165,53 @@ def every(_: Any, flags: Any) -> Any:
 @_intrinsic(np.abs)
 def absolute(_: Any, a: Any) -> Any:
     def clear_sign(builder: Any, lanes: Any) -> Any:
-        return builder.bitcast(builder.and_(builder.bitcast(lanes, _BITS), _BITS(2**63 - 1)), _FLOATS)
+        bits = _as_integers(builder, lanes)
+        return builder.bitcast(builder.and_(bits, bits.type(2 ** (a.dtype.bitwidth - 1) - 1)), lanes.type)
 
-    return _lanes(a), _lanewise(clear_sign)
+    return a(a), _lanewise(clear_sign)
 
 
-@_intrinsic(operator.getitem)
-def lane(_: Any, lanes: Any, position: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.extract_element(*values)
+def _folded(combine: Callable[..., Any]) -> Callable[..., Any]:
+    """A code generator that combines the two halves of the lanes until one is left."""
 
-    return types.float64(lanes, types.intp), generate
+    def emit(builder: Any, lanes: Any) -> Any:
+        while half := lanes.type.count // 2:
+            lanes = combine(builder, *(_shuffled(builder, lanes, range(at, at + half)) for at in (0, half)))
+        return builder.extract_element(lanes, ir.IntType(32)(0))
+
+    return _lanewise(emit)
+
+
+@_intrinsic(np.sum)
+def total(_: Any, lanes: Any) -> Any:
+    return lanes.dtype(lanes), _folded(lambda builder, a, b: builder.fadd(a, b))
+
+
+@_intrinsic(np.max)
+def greatest(_: Any, lanes: Any) -> Any:
+    """Of lanes that hold no NaN."""
+    return lanes.dtype(lanes), _folded(lambda on, a, b: on.select(on.fcmp_ordered(">", a, b), a, b))
+
+
+def _lanes_at(array: Any, index: Any) -> Any:
+    *leading, start = index if array.ndim > 1 else (index,)
+    return array[*leading, start : start + WIDTH]
+
+
+def _pointer(context: Any, builder: Any, kind: Any, array: Any, indices: Any) -> Any:
+    view = context.make_array(kind)(context, builder, array)
+    return cgutils.get_item_pointer(context, builder, kind, view, indices)
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    view = context.make_array(kind)(context, builder, array)
     indices = cgutils.unpack_tuple(builder, index) if kind.ndim > 1 else [index]
-    return builder.bitcast(
-        cgutils.get_item_pointer(context, builder, kind, view, indices), _FLOATS.as_pointer()
-    )
+    first = _pointer(context, builder, kind, array, indices)
+    return builder.bitcast(first, _lanes_of(kind).llvm_type.as_pointer())
 
 
 def _index_type(array: Any) -> Any:
-    if array.layout != "C" or array.dtype != types.float64:
-        raise TypeError(f"Lanes need a C-ordered float64 array, not {array}.")
+    if array.layout != "C":
+        raise TypeError(f"Lanes need a C-ordered array, not {array}.")
     return types.UniTuple(types.intp, array.ndim) if array.ndim > 1 else types.intp
 
 
@@ -152,54 +220,109 @@ def load(_: Any, array: Any, index: Any) -> Any:
     """``WIDTH`` values from ``array[index]`` on. Bounds are not checked: see ``padded_columns``."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, *values), align=8)
+        return builder.load(_address(context, builder, array, *values), align=4)
 
-    return _lanes(array, _index_type(array)), generate
+    return _lanes_of(array)(array, _index_type(array)), generate
 
 
 @_intrinsic(lambda array, index, lanes: np.copyto(_lanes_at(array, index), lanes))
 def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """``lanes`` may be a plain number, and is rounded to the array's precision."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store(values[2], _address(context, builder, array, *values[:2]), align=8)
+        rounded = _converted(context, builder, values[2], lanes, _lanes_of(array))
+        builder.store(rounded, _address(context, builder, array, *values[:2]), align=4)
         return context.get_dummy_value()
 
     return types.none(array, _index_type(array), lanes), generate
 
 
-@_intrinsic(lambda value, shifted: np.ldexp(value, (shifted - _ROUNDER).astype(np.int32)))
+def _plain_multiply(out: Any, column: int, A: Any, i: int, j: int, B: Any, k: int, depth: int) -> None:
+    out[:HEIGHT, column : column + WIDTH] = A[i : i + HEIGHT, j : j + depth] @ B[k : k + depth]
+
+
+@_intrinsic(_plain_multiply)
+def multiply(_: Any, out: Any, column: Any, A: Any, i: Any, j: Any, B: Any, k: Any, depth: Any) -> Any:
+    """out[:HEIGHT, column:][:, :WIDTH] = A[i:, j:][:HEIGHT, :depth] @ B[k:][:depth], where B is WIDTH wide.
+
+    This is the innermost loop of a fast matrix product. Each row of B is loaded once for several rows of A,
+    whose sums stay in registers.
+    """
+    lanes = _lanes_of(B)
+    at_once = _BITS_IN_REGISTERS // (WIDTH * B.dtype.bitwidth)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        to, column, left, i, j, right, k, depth = values
+
+        def at(kind: Any, array: Any, *index: Any) -> Any:
+            return _address(context, builder, kind, array, cgutils.pack_array(builder, index))
+
+        for first in range(0, HEIGHT, at_once):
+            rows = [i.type(row) for row in range(first, first + at_once)]
+            sums = [cgutils.alloca_once_value(builder, lanes.llvm_type(None)) for _ in rows]
+            with cgutils.for_range(builder, depth) as loop:
+                b = builder.load(at(B, right, builder.add(k, loop.index), k.type(0)), align=4)
+                for row, place in zip(rows, sums, strict=True):
+                    index = builder.add(i, row), builder.add(j, loop.index)
+                    a = builder.load(_pointer(context, builder, A, left, index))
+                    product = builder.fmul(_converted(context, builder, a, A.dtype, lanes), b, flags=_FUSE)
+                    builder.store(builder.fadd(builder.load(place), product, flags=_FUSE), place)
+            for row, place in zip(rows, sums, strict=True):
+                builder.store(builder.load(place), at(out, to, row, column), align=4)
+        return context.get_dummy_value()
+
+    whole = types.intp
+    return types.none(out, whole, A, whole, whole, B, whole, whole), generate
+
+
+@_intrinsic(lambda value, shifted: np.ldexp(value, (shifted - _rounder(shifted)).astype(np.int32)))
 def _add_to_exponent(_: Any, value: Any, shifted: Any) -> Any:
-    """value·2ᵏ, where the low bits of ``shifted`` hold k: a float keeps its exponent from bit 52 up."""
+    """value·2ᵏ, where the low bits of ``shifted`` hold k: a float keeps its exponent above its fraction."""
 
-    def emit(builder: Any, value: Any, shifted: Any) -> Any:
-        exponent = builder.shl(builder.bitcast(shifted, _BITS), _BITS(52))
-        return builder.bitcast(builder.add(builder.bitcast(value, _BITS), exponent), _FLOATS)
+    def emit(builder: Any, lanes: Any, shifted: Any) -> Any:
+        bits = _as_integers(builder, shifted)
+        exponent = builder.shl(bits, bits.type(23 if value == _single else 52))
+        return builder.bitcast(builder.add(_as_integers(builder, lanes), exponent), lanes.type)
 
-    return _lanes(value, shifted), _lanewise(emit)
+    return value(value, shifted), _lanewise(emit)
 
 
-# Floats near this one are whole numbers, so adding it rounds, and leaves the integer in the low bits.
-_ROUNDER = 1.5 * 2.0**52
-# (2ʳ − 1)/r interpolated at the 11 Chebyshev points of [−½, ½], lowest power first.
+@inlined
+def _rounder(like: Lanes) -> float:
+    """Floats near this one are whole numbers, so adding it rounds, and leaves the integer in the low bits."""
+    return 1.5 * 2.0**23 if is_single(like) else 1.5 * 2.0**52
+
+
+@inlined
+def negligible_exponent(like: Any) -> float:
+    """About 1e-15 or 1e-100. Products of smaller values become subnormal, which many processors are slow at."""
+    return -50.0 if is_single(like) else -332.0
+
+
+# (2ʳ − 1)/r interpolated at the 11 Chebyshev points of [−½, ½], or at 5 for float32. Lowest power first.
 _EXP2 = (
     0.6931471805599453, 0.24022650695910097, 0.0555041086648216, 0.009618129107606888,
     0.0013333558146416936, 0.0001540353044173605, 1.525273382983612e-05, 1.321544258792169e-06,
     1.0178062445845774e-07, 7.072585949269223e-09, 4.4549605981865186e-10,
 )  # fmt: skip
-# About 1e-100. Products of smaller values become subnormal, which many processors are very slow at.
-_SMALLEST_EXPONENT = -332.0
+_EXP2_SINGLE = 0.693147181, 0.24022349, 0.0555038101, 0.00966636852, 0.00133813025
 
 
 @inlined
 def exp2(x: Lanes) -> Lanes:
-    """2ˣ for x ≤ 0, to one unit in the last place, and 0 where that is below 1e-100."""
-    shifted = x + _ROUNDER
-    r = x - (shifted - _ROUNDER)
-    c, r2 = _EXP2, r * r
-    # Two chains that can overlap, where Horner's rule would wait on each step of one.
-    even = ((((c[10] * r2 + c[8]) * r2 + c[6]) * r2 + c[4]) * r2 + c[2]) * r2 + c[0]
-    odd = (((c[9] * r2 + c[7]) * r2 + c[5]) * r2 + c[3]) * r2 + c[1]
-    power = (odd * r + even) * r + 1.0
-    return where(x > _SMALLEST_EXPONENT, _add_to_exponent(power, shifted), 0.0)
+    """2ˣ for x ≤ 0, to one unit in the last place (four in float32), and 0 where that is negligible."""
+    shifted = x + _rounder(x)
+    r = x - (shifted - _rounder(x))
+    if is_single(x):
+        s = _EXP2_SINGLE
+        power = ((((s[4] * r + s[3]) * r + s[2]) * r + s[1]) * r + s[0]) * r + 1.0
+    else:
+        c, r2 = _EXP2, r * r
+        # Two chains that can overlap, where Horner's rule would wait on each step of one.
+        even = ((((c[10] * r2 + c[8]) * r2 + c[6]) * r2 + c[4]) * r2 + c[2]) * r2 + c[0]
+        odd = (((c[9] * r2 + c[7]) * r2 + c[5]) * r2 + c[3]) * r2 + c[1]
+        power = (odd * r + even) * r + 1.0
+    return where(x > negligible_exponent(x), _add_to_exponent(power, shifted), 0.0)
 
 
 @inlined
@@ -211,9 +334,26 @@ def keep_larger(best: Lanes, starts: Lanes, values: Lanes, start: int) -> tuple[
 
 @inlined
 def largest(best: Lanes, starts: Lanes) -> tuple[float, int]:
-    """The end of an argmax: the best value of all lanes, and its index."""
-    value, winner = lane(best, 0), 0
-    for position in range(1, WIDTH):
-        if lane(best, position) > value:
-            value, winner = lane(best, position), position
-    return value, int(lane(starts, winner)) + winner
+    """The end of an argmax: the best value of all lanes, and the first index that has it."""
+    value = greatest(best)
+    return value, -int(greatest(where(value > best, -np.inf, 0.0 - (starts + positions(best)))))
+
+
+@inlined
+def greatest_of(values: Floats) -> float:
+    """−∞ if there are none. A NaN is passed over."""
+    best, whole = spread(-np.inf, values), len(values) - len(values) % WIDTH
+    for k in range(0, whole, WIDTH):
+        best = where(load(values, k) > best, load(values, k), best)
+    value: float = greatest(best)
+    for k in range(whole, len(values)):
+        value = max(value, values[k])
+    return value
+
+
+@summing
+def sum_of(values: Floats) -> float:
+    value = 0.0
+    for k in range(len(values)):
+        value += values[k]
+    return value

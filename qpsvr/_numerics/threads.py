@@ -11,13 +11,14 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from numbers import Integral
+from queue import SimpleQueue
 from typing import TypeVar
 
 from .blas_threads import SharedHold, own_blas_on_one_thread
+from .costs import LARGEST_TILE_TASK, SMALLEST_TILE_TASK
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -39,23 +40,27 @@ class _Helpers:
     """
 
     def __init__(self) -> None:
-        self._threads: list[int] = []
+        self._threads: list[threading.Thread] = []
         self._avoided: tuple[int, int] | None = None
-        self._pool = ThreadPoolExecutor(
-            os.cpu_count(), "qpsvr", initializer=lambda: self._threads.append(threading.get_native_id())
-        )
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
 
-    def start(self, work: Callable[[], None], count: int) -> list[Future[None]]:
-        if (
-            sys.platform == "linux"
-            and count
-            and self._avoided != (now := (_current_core(), len(self._threads)))
-        ):
+    def start(self, work: Callable[[], None], count: int) -> None:
+        """So many threads call ``work``, each as soon as it is free. It must not raise."""
+        while len(self._threads) < min(count * max(1, _blas.users), os.cpu_count() or 1):
+            (thread := threading.Thread(target=self._serve, name="qpsvr", daemon=True)).start()
+            self._threads.append(thread)
+        if sys.platform == "linux" and self._avoided != (now := (_current_core(), len(self._threads))):
             self._avoided = now
             with suppress(OSError):  # A sandbox may forbid it, which costs only speed.
                 for thread in self._threads:
-                    os.sched_setaffinity(thread, os.sched_getaffinity(0) - {now[0]})
-        return [self._pool.submit(work) for _ in range(count)]
+                    os.sched_setaffinity(thread.native_id or 0, os.sched_getaffinity(0) - {now[0]})
+        for _ in range(count):
+            self._jobs.put(work)
+
+    def _serve(self) -> None:
+        with own_blas_on_one_thread():
+            while True:
+                self._jobs.get()()
 
 
 _helpers, _blas = _Helpers(), SharedHold()
@@ -98,33 +103,73 @@ def using_threads(n_jobs: int | None = None) -> Iterator[None]:
         _blas.leave()
 
 
-def for_each(function: Callable[[Task], object], tasks: Sequence[Task], *, parallel: bool = True) -> None:
-    """Run every task. The caller takes its share, so Ctrl-C is noticed as soon as a task ends."""
-    if len(tasks) == 1:
-        function(tasks[0])
-        return
-    pending = deque(tasks)
+def available_threads() -> int:
+    """Those that the caller may use now. Fits that run at once share the cores."""
+    allowed = _allowed.get() or 1
+    return allowed if _blas.users < 2 else max(1, min(allowed, _cores() // _blas.users))
+
+
+def for_each(
+    function: Callable[[Task], object],
+    tasks: Sequence[Task],
+    *,
+    parallel: bool = True,
+    abandon: Callable[[], object] = lambda: None,
+) -> None:
+    """Start the tasks in order, and wait for all. The caller takes its share, so it soon notices Ctrl-C.
+
+    After an error no more are started, and ``abandon`` must release any that are waiting for another.
+    """
+    if len(tasks) > 1 and parallel and (threads := min(available_threads(), len(tasks))) > 1:
+        _on_threads(function, tasks, threads, abandon)
+    else:
+        for task in tasks:
+            function(task)
+
+
+def _on_threads(
+    function: Callable[[Task], object], tasks: Sequence[Task], threads: int, abandon: Callable[[], object]
+) -> None:
+    pending, errors = deque(tasks), []
+    at_work: list[threading.Lock] = []
 
     def work() -> None:
         try:
             while pending:
-                taken = []
-                with suppress(IndexError):  # Another thread took the last task.
-                    taken.append(pending.popleft())
-                for task in taken:
-                    function(task)
-        finally:
+                try:
+                    task = pending.popleft()
+                except IndexError:  # Another thread took the last task.
+                    return
+                function(task)
+        except BaseException as error:
             pending.clear()
+            errors.append(error)
+            abandon()
 
-    fair_share = max(1, _cores() // max(1, _blas.users))
-    threads = min(_allowed.get() or 1, fair_share, len(tasks)) if parallel else 1
-    helpers = _helpers.start(own_blas_on_one_thread()(work), threads - 1)
+    def help_out() -> None:
+        with (lock := threading.Lock()):
+            at_work.append(lock)
+            work()
+
     try:
+        _helpers.start(help_out, threads - 1)
         work()
     finally:
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        pending.clear()
+        _wait_for(at_work)
+    if errors:
+        raise errors[0]
+
+
+def _wait_for(locks: list[threading.Lock]) -> None:
+    """Even through Ctrl-C, since the helpers write to memory that the caller may use next."""
+    for lock in locks:
+        try:
+            with lock:
+                pass
+        except KeyboardInterrupt:
+            _wait_for(locks)
+            raise
 
 
 def map_in_order(
@@ -143,3 +188,14 @@ def pieces(count: int, size: int, *, even: bool = False) -> list[slice]:
     number = -(-count // max(1, size))
     number = min(count, number + number % 2) if even else number
     return [slice(count * k // number, count * (k + 1) // number) for k in range(number)]
+
+
+def shares(count: int, work: float) -> list[slice]:
+    """``range(count)`` in one piece per thread, or fewer if the ``work`` is little, or more if it is much.
+
+    This is only for work whose result does not depend on where it is cut.
+    """
+    if work < 2 * SMALLEST_TILE_TASK:
+        return [slice(0, count)]
+    hands = min(available_threads(), int(work / SMALLEST_TILE_TASK))
+    return pieces(count, -(-count // (hands * (1 + int(work / hands / LARGEST_TILE_TASK)))))

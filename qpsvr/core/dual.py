@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from qpsvr._numerics.arrays import EPS, Index, Mask, Vector, frozen
-from qpsvr._numerics.jit import compiled
+from qpsvr._numerics.arrays import EPS, Index, Mask, Matrix, Vector, frozen
+from qpsvr._numerics.jit import compiled, inlined
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +81,16 @@ class Dual:
     def take(self, rows: Index | Mask) -> Dual:
         return Dual(self.lower[rows], self.upper[rows], self.epsilon[rows], self.diagonal[rows], self.budget)
 
-    @property
+    def narrowed(self, margin: float) -> tuple[Dual, Vector]:
+        """With each edge moved inwards, as far as there is room, and what to add to y where a row has one edge."""
+        one_edge = np.sign(self.upper) + np.sign(self.lower)
+        epsilon = np.where(one_edge, self.epsilon, np.maximum(self.epsilon - margin, 0))
+        # The copies are writable, for which Numba has compiled already.
+        return Dual(
+            self.lower.copy(), self.upper.copy(), epsilon, self.diagonal.copy(), self.budget
+        ), margin * one_edge
+
+    @cached_property
     def is_hard(self) -> bool:
         """Whether some residuals are constrained, as in (4), and not merely penalised."""
         return bool(self.hard_rows.any())
@@ -99,16 +109,16 @@ class Dual:
 
     def losses(self, r: Vector) -> Vector:
         """The Cᵢℓ(rᵢ) that the box implies: the most that any β in it gains, βr − ε|β| − ½dβ²."""
-        beyond, alpha = self._best_alpha(r)
-        return alpha * (beyond - self.diagonal * alpha / 2)
+        return self.row_gaps(np.zeros(len(r)), r)
 
     def row_gaps(self, beta: Vector, r: Vector) -> Vector:
-        """``losses`` less what this β gains. It is written as products, so that a huge r cancels nothing."""
-        beyond, alpha = self._best_alpha(r)
-        along = np.where(r > 0, beta, -beta)
-        shared, against = np.maximum(along, 0), np.maximum(-along, 0)
-        gaps = (alpha - shared) * (beyond - self.diagonal * (alpha + shared) / 2)
-        return np.asarray(gaps + against * (np.abs(r) + self.epsilon + self.diagonal * against / 2))
+        """``losses`` less what this β gains."""
+        # One new array, since Numba would compile again for each read-only one.
+        return _row_gaps(np.array([beta, r]), self._table)
+
+    @cached_property
+    def _table(self) -> Matrix:
+        return np.array([self.lower, self.upper, self.epsilon, self.diagonal], dtype=np.float64)
 
     def is_infeasible_at(self, r: Vector) -> Mask:
         """Where r lies outside a hard tube."""
@@ -119,14 +129,6 @@ class Dual:
         """How far beyond the tube's edge, on the side of r, β reaches its bound. It may be infinite."""
         bound = np.where(r > 0, self.upper, -self.lower)
         return np.where(bound < np.inf, np.where(bound < np.inf, bound, 0) * self.diagonal, np.inf)
-
-    def _best_alpha(self, r: Vector) -> tuple[Vector, Vector]:
-        """|r| − ε, and the |β| that the KKT conditions give there. Leaving a hard tube is not charged."""
-        beyond, bound = np.abs(r) - self.epsilon, np.where(r > 0, self.upper, -self.lower)
-        if self.diagonal.any():
-            with np.errstate(all="ignore"):
-                bound = np.fmin(bound, beyond / self.diagonal)
-        return beyond, np.where((beyond > 0) & (bound < np.inf), bound, 0.0)
 
     def project(self, beta: Vector, balanced: bool, kept: Mask | bool = False) -> Vector:
         """A feasible β near the given one. Zeros stay exact, and so do bounds if the free rows have room.
@@ -206,6 +208,31 @@ def middle(interval: tuple[float, float]) -> float:
     """The midpoint, or the finite end."""
     ends = [end for end in interval if math.isfinite(end)] or [0.0]
     return ends[0] + (ends[-1] - ends[0]) / 2
+
+
+@inlined
+def row_gap(
+    beta: float, r: float, lower: float, upper: float, epsilon: float, d: float
+) -> tuple[float, float]:
+    """One row's term of the duality gap, and how far r leaves a hard tube, which is not charged.
+
+    It is written as products, so that a huge r cancels nothing.
+    """
+    beyond, bound, along = abs(r) - epsilon, upper if r > 0 else -lower, beta if r > 0 else -beta
+    # The |β| that the KKT conditions give at r.
+    alpha = min(bound, beyond / d) if beyond > 0 else 0.0
+    leak, alpha = beyond if alpha == np.inf else 0.0, 0.0 if alpha == np.inf else alpha
+    shared, against = max(along, 0.0), max(-along, 0.0)
+    gap = (alpha - shared) * (beyond - d * (alpha + shared) / 2)
+    return gap + against * (abs(r) + epsilon + d * against / 2), leak
+
+
+@compiled
+def _row_gaps(answer: Matrix, box: Matrix) -> Vector:
+    gaps = np.empty(box.shape[1])
+    for i in range(len(gaps)):
+        gaps[i] = row_gap(answer[0, i], answer[1, i], box[0, i], box[1, i], box[2, i], box[3, i])[0]
+    return gaps
 
 
 @compiled

@@ -57,6 +57,8 @@ def read_y(y: Any) -> Any:
 
 def column_names(X: Any) -> Any:
     """What ``feature_names_in_`` would be, read without touching an estimator whose fit may yet fail."""
+    if isinstance(X, np.ndarray):
+        return None
     reader = BaseEstimator()
     validate_data(reader, X, skip_check_array=True)
     return getattr(reader, "feature_names_in_", None)

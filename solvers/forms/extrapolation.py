@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from qpsvr._numerics.arrays import Index, Vector
-from qpsvr._numerics.costs import ROUND_OVERHEAD
+from qpsvr._numerics.costs import SOLVE_OVERHEAD
 
 from ..monitor import Monitor
 from ..newton.step import Face
@@ -41,17 +41,17 @@ class Extrapolation:
     def try_round(self, sub: Subproblem, kkt: KKTState) -> bool:
         if sub is not self._sub:
             self._sub, self._history = sub, []
-        resting = ~kkt.free
+        resting = ~kkt.is_free
         self._history = [
             (beta, g)
             for beta, g in self._history[-_MEMORY:]
             if np.array_equal(beta[resting], sub.beta[resting])
         ]
-        earlier, free = self._history, np.flatnonzero(kkt.free)
+        earlier, free = self._history, kkt.free
         self._history, self._rounds = [*earlier, (sub.beta.copy(), sub.g.copy())], self._rounds + 1
         if self._rounds % _INTERVAL or len(earlier) < 2 or not len(free):
             return False
-        self._monitor.spend(ROUND_OVERHEAD)
+        self._monitor.spend(SOLVE_OVERHEAD)
         moves, responses = (np.diff([each[k][free] for each in self._history], axis=0) for k in (0, 1))
         sizes, face = np.linalg.norm(moves, axis=1, keepdims=True) + 1e-300, Face.of(sub, kkt, free)
         moves, responses = moves / sizes, responses / sizes

@@ -133,13 +133,8 @@ def _search(form: StandardForm, checkpoint: Callable[[], object]) -> tuple[Vecto
     monitor.listeners.append(lambda _: checkpoint())
     gauge = _Unit(np.maximum(cache.K.sizes**2 + np.einsum("ij,ij->i", Q, Q), 1.0))
     for softness in 10.0 ** -np.arange(2, 13, 2):
-        soft = replace(
-            form,
-            dual=replace(form.dual, diagonal=softness * gauge.entry_sizes),
-            B=form.B[:, :0],
-            c=form.c[:0],
-        )
-        whole = Subproblem.whole(soft, gauge, cache, beta, Q)
+        soft = replace(form.dual, diagonal=softness * gauge.entry_sizes)
+        whole = Subproblem.whole(form.y, soft, False, gauge, cache, beta, Q)
         finish = NewtonFinish(monitor, 2 * _MEMORY, _RESOLUTION)
         try:
             Descent(monitor, second_order=True, shrinking=True, block_memory=2**25, finish=finish).run(
@@ -150,7 +145,7 @@ def _search(form: StandardForm, checkpoint: Callable[[], object]) -> tuple[Vecto
                 raise
             return _proof(form, whole.beta)
         beta = whole.beta
-        if form.dual.violations(soft.dual.diagonal * beta - whole.g).max() <= _RESOLUTION:
+        if form.dual.violations(soft.diagonal * beta - whole.g).max() <= _RESOLUTION:
             return None
         if found := _proof(form, beta):
             return found

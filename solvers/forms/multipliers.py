@@ -68,7 +68,7 @@ class Multipliers:
 
     def __init__(self, form: StandardForm, sizes: Sizes, memory: float, tol: float) -> None:
         self.form, self._linear = form, LinearTerms(form, sizes, tol)
-        self.cache = KernelCache.of(gram(form), memory)
+        self.cache = KernelCache.of(gram(form).remembering(), memory)
         self.length = float(sizes.rows[0])
         self.span = max(self.length, float(np.abs(self._linear.y).max()))
         # Steps on pairs keep Σβ = 0 by themselves.
@@ -164,11 +164,10 @@ class Multipliers:
         if self._sigma > self._first_sigma:  # A large σ magnifies rounding, and u has little left to move.
             self._set_sigma(math.sqrt(self._sigma * self._first_sigma))
             self._centre = u - self._sigma * self._excess
-        narrowed, kept = replace(form, y=self._linear.y).narrowed(self.margin), slice(int(form.is_balanced))
-        self._y = narrowed.y
-        y = self._y - self._Q @ (self._centre - self._sigma * self._e)
-        inner = replace(narrowed, y=y, B=form.B[:, kept], c=form.c[kept])
-        return Subproblem.whole(inner, self, self.cache, self.beta, math.sqrt(self._sigma) * self._Q)
+        dual, shift = form.dual.narrowed(self.margin)
+        self._y = self._linear.y + shift
+        y, Q = self._y - self._Q @ (self._centre - self._sigma * self._e), math.sqrt(self._sigma) * self._Q
+        return Subproblem.whole(y, dual, form.is_balanced, self, self.cache, self.beta, Q)
 
     def measures(self, whole: Subproblem, b: float, tube: float) -> list[Measure]:
         self._b, self._calls, earlier = b, self._calls + 1, self._size

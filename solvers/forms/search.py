@@ -22,7 +22,7 @@ from .verdicts import no_optimum
 #: After so many slow rounds it is time to ask whether there is an optimum.
 _SLOW_ROUNDS = 4
 #: About what asking costs: so many times the cube of the rows, and so much more in operations.
-_ASKING_CUBES, _ASKING_OVERHEAD = 10, 1e9
+_ASKING_CUBES, _ASKING_OVERHEAD = 10, 5e9
 
 
 class Search(Generic[Result]):

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from qpsvr._numerics.arrays import Index, Matrix, Points, Vector, is_sparse
-from qpsvr._numerics.cholesky import cholesky_in_place
+from qpsvr._numerics.cholesky import Cholesky
 from qpsvr._numerics.orthogonal import principal_axes, triangle
+from qpsvr._numerics.panels import weighted_square
 from qpsvr._numerics.threads import for_each, map_in_order, pieces
 from qpsvr.core.kernels.features import Monomials
 
 #: Entries in a piece, and pieces whose results are held at once.
-_PIECE, _BATCH = 2**18, 8
+_PIECE, _BATCH = 2**19, 8
 #: A pivot this small against its column keeps only four digits.
 _LEAST_PIVOT = 1e-6
 
@@ -34,10 +37,12 @@ class FeatureMatrix:
         self.checkpoint = checkpoint
         self._features, self._X, rows = features, X, X.shape[0]
         self.centre = features.mean(X) if centred else np.zeros(features.size)
-        self._rows = pieces(rows, max(_PIECE // features.size, min(features.size, 1024)))
+        self._rows = pieces(
+            rows, max(_PIECE // features.size, min(features.size, 1024)), even=rows * features.size > _PIECE
+        )
         self._kept: list[Matrix] = []
         if not is_sparse(X) and 16 * rows * features.size <= memory:
-            self._kept = [self._piece(number) for number in range(len(self._rows))]
+            self._kept = list(map_in_order(self._piece, range(len(self._rows)), batch=_BATCH))
         self._turn = self._orthogonal_axes() if rows <= features.size or self._nearly_dependent() else None
         self.size = features.size if self._turn is None else self._turn.shape[1]
         #: What is still to be applied to each piece.
@@ -61,7 +66,7 @@ class FeatureMatrix:
     def transposed_times(self, beta: Vector) -> Vector:
         return _times(self._sum(lambda piece, rows: beta[rows] @ piece), self._pending_turn)
 
-    def weighted_factor(self, weights: Vector, more_columns: Matrix, diagonal: Vector) -> Matrix:
+    def weighted_factor(self, weights: Vector, more_columns: Matrix, diagonal: Vector) -> Cholesky:
         """A Cholesky factor of Aᵀ diag(weights) A + diag(diagonal), where A = [Φ, more_columns]."""
 
         def scaled(piece: Matrix, rows: slice) -> Matrix:
@@ -71,33 +76,39 @@ class FeatureMatrix:
             np.multiply(more_columns[rows], roots, out=block[:, self.size :])
             return block
 
-        L = self._sum(lambda piece, rows: _square(scaled(piece, rows))) + np.diag(diagonal)
-        lengths = np.sqrt(L.diagonal())
-        if cholesky_in_place(L, checkpoint=self.checkpoint) and (L.diagonal() > _LEAST_PIVOT * lengths).all():
+        def square(piece: Matrix, rows: slice) -> Matrix:
+            turned = np.require(_times(piece, self._pending_turn), requirements="CW")
+            return weighted_square(turned, more_columns[rows].copy(), weights[rows])
+
+        if L := Cholesky.of_square(self._sum(square), diagonal, _LEAST_PIVOT, self.checkpoint):
             return L
         # A few rows outweigh the rest so far that the square has lost the others. A QR never forms it.
         blocks = (scaled(self._piece(number), rows) for number, rows in enumerate(self._rows))
-        return self._triangle(np.diag(np.sqrt(diagonal)), blocks).T.copy()
+        return Cholesky.from_triangle(self._triangle(np.diag(np.sqrt(diagonal)), blocks))
 
     def rows(self, positions: Index) -> Matrix:
         return _times(self._features(self._X[positions]) - self.centre, self._turn)
 
     def _piece(self, number: int) -> Matrix:
         self.checkpoint()
-        return self._kept[number] if self._kept else self._features(self._X[self._rows[number]]) - self.centre
+        if self._kept:
+            return self._kept[number]
+        return np.subtract(self._features(self._X[self._rows[number]]), self.centre, order="C")
 
     def _sum(self, term: Callable[[Matrix, slice], Any]) -> Matrix:
-        numbers = range(len(self._rows))
-        return sum(
-            map_in_order(lambda k: term(self._piece(k), self._rows[k]), numbers, batch=_BATCH), np.zeros(())
+        if len(self._rows) == 1:
+            return np.asarray(term(self._piece(0), self._rows[0]))
+        terms = map_in_order(
+            lambda k: term(self._piece(k), self._rows[k]), range(len(self._rows)), batch=_BATCH
         )
+        return np.asarray(reduce(operator.iadd, terms))
 
     def _nearly_dependent(self) -> bool:
         """Whether some column is within a thousandth of its length of being a mix of the others."""
         square = self._sum(lambda piece, _: _square(piece))
         lengths = square.diagonal()
         square[np.diag_indices_from(square)] = np.where(lengths > 0, lengths * (1 - 1e-6), 1.0)
-        return not cholesky_in_place(square, checkpoint=self.checkpoint)
+        return Cholesky.of(square, checkpoint=self.checkpoint) is None
 
     def _orthogonal_axes(self) -> Matrix:
         """Forming ΦᵀΦ would lose the faint ones, so they come from Φ itself or from its QR."""

@@ -15,17 +15,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from qpsvr._numerics.arrays import Mask, Matrix, Vector
-from qpsvr._numerics.blas import solve_triangle
+from qpsvr._numerics.jit import compiled
+from qpsvr._numerics.simd import greatest_of
 from qpsvr.core.dual import Dual
 
 from .feature_matrix import FeatureMatrix
 
-_SIDES = np.array([[1.0], [-1.0]])
 #: How much of the way to the boundary a step may go.
 _STEP_SHARE = 0.995
 _MOST_STEPS = 400
@@ -37,21 +38,22 @@ class Iterate:
 
     w: Vector
     u: Vector
-    alpha: Matrix
-    room: Matrix
-    #: C − α, kept apart so that it stays accurate near the bound.
-    spare: Matrix
-    xi: Matrix
+    #: α, room, spare and ξ, each with its two rows. The spare is C − α, which must stay accurate near 0.
+    sides: Matrix
     tube: float
     unspent: float
 
-    @property
+    alpha, room, spare, xi = (property(lambda self, k=k: self.sides[k]) for k in range(4))
+
+    @cached_property
     def beta(self) -> Vector:
         return np.asarray(self.alpha[0] - self.alpha[1])
 
-    def moved(self, direction: Iterate, length: float) -> Iterate:
-        pairs = zip(vars(self).values(), vars(direction).values(), strict=True)
-        return Iterate(*(value + length * change for value, change in pairs))
+    def moved(self, by: Iterate, length: float) -> Iterate:
+        sides = length * by.sides
+        sides += self.sides
+        budget = self.tube + length * by.tube, self.unspent + length * by.unspent
+        return Iterate(self.w + length * by.w, self.u + length * by.u, sides, *budget)
 
 
 class InteriorPoint:
@@ -81,9 +83,9 @@ class InteriorPoint:
             try:
                 with np.errstate(divide="raise", over="raise", invalid="raise"):
                     point = self._step(point)
-            except FloatingPointError:
+            except (FloatingPointError, ZeroDivisionError):
                 return
-            if not np.isfinite(point.w).all():
+            if not math.isfinite(self.complementarity(point) + point.w @ point.w):
                 return
 
     def complementarity(self, point: Iterate) -> float:
@@ -102,76 +104,133 @@ class InteriorPoint:
         spare = np.where(self.capped, self.bound - alpha, 1.0)
         tube, unspent = (size, self.dual.budget - float(alpha.sum())) if self.budgeted else (0.0, 1.0)
         room, xi = np.full_like(alpha, size), np.where(self.capped, size, 0.0)
-        return Iterate(
-            np.zeros(self.features.size), np.zeros(len(self.c)), alpha, room, spare, xi, tube, unspent
-        )
+        sides = np.array([alpha, room, spare, xi])
+        return Iterate(np.zeros(self.features.size), np.zeros(len(self.c)), sides, tube, unspent)
 
     def _step(self, point: Iterate) -> Iterate:
-        direction = self._linearise(point)
-        products = point.alpha * point.room, point.spare * point.xi, point.tube * point.unspent
-        predictor = direction(-products[0], -products[1], -products[2])
-        now = self.complementarity(point)
-        reached = self.complementarity(point.moved(predictor, self._longest(point, predictor)))
-        mu = (max(reached, 0.0) / now) ** 3 * now / self.pairs
-        corrector = direction(
-            (mu - products[0] - predictor.alpha * predictor.room) * self.live,
-            (mu - products[1] - predictor.spare * predictor.xi) * self.capped,
-            mu - products[2] - predictor.tube * predictor.unspent,
-        )
-        return point.moved(corrector, _STEP_SHARE * self._longest(point, corrector))
+        direction, now = self._linearise(point), self.complementarity(point)
+        predictor = direction(0.0, point, 0.0)
+        reached = self.complementarity(point.moved(predictor, _longest(point, predictor)))
+        corrector = direction((max(reached, 0.0) / now) ** 3 * now / self.pairs, predictor, 1.0)
+        return point.moved(corrector, _STEP_SHARE * _longest(point, corrector))
 
-    def _longest(self, point: Iterate, direction: Iterate) -> float:
-        """The longest step, up to 1, that keeps every positive variable positive."""
-        fastest = 1.0
-        for name in "alpha", "room", "spare", "xi", "tube", "unspent":
-            value, change = getattr(point, name), getattr(direction, name)
-            fastest = max(fastest, -float(np.min(change / (value + 1e-300))))
-        return 1 / fastest
+    def _linearise(self, point: Iterate) -> Callable[[float, Iterate, float], Iterate]:
+        """Factor Newton's equations. The result gives the direction to a μ, less a share of the second-order
+        terms of an earlier direction.
 
-    def _linearise(self, point: Iterate) -> Callable[[Matrix, Matrix, float], Iterate]:
-        """Factor Newton's equations. The result gives the direction for wanted changes of the products.
-
-        Eliminating all else leaves Δα = give·(push − s·(Δf + dΔβ) − Δtube) in each row, and then a small
+        Eliminating all else leaves Δα = push − give·(s·(Δf + dΔβ) + Δtube) in each row, and then a small
         system in Δw, Δu and Δtube.
         """
         d, beta, size = self.dual.diagonal, point.beta, self.features.size
-        alpha = point.alpha + ~self.live
-        give = self.live / (point.room / alpha + point.xi / point.spare)
         # ``give`` is how far an α yields to a unit of force. It is huge if α is free, and tiny if not.
+        give, inverses = _give(point.sides, self.live)
         both, net = give[0] + give[1], give[0] - give[1]
-        looser = _SIDES * net > 0
         softening = 1 / (1 + d * both)
         columns = np.column_stack([self.B, net / both]) if self.budgeted else self.B
         diagonal = np.concatenate([np.ones(size), np.zeros(columns.shape[1])])
         if self.budgeted:
             diagonal[-1] = 4 * (give[0] / both) @ give[1] + point.unspent / point.tube
         L = self.features.weighted_factor(both * softening, columns, diagonal)
-        error = self.features.times(point.w) + self.B @ point.u + d * beta - self.y
-        imbalance = _SIDES * error + self._epsilon + point.tube + point.xi - point.room
+        error = self.features.times(point.w) + self.B.dot(point.u) + d * beta - self.y
+        edges = self._epsilon + point.tube
 
-        def direction(for_room: Matrix, for_xi: Matrix, for_budget: float) -> Iterate:
-            push = give * (for_room / alpha - for_xi / point.spare - imbalance)
+        def direction(mu: float, earlier: Iterate, share: float) -> Iterate:
+            wanted = _wanted_products(point.sides, self.live, self.capped, mu, earlier.sides, share)
+            for_budget = mu - point.tube * point.unspent - share * earlier.tube * earlier.unspent
+            push = _push(point.sides, give, inverses, wanted, error, edges)
             target = beta + softening * (push[0] - push[1])
-            right: list[Any] = [
-                self.features.transposed_times(target) - point.w,
-                target @ self.B - self.c,
-            ]
+            right: list[Any] = [self.features.transposed_times(target) - point.w, target @ self.B - self.c]
             if self.budgeted:
                 overspent = point.alpha.sum() + point.unspent - self.dual.budget
                 right.append([push.sum() + overspent + for_budget / point.tube])
-            solved = np.concatenate(right)
-            for transposed in False, True:
-                solve_triangle(L, solved, transposed)
+            solved = L.solve(L.solve(np.concatenate(right)), transposed=True)
             w, u = solved[:size], solved[size : size + len(self.c)]
-            tube = solved[-1] if self.budgeted else 0.0
-            f = self.features.times(w) + self.B @ u
+            tube = float(solved[-1]) if self.budgeted else 0.0
+            f = self.features.times(w) + self.B.dot(u)
             beta_change = target - beta - softening * (both * f + net * tube)
-            change = push - give * (_SIDES * (f + d * beta_change) + tube)
-            # On the side with more give that is a small difference of huge terms, so it follows from Δβ.
-            change = np.where(looser, change[::-1] + _SIDES * beta_change, change)
-            room = (for_room - point.room * change) / alpha
-            xi = (for_xi + point.xi * change) / point.spare
+            forces = f + d * beta_change
+            sides = _changes(
+                point.sides, self.capped, give, inverses, wanted, push, forces, tube, beta_change
+            )
             unspent = (for_budget - point.unspent * tube) / point.tube if self.budgeted else 0.0
-            return Iterate(w, u, change, room, -change * self.capped, xi, tube, unspent)
+            return Iterate(w, u, sides, tube, unspent)
 
         return direction
+
+
+def _longest(point: Iterate, direction: Iterate) -> float:
+    """The longest step, up to 1, that keeps every positive variable positive."""
+    budget = -direction.tube / (point.tube + 1e-300), -direction.unspent / (point.unspent + 1e-300)
+    return 1 / max(1.0, _fastest_fall(point.sides.ravel(), direction.sides.ravel()), *budget)
+
+
+@compiled
+def _fastest_fall(values: Vector, changes: Vector) -> float:
+    rates = np.empty(len(values))
+    for i in range(len(values)):
+        rates[i] = -changes[i] / (values[i] + 1e-300)
+    return greatest_of(rates)
+
+
+@compiled
+def _give(sides: Matrix, live: Mask) -> tuple[Matrix, Matrix]:
+    """1 / (room/α + ξ/spare), and the inverses of α and of the spare."""
+    give, inverses = np.empty(live.shape), np.empty((2, *live.shape))
+    for s in range(2):
+        alpha, room, spare, xi = sides[0, s], sides[1, s], sides[2, s], sides[3, s]
+        for i in range(len(alpha)):
+            by_alpha, by_spare = 1 / (alpha[i] + (not live[s, i])), 1 / spare[i]
+            inverses[0, s, i], inverses[1, s, i] = by_alpha, by_spare
+            give[s, i] = live[s, i] / (room[i] * by_alpha + xi[i] * by_spare)
+    return give, inverses
+
+
+@compiled
+def _wanted_products(
+    sides: Matrix, live: Mask, capped: Mask, mu: float, earlier: Matrix, share: float
+) -> Matrix:
+    """The changes of α·room and of spare·ξ that would make each of them μ."""
+    wanted = np.empty((2, *live.shape))
+    for pair in range(2):
+        k, counts = 2 * pair, capped if pair else live
+        for s in range(2):
+            for i in range(live.shape[1]):
+                second_order = share * earlier[k, s, i] * earlier[k + 1, s, i]
+                wanted[pair, s, i] = counts[s, i] * (mu - sides[k, s, i] * sides[k + 1, s, i] - second_order)
+    return wanted
+
+
+@compiled
+def _push(
+    sides: Matrix, give: Matrix, inverses: Matrix, wanted: Matrix, error: Vector, edges: Vector
+) -> Matrix:
+    """Δα if f, β and the tube stayed as they are."""
+    push = np.empty(give.shape)
+    for s in range(2):
+        for i in range(len(error)):
+            imbalance = (1 - 2 * s) * error[i] + edges[i] + sides[3, s, i] - sides[1, s, i]
+            pull = wanted[0, s, i] * inverses[0, s, i] - wanted[1, s, i] * inverses[1, s, i]
+            push[s, i] = give[s, i] * (pull - imbalance)
+    return push
+
+
+@compiled
+def _changes(
+    sides: Matrix, capped: Mask, give: Matrix, inverses: Matrix, wanted: Matrix, push: Matrix,
+    forces: Vector, tube: float, beta_change: Vector,
+) -> Matrix:  # fmt: skip
+    """The direction of ``sides``, given Δf + dΔβ, Δtube and Δβ."""
+    changes = np.empty(sides.shape)
+    for s in range(2):
+        sign, other = 1.0 - 2 * s, 1 - s
+        for i in range(len(forces)):
+            own = push[s, i] - give[s, i] * (sign * forces[i] + tube)
+            # On the side with more give that is a small difference of huge terms, so it follows from Δβ.
+            mirrored = push[other, i] - give[other, i] * (tube - sign * forces[i]) + sign * beta_change[i]
+            changes[0, s, i] = mirrored if give[s, i] > give[other, i] else own
+        for i in range(len(forces)):
+            changes[1, s, i] = (wanted[0, s, i] - sides[1, s, i] * changes[0, s, i]) * inverses[0, s, i]
+        for i in range(len(forces)):
+            changes[2, s, i] = -changes[0, s, i] * capped[s, i]
+            changes[3, s, i] = (wanted[1, s, i] + sides[3, s, i] * changes[0, s, i]) * inverses[1, s, i]
+    return changes

@@ -57,16 +57,16 @@ class FeatureRoute:
 
     def solve(self, centred: CentredProblem, monitor: Monitor, tol: float, solver: str) -> Solution:
         problem = self.problem
-        rows = np.flatnonzero(centred.form.dual.upper > centred.form.dual.lower)
+        rows = np.flatnonzero(centred.dual.upper > centred.dual.lower)
         X = problem.X if len(rows) == problem.n_rows else problem.X[rows]
         try:
             Phi = FeatureMatrix(self.features, X, problem.fit_intercept, self.memory, monitor.check_time)
         except Halt as halt:
             flat = np.zeros(problem.n_rows)
             return Solution.from_dual(problem, flat, tol=tol, solver=solver, otherwise=halt.status)
-        form = centred.form
+        B = np.ones((len(rows), int(problem.fit_intercept)))
         method = InteriorPoint(
-            Phi, form.y[rows], form.dual.take(rows), form.B.toarray()[rows], form.c, centred.length
+            Phi, centred.y[rows], centred.dual.take(rows), B, np.zeros(B.shape[1]), centred.length
         )
         point, status = iterate(method, monitor, tol, partial(_distance, problem, rows, method))
         Phi.checkpoint = lambda: None  # What is left has to be done whatever the time.
@@ -99,7 +99,7 @@ def _distance(problem: Problem, rows: Index, method: InteriorPoint, point: Itera
         fitted[rows] += variation
         sizes = [measure.take(rows) for measure in measures(problem, fitted, norm, point.tube)]
     else:
-        losses = kkt.row_gaps.sum() + beta @ (errors - b) - dual.conjugate(beta).sum()
+        losses = kkt.total_gap + beta @ (errors - b) - dual.conjugate(beta).sum()
         sizes = [Measure(1.0, norm / 2 + float(losses))]
     gaps = (
         max(float((shares * kkt.row_gaps).sum() + mismatch @ mismatch / 2), method.complementarity(point))

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Index, Matrix, Vector
-from qpsvr._numerics.blas import solve_triangle
-from qpsvr._numerics.cholesky import cholesky_in_place, solve_lower
+from qpsvr._numerics.arrays import Index, Vector
+from qpsvr._numerics.cholesky import BAND, Cholesky, Constraints, lines_of
 from qpsvr._numerics.costs import READ_COST
-from qpsvr._numerics.threads import for_each, pieces
+from qpsvr._numerics.simd import WIDTH, aligned, padded
 
 from ..monitor import Monitor
 from ..smo.subproblem import Subproblem
@@ -20,91 +20,110 @@ _SPARE = 0.15
 
 
 class Breakdown(Exception):
-    """The step cannot be computed: a matrix is singular to working precision, or memory is short."""
+    """There is no step: it would not lower the objective, or memory is short, or a matrix is singular."""
+
+
+class Singular(Breakdown):
+    """To the precision of the factor."""
 
 
 class FreeFactor:
     """LLᵀ = H + diag(ridge) on some variables. New members are appended, and none ever leaves."""
 
     def __init__(self, monitor: Monitor, memory: float) -> None:
-        self.monitor = monitor
-        #: In entries. A third is kept for the constraints of a step.
-        self.entries = memory / 8
-        self.capacity = int(np.sqrt(self.entries * 2 / 3))
+        self.monitor, self._memory = monitor, memory
         #: The members' training rows, in the factor's order.
         self.rows: Index = np.empty(0, dtype=np.intp)
         self.ridge: Vector = np.empty(0)
-        self._storage: Matrix = np.empty((0, 0))
+        self.L = Cholesky(0, lines=np.empty((0, WIDTH)))
+        #: For the constraints of a step, and for the rows of H on their way into L.
+        self.workspace, self.most_constraints = self.L.lines, 0
 
     @property
-    def L(self) -> Matrix:
-        return self._storage[: len(self.rows), : len(self.rows)]
+    def dtype(self) -> Any:
+        return self.L.lines.dtype
+
+    @property
+    def share(self) -> float:
+        """What its precision leaves of the cost of a factorisation, or of a solve."""
+        return self.L.lines.itemsize / 8
 
     @property
     def room(self) -> int:
-        return len(self._storage) - len(self.rows)
+        return self.L.capacity - len(self.rows)
 
-    @property
-    def entries_left(self) -> float:
-        return self.entries - self._storage.size
+    def capacity(self, dtype: Any) -> int:
+        """Half of the memory is kept for the constraints of a step."""
+        return math.isqrt(int(self._memory / np.dtype(dtype).itemsize))
 
-    def clear(self, members: int = 0) -> None:
+    def clear(self, members: int = 0, dtype: Any = None) -> None:
         """Start afresh, with room for this many members and some more."""
-        self.rows, self.ridge = self.rows[:0], self.ridge[:0]
-        if members > len(self._storage):
-            self._storage = np.empty((0, 0))
-            # An odd pitch keeps the rows of a block from all falling into the same cache set.
-            self._storage = np.empty((min(self.capacity, int(members * (1 + _SPARE) + 32) | 1),) * 2)
+        self.rows, self.ridge, self.L.size = self.rows[:0], self.ridge[:0], 0
+        if members > self.L.capacity or (members and dtype != self.dtype):
+            self.L = Cholesky(0, dtype)  # The old memory is freed first.
+            self.workspace, size = (
+                self.L.lines,
+                min(self.capacity(dtype), int(members * (1 + _SPARE) + WIDTH)),
+            )
+            # V has rows of this size, and R is a triangle.
+            left = max(self._memory / self.L.lines.itemsize - size**2 / 2, 0)
+            self.most_constraints = min(size, int(math.sqrt(size**2 + 2 * left)) - size + 2)
+            lines = max(
+                Constraints.lines_for(self.most_constraints, size), size * min(padded(size), BAND) // WIDTH
+            )
+            memory = aligned(lines_of(size) + lines, WIDTH, dtype)
+            self.L, self.workspace = Cholesky(size, lines=memory[: lines_of(size)]), memory[lines_of(size) :]
 
     def extend(self, sub: Subproblem, members: Index, ridge: Vector) -> None:
         """``members`` are positions in ``sub``: the present members, then new ones with this ridge."""
-        old, size = len(self.rows), len(members)
+        old, size, ridge = len(self.rows), len(members), np.concatenate([self.ridge, ridge])
         if size == old:
             return
-        A, new = self._storage[:size, :size], members[old:]
-        if old:
-            sub.fill(A[old:, :old], new, members[:old])
-        sub.fill_square(A[old:, old:], new, lower=True)
-        np.einsum("ii->i", A)[old:] += ridge
-        self.monitor.spend((size**3 - old**3) / 3)
-        if not cholesky_in_place(A, old, self.monitor.check_limits):
+        for band in self.L.bands(size):
+            self.monitor.check_limits()
+            width = band.stop - band.start
+            columns = self.workspace.ravel()[: band.stop * width].reshape(-1, width)
+            sub.fill(columns, members[: band.stop], members[band])
+            self.L.write(band, columns, ridge[band])
+        self.monitor.spend(self.share * (size**3 - old**3) / 3)
+        if not self.L.grow(size, self.monitor.check_limits):
             self.clear()
-            raise Breakdown
-        self.rows, self.ridge = sub.cache.rows[members], np.concatenate([self.ridge, ridge])
+            raise Singular
+        self.rows, self.ridge = sub.cache.rows[members], ridge
 
 
 class ConstrainedStep:
     """The δ that minimises ½δᵀLLᵀδ + slopeᵀδ under a growing list of constraints aᵀδ = value.
 
-    In u = Lᵀδ this is the point nearest to −L⁻¹slope that meets (L⁻¹a)ᵀu = value. The rows L⁻¹a are V,
-    and R is the Cholesky factor of VVᵀ.
+    In u = Lᵀδ this is the point nearest to −L⁻¹slope that meets (L⁻¹a)ᵀu = value.
     """
 
     def __init__(self, factor: FreeFactor, slope: Vector) -> None:
-        self._L, self._monitor, size = factor.L, factor.monitor, len(slope)
-        most = min(size, max(int(factor.entries_left / (2 * size)), 2))
-        self._V, self._R = np.empty((most, size)), np.empty((most, most))
-        self._unconstrained = self._u = _solved(self._L, -slope)
+        self._L, self._monitor, self._share = factor.L, factor.monitor, factor.share
+        self._most = min(factor.most_constraints, len(slope))
+        self._V = Constraints(factor.L, self._most, factor.workspace)
+        self._unconstrained = self._u = self._L.solve(-slope)
+        self._spend_on_solves(1)
+        #: The value of each constraint less what the unconstrained step gives it.
         self._shortfalls = np.empty(0)
 
     def require(self, a: Vector, value: float) -> None:
         """Add aᵀδ = value."""
-        self._next_rows(1)[0] = _solved(self._L, a)
-        self._monitor.spend(self._L.size * READ_COST / 2)
-        self._append(np.array([value]), np.zeros(1, dtype=np.intp))
+        self._spend_on_solves(1)
+        self._make_room(1)
+        self._take(self._V.add(a), np.array([value]))
 
     def pin(self, positions: Index, values: Vector) -> None:
-        """Add δⱼ = value for these sorted positions. The later in the factor, the cheaper."""
-        rows = self._next_rows(len(positions))
-        rows[:] = 0.0
-        rows[np.arange(len(rows)), positions] = 1.0
-        solve_lower(self._L, rows)
-        self._monitor.spend(float(np.square(len(self._L) - positions, dtype=float).sum()))
-        self._append(values, positions)
+        """Add δⱼ = value for these sorted positions."""
+        lengths = self._L.size - positions
+        self._monitor.spend(self._share * int(lengths @ lengths))
+        self._make_room(len(values))
+        self._take(self._V.add_units(positions), values)
 
     def solve(self) -> Vector:
-        self._u = self._nearest(self._unconstrained, self._shortfalls)
-        return _solved(self._L, self._u, transposed=True)
+        self._u = self._V.nearest(self._unconstrained, self._shortfalls)
+        self._spend_on_solves(1)
+        return self._L.solve(self._u, transposed=True)
 
     @property
     def curvature(self) -> float:
@@ -128,7 +147,7 @@ class ConstrainedStep:
             if not size > reduction**2 * first_size:
                 break
             self._monitor.check_limits()
-            move = _solved(self._L, direction, transposed=True)
+            move = self._L.solve(direction, transposed=True)
             response = direction - self._along_constraints(ridge * move)
             bend = float(direction @ response)
             if not bend > 1e-6 * float(direction @ direction):  # H is flat here: a bound has to stop it.
@@ -141,39 +160,23 @@ class ConstrainedStep:
 
     def _along_constraints(self, force: Vector) -> Vector:
         """The u that a force gives, when every constraint holds still."""
-        u = _solved(self._L, force)
-        self._monitor.spend(READ_COST * self._L.size / 2)
-        return self._nearest(u, -(self._V[: len(self._shortfalls)] @ u))
+        u = self._L.solve(force)
+        self._spend_on_solves(2)
+        return self._V.nearest(u, -self._V.times(u))
 
-    def _nearest(self, u: Vector, shortfalls: Vector) -> Vector:
-        """The point nearest to u that makes up the constraints' shortfalls."""
-        count = len(shortfalls)
-        R = self._R[:count, :count]
-        self._monitor.spend(READ_COST * (self._L.size / 2 + count * (count + len(u))))
-        return u + _solved(R, _solved(R, shortfalls), transposed=True) @ self._V[:count]
+    def _spend_on_solves(self, count: int) -> None:
+        self._monitor.spend(count * self._share * READ_COST * (self._L.size + len(self._V)) ** 2 / 2)
 
-    def _next_rows(self, count: int) -> Matrix:
-        if len(self._shortfalls) + count > len(self._V):
+    def _make_room(self, count: int) -> None:
+        if len(self._V) + count > self._most:
             raise Breakdown
-        return self._V[len(self._shortfalls) :][:count]
 
-    def _append(self, values: Vector, starts: Index) -> None:
-        """Take in the rows just written, each of which is 0 before its start."""
-        V, old, count = self._V, len(self._shortfalls), len(self._shortfalls) + len(values)
-
-        def multiply(group: slice) -> None:
-            rows, start = slice(old + group.start, old + group.stop), starts[group.start]
-            np.matmul(V[rows, start:], V[: rows.stop, start:].T, out=self._R[rows, : rows.stop])
-
-        work = 2.0 * count * float((V.shape[1] - starts).sum())
-        for_each(multiply, pieces(len(values), min(128, -(-len(values) // 2)) if work > 2e7 else len(values)))
-        self._monitor.spend(work + (count**3 - old**3) / 3)
-        if not cholesky_in_place(self._R[:count, :count], old):
-            raise Breakdown
-        self._shortfalls = np.concatenate([self._shortfalls, values - V[old:count] @ self._unconstrained])
-
-
-def _solved(L: Matrix, b: Vector, *, transposed: bool = False) -> Vector:
-    x = b.copy()
-    solve_triangle(L, x, transposed)
-    return x
+    def _take(self, is_added: bool, values: Vector) -> None:
+        """Note the values of the constraints just added."""
+        if not is_added:
+            raise Singular
+        old, count = len(self._shortfalls), len(self._V)
+        self._monitor.spend(self._share * (count * len(values) * self._L.size + (count**3 - old**3) / 3))
+        self._shortfalls = np.concatenate(
+            [self._shortfalls, values - self._V.times(self._unconstrained, old)]
+        )

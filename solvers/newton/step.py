@@ -13,16 +13,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpsvr._numerics.arrays import EPS, Index, Mask, Vector
-from qpsvr._numerics.costs import ROUND_OVERHEAD
+from qpsvr._numerics.arrays import EPS, Index, Mask, Matrix, Vector
+from qpsvr._numerics.costs import SOLVE_OVERHEAD
 from qpsvr._numerics.jit import compiled
 
 from ..smo.kkt import KKTState
 from ..smo.subproblem import Subproblem
 from .factor import Breakdown, ConstrainedStep, FreeFactor
 
-#: The share of the overshooting variables that are pinned at once.
-_PINNED_AT_ONCE = 0.6
+#: The share of the overshooting variables that are pinned at once, unless they are very few.
+_PINNED_AT_ONCE, _FEW_PINS = 0.6, 4
 
 
 class Face(NamedTuple):
@@ -38,12 +38,26 @@ class Face(NamedTuple):
 
     @classmethod
     def of(cls, sub: Subproblem, kkt: KKTState, positions: Index) -> Face:
-        beta, epsilon = sub.beta[positions], sub.dual.epsilon[positions]
-        sign = np.copysign(1.0, np.where(beta, beta, kkt.rising[positions] - kkt.falling[positions]))
-        low, high = sub.dual.lower[positions], sub.dual.upper[positions]
-        side = sign * (math.isfinite(sub.dual.budget) or epsilon > 0)
-        low[side > 0], high[side < 0] = 0.0, 0.0
-        return cls(beta, sign, low, high, sub.g[positions] + kkt.b + sign * (epsilon + kkt.tube))
+        dual, columns = sub.dual, np.empty((5, len(positions)))
+        vectors = sub.beta, sub.g, kkt.rising, kkt.falling, dual.lower, dual.upper, dual.epsilon
+        _fill_face(columns, positions, *vectors, kkt.b, kkt.tube, math.isfinite(dual.budget))
+        return cls(*columns)
+
+
+@compiled
+def _fill_face(
+    face: Matrix, positions: Index, beta: Vector, g: Vector, rising: Vector, falling: Vector,
+    lower: Vector, upper: Vector, epsilon: Vector, b: float, tube: float, has_budget: bool,
+) -> None:  # fmt: skip
+    for k, i in enumerate(positions):
+        sign = math.copysign(1.0, beta[i] if beta[i] != 0 else rising[i] - falling[i])
+        has_kink = has_budget or epsilon[i] > 0
+        face[0, k], face[1, k] = beta[i], sign
+        face[2, k], face[3, k] = (
+            0.0 if has_kink and sign > 0 else lower[i],
+            0.0 if has_kink and sign < 0 else upper[i],
+        )
+        face[4, k] = g[i] + b + sign * (epsilon[i] + tube)
 
 
 class NewtonStep:
@@ -55,6 +69,7 @@ class NewtonStep:
     def __init__(self, factor: FreeFactor, sub: Subproblem, kkt: KKTState, members: Index, resting: Mask):
         self._factor, self._sub, self._face = factor, sub, Face.of(sub, kkt, members)
         slope = np.where(resting, 0.0, self._face.slope)
+        self._members, self._squared_slope = members, float(slope @ slope)
         self._system = ConstrainedStep(factor, slope)
         self._beta, self.pinned = self._face.beta.copy(), resting.copy()
         self._budget_binds = kkt.tube > 0
@@ -66,7 +81,7 @@ class NewtonStep:
             raise Breakdown
         left[self.pinned] = 0.0
         #: The share of the slope that the ridge leaves unsolved.
-        self.unsolved = math.sqrt((left @ left) / (slope @ slope))
+        self.unsolved = math.sqrt((left @ left) / self._squared_slope)
 
     def _pin_until_feasible(self) -> None:
         face, system, monitor = self._face, self._system, self._factor.monitor
@@ -79,10 +94,12 @@ class NewtonStep:
         arrivals = np.empty(len(face.beta))
         while True:
             monitor.check_limits()
-            monitor.spend(ROUND_OVERHEAD)
+            monitor.spend(SOLVE_OVERHEAD)
             change = system.solve()
-            if overshooting := _advance(face, change, self.pinned, self._beta, arrivals):
-                count = math.ceil(overshooting * _PINNED_AT_ONCE)
+            if overshooting := _advance(
+                face.beta, face.low, face.high, change, self.pinned, self._beta, arrivals
+            ):
+                count = max(math.ceil(overshooting * _PINNED_AT_ONCE), min(overshooting, _FEW_PINS))
                 first = np.sort(arrivals.argpartition(count - 1)[:count])
                 self.pinned[first] = True
                 system.pin(first, self._beta[first] - face.beta[first])
@@ -101,12 +118,18 @@ class NewtonStep:
         correction, reached = self._system.remove_ridge(change, self._factor.ridge, reduction, most_steps)
         correction[self.pinned] = 0.0
         arrivals = np.empty(len(change))
-        _advance(face, correction, self.pinned, face.beta.copy(), arrivals)
+        _advance(face.beta, face.low, face.high, correction, self.pinned, face.beta.copy(), arrivals)
         share = min(max(float(arrivals.min()), 0.0), 1.0)
         if not self._budget_binds and face.sign @ (change + share * correction) > self._sub.slack:
             return
         self._beta = np.clip(self._beta + share * correction, face.low, face.high)
         self.unsolved *= max(1 - share, reached)
+
+    def left_unsolved(self) -> float:
+        """``unsolved`` as the gradient shows it, once the step has been taken."""
+        moving = ~self.pinned
+        slope = Face.of(self._sub, self._sub.kkt_state(), self._members[moving]).slope
+        return math.sqrt(slope @ slope / self._squared_slope)
 
     def beta(self) -> Vector:
         """Where the step ends. What rounding added to Σβ and ‖β‖₁ goes to the variable with most room."""
@@ -129,7 +152,9 @@ class NewtonStep:
 
 
 @compiled
-def _advance(face: Face, change: Vector, pinned: Mask, beta: Vector, arrivals: Vector) -> int:
+def _advance(
+    start: Vector, low: Vector, high: Vector, change: Vector, pinned: Mask, beta: Vector, arrivals: Vector
+) -> int:
     """Set each unpinned β to where the step takes it, or to the end that it would pass. Counts the latter.
 
     Their arrival is the share of the step at which they get there. Those there already go by their speed.
@@ -138,9 +163,9 @@ def _advance(face: Face, change: Vector, pinned: Mask, beta: Vector, arrivals: V
     for k in range(len(beta)):
         arrivals[k] = np.inf
         if not pinned[k]:
-            beta[k] = face.beta[k] + change[k]
-            if beta[k] < face.low[k] or beta[k] > face.high[k]:
-                beta[k] = face.low[k] if change[k] < 0 else face.high[k]
-                arrivals[k] = (beta[k] - face.beta[k]) / change[k] or -abs(change[k])
+            beta[k] = start[k] + change[k]
+            if beta[k] < low[k] or beta[k] > high[k]:
+                beta[k] = low[k] if change[k] < 0 else high[k]
+                arrivals[k] = (beta[k] - start[k]) / change[k] or -abs(change[k])
                 count += 1
     return count

@@ -2,201 +2,207 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Index, Mask, Matrix, Vector
-from qpsvr._numerics.costs import FAR_PICK_COST, NEAR_PICK_COST, READ_COST, WRITE_COST
-from qpsvr._numerics.jit import compiled, compiled_for
-from qpsvr._numerics.threads import for_each, pieces
+from qpsvr._numerics.arrays import Floats, Index, Vector
+from qpsvr._numerics.costs import (
+    CALL_OVERHEAD,
+    FAR_PICK_COST,
+    FLOAT32_SHARE,
+    NEAR_PICK_COST,
+    READ_COST,
+    ROWS_FOR_FLOAT32,
+    WRITE_COST,
+)
+from qpsvr._numerics.jit import compiled
+from qpsvr._numerics.threads import for_each, shares
 from qpsvr.core.kernels import KernelOperator
 
-#: A matrix of this many entries is simply stored whole.
-_SMALL = 2**21
+#: A matrix of this many entries is simply stored.
+_SMALL = 2**19
+#: Within this factor of 1, a diagonal leaves float32 ample room for the products of the steps.
+FLOAT32_RANGE = 1e8
 
 
 def pays_to_store(K: KernelOperator, passes: float) -> bool:
-    """Whether so many passes over K cost more than storing it, at half the price by symmetry."""
+    """Whether so many passes over K in float64 cost more than storing it."""
     return not K.is_linear and passes * (K.entry_cost - READ_COST) > K.entry_cost / 2 + WRITE_COST
 
 
 class KernelCache:
-    """K for the training rows ``rows``, indexed by position among them.
+    """K for the training rows ``rows``, indexed by position among them, in the precision ``dtype``.
 
-    The row of a free variable is stored once computing it again has cost more than storing it would.
-    A subset keeps its rows in the memory that its parent has not filled, so the parent must wait
-    until it is done.
+    It is stored whole or not at all: once doing without has cost as much as storing it would. A subset is
+    stored in the memory that its ancestors have not filled, so they must wait until it is done.
     """
 
     def __init__(
-        self, K: KernelOperator, rows: Index, entries: int, parent: KernelCache | None = None
+        self, K: KernelOperator, rows: Index, entries: int, dtype: Any, parent: KernelCache | None = None
     ) -> None:
-        self.K, self.rows, self.size = K, rows, len(rows)
-        self._entries, self._parent = entries, parent
-        #: Kᵢᵢ of all the training rows. Numba would compile once more for a read-only or strided array.
+        self.K, self.rows, self.size, self._parent = K, rows, len(rows), parent
+        #: Kᵢᵢ and ‖φᵢ‖ of all the training rows. Numba would compile once more for a read-only array.
         self.diagonal: Vector = K.diagonal.copy() if parent is None else parent.diagonal
-        self.entry_cost, self._is_linear = K.entry_cost, K.is_linear
+        self.sizes: Vector = K.sizes.copy() if parent is None else parent.sizes
         #: Is told of the operations spent.
-        self.spend: Callable[[float], None] = (lambda _: None) if parent is None else parent.spend
-        self._capacity = min(self.size, entries // self.size)
-        #: Each row's place in the store or −1, and how many places have ever been filled.
-        self._slots, self._filled = np.full(self.size, -1), 0
-        self._uses_to_wait = np.full(self.size, int(WRITE_COST / (self.entry_cost - READ_COST)))
-        self._is_expensive = self.entry_cost > WRITE_COST + READ_COST
+        self.spend: Callable[..., None] = (lambda *_, **__: None) if parent is None else parent.spend
+        self._begin(entries, dtype)
+
+    def _begin(self, entries: int, dtype: Any) -> None:
+        self._entries, self.dtype, self.is_rough = entries, dtype, dtype == np.float32
+        share = np.dtype(dtype).itemsize / 8
+        #: The operations to compute an entry, to read a stored one, and to store one.
+        self.entry_cost = self.K.entry_cost * (FLOAT32_SHARE if self.is_rough and self.K.is_fused else 1)
+        self.read_cost, self._write_cost = share * READ_COST, share * WRITE_COST
+        #: The nearest stored matrix that has these rows, and their positions in it.
+        self._matrix: Floats | None = None
+        self._places = np.arange(self.size)
+        #: What has been spent that a matrix of its own would have saved.
+        self._lost = 0.0
 
     @classmethod
     def of(cls, K: KernelOperator, memory: float) -> KernelCache:
-        """Within ``memory`` bytes."""
+        """Within ``memory`` bytes, and in float32 unless K is small or out of its range."""
         rows = len(K.diagonal)
-        return cls(K, np.arange(rows), min(int(memory / 8), 2 * rows**2))
+        is_rough = rows > ROWS_FOR_FLOAT32 and not K.is_linear
+        is_rough = is_rough and 1 / FLOAT32_RANGE < K.largest_size**2 < FLOAT32_RANGE
+        entries = min(int(memory / 8), 2 * rows**2) * (1 + is_rough)
+        return cls(K, np.arange(rows), entries, np.float32 if is_rough else np.float64)
+
+    def use_float64(self) -> None:
+        """Forget what is stored, and use the same memory for float64 from now on."""
+        if self.is_rough:
+            if "_memory" in vars(self):
+                self._memory = self._memory.view(np.float64)
+            self._begin(self._entries // 2, np.float64)
 
     def subset(self, positions: Index) -> KernelCache:
         """For sorted positions."""
-        # A small matrix is stored whole once a block is asked for, and the subset may be the one to ask.
-        reserved = self.size if self._can_store_whole and self.size**2 <= _SMALL else self._filled
-        part = KernelCache(self.K, self.rows[positions], self._entries - reserved * self.size, self)
-        part._uses_to_wait = self._uses_to_wait[positions]
+        part = KernelCache(
+            self.K, self.rows[positions], self._entries - self._is_stored * self.size**2, self.dtype, self
+        )
+        if self._matrix is not None:
+            part._matrix, part._places = self._matrix, self._places[positions]
         return part
 
     def positions_of(self, rows: Index) -> Index:
         """Of those training rows that are here."""
-        positions = np.minimum(np.searchsorted(self.rows, rows), self.size - 1)
-        return np.asarray(positions[self.rows[positions] == rows])
-
-    def cost_of(self, columns: Index) -> float:
-        """The mean operations that ``times`` would spend on an entry of these columns."""
-        stored = float(np.mean(self._slots[columns] >= 0))
-        return stored * READ_COST + (1 - stored) * min(self.entry_cost, WRITE_COST)
-
-    def expect_passes(self, passes: float) -> None:
-        """Store the whole matrix, at half the cost by symmetry, if so many passes over it make that pay."""
-        if self._can_store_whole and (self.size**2 <= _SMALL or pays_to_store(self.K, passes)):
-            self._compute_square(self._store, self.rows, mirror=True)
-            self._slots, self._filled = np.arange(self.size), self.size
-
-    def times(
-        self, columns: Index, coef: Vector, *, free: Mask | None = None, skip: Index | None = None
-    ) -> Vector:
-        """K[:, columns] @ coef. The rows in ``skip`` need not be right. Only ``free`` rows are stored."""
-        if free is not None and not self._is_linear:
-            self._remember(columns, free)
-        slots = self._slots[columns]
-        stored = slots >= 0
-        product = self._stored_product(slots[stored], coef[stored])
-        if not stored.all():
-            rows: Index | slice = slice(None)
-            if skip is not None and len(skip) > self.size / 8:
-                rows = np.delete(np.arange(self.size), skip)
-            among = self.rows[rows]
-            height, width = len(among), np.count_nonzero(~stored)
-            is_all = height == len(self.K.diagonal)
-            product[rows] += self.K.times(
-                self.rows[columns[~stored]], coef[~stored], None if is_all else among
-            )
-            self.spend(
-                self.entry_cost * (READ_COST * (height + width) if self._is_linear else height * width)
-            )
-        return product
-
-    def product(self, beta: Vector) -> Vector:
-        """Kβ."""
-        support = np.flatnonzero(beta)
-        return self.times(support, beta[support])
-
-    def fill(self, out: Matrix, rows: Index, columns: Index) -> None:
-        """Write K[rows, columns] into ``out``."""
-        self._fill(out, np.arange(len(rows)), rows, columns)
-
-    def fill_square(self, out: Matrix, rows: Index, *, lower: bool = False) -> None:
-        """Write K[rows, rows] into ``out``. With ``lower``, only the lower triangle is promised."""
-        self.expect_passes(0)
-        stored = np.count_nonzero(self._slots[rows] >= 0)
-        picking = stored * self._pick_cost(len(rows)) / (1 + lower) + (len(rows) - stored) * self.entry_cost
-        if picking < len(rows) * (self.entry_cost / 2 + READ_COST):
-            self._fill(out, np.arange(len(rows)), rows, rows, lower=lower)
-        elif self._parent is not None:
-            self._parent.fill_square(out, self._parent.positions_of(self.rows[rows]), lower=lower)
-        else:
-            self._compute_square(out, rows, mirror=not lower)
+        if self._parent is None:
+            return rows
+        positions = self._positions[rows]
+        return np.asarray(positions[positions >= 0])
 
     @property
-    def _can_store_whole(self) -> bool:
-        """Whether all of K fits, and most of it is still to be computed."""
-        return self._parent is None and self._capacity == self.size and self._filled < self.size / 2
+    def product_cost(self) -> float:
+        """The operations that ``times`` spends on an entry."""
+        if self._matrix is None:
+            return self.entry_cost
+        return min(self.entry_cost, self.read_cost * len(self._matrix) / self.size)
+
+    def expect_passes(self, passes: float) -> None:
+        """Store the matrix if so many more passes over it, and those so far, make that pay."""
+        if self._is_stored or self.size**2 > self._entries or self.K.is_linear:
+            return
+        price = self._write_cost + min(self.entry_cost / 2, self._pick_cost(self.size))
+        saved = passes * (self.product_cost - self.read_cost) + self._lost / self.size**2
+        if saved >= price or self.size**2 <= _SMALL:
+            matrix = self._memory[: self.size**2].reshape(self.size, self.size)
+            self.spend(self._fill(matrix, everything := np.arange(self.size), everything), once=True)
+            self._matrix, self._places = matrix, everything
+
+    def times(self, columns: Index, coef: Vector, skip: Index | None = None) -> Vector:
+        """K[:, columns] @ coef. The rows in ``skip`` need not be right."""
+        if len(columns) == 0:
+            return np.zeros(self.size)
+        self.expect_passes(0)
+        unit = float(np.abs(coef).max()) if self.is_rough else 1.0
+        scaled = (coef / unit).astype(np.float32) if self.is_rough else coef
+        work = self.product_cost * len(columns) * self.size
+        if self._matrix is not None and self.product_cost < self.entry_cost:
+            product = self._stored_product(self._places[columns], scaled, work)
+        elif skip is not None and len(skip) > self.size / 8:
+            product, wanted = np.zeros(self.size), np.delete(np.arange(self.size), skip)
+            product[wanted] = self.K.times(self.rows[columns], scaled, self.rows[wanted])
+            work *= len(wanted) / self.size
+        else:
+            product = self.K.times(self.rows[columns], scaled, self._parent and self.rows)
+        self._lost += work * (1 - self.read_cost / self.product_cost)
+        self.spend(self.entry_cost * READ_COST * (len(columns) + self.size) if self.K.is_linear else work)
+        return product * unit if self.is_rough else product
+
+    def product(self, beta: Vector) -> Vector:
+        """Kβ in float64."""
+        support = np.flatnonzero(beta)
+        if not (self.is_rough and len(support)):
+            return self.times(support, beta[support])
+        self.spend(self.K.entry_cost * len(support) * self.size / 2, once=True)
+        return self.K @ beta
+
+    def fill(self, out: Floats, rows: Index, columns: Index) -> None:
+        """Write K[rows, columns] into the corner of a C-ordered array, in that array's precision.
+
+        For a square, pass the same array twice.
+        """
+        self.spend(self._fill(out, rows, columns))
+
+    def _fill(self, out: Floats, rows: Index, columns: Index) -> float:
+        """Returns the operations."""
+        entries, matrix = len(rows) * len(columns), self._matrix
+        computing = self.entry_cost / (1 + (rows is columns)) + self.read_cost + CALL_OVERHEAD / entries
+        if matrix is not None and out.dtype == self.dtype and self._pick_cost(len(columns)) < computing:
+            down, across, work = (
+                self._places[rows],
+                self._places[columns],
+                entries * self._pick_cost(len(columns)),
+            )
+            for_each(lambda part: _copy_rows(matrix, down[part], across, out[part]), shares(len(rows), work))
+            return work
+        if rows is columns:
+            self.K.fill_square(out, self.rows[rows])
+        else:
+            self.K.fill_rows(out, np.arange(len(rows)), self.rows[rows], self.rows[columns])
+        self._lost += entries * max(computing - FAR_PICK_COST, 0)
+        return entries * computing
+
+    @property
+    def _is_stored(self) -> bool:
+        return self._matrix is not None and len(self._matrix) == self.size
 
     @cached_property
-    def _memory(self) -> Vector:
+    def _positions(self) -> Index:
+        positions = np.full(len(self.diagonal), -1)
+        positions[self.rows] = np.arange(self.size)
+        return positions
+
+    @cached_property
+    def _memory(self) -> Floats:
         """One array serves all subsets in turn, since the system is slow to supply each page at first."""
         if self._parent is None:
-            return np.empty(self._entries)
+            return np.empty(self._entries, self.dtype)
         return self._parent._memory[self._parent._entries - self._entries :]
 
-    @cached_property
-    def _store(self) -> Matrix:
-        return self._memory[: self._capacity * self.size].reshape(self._capacity, self.size)
-
     def _pick_cost(self, columns: int) -> float:
-        near, far = NEAR_PICK_COST, FAR_PICK_COST
-        return near if self.size**2 <= _SMALL else min(max(READ_COST * self.size / columns, near), far)
+        if self._matrix is None:
+            return math.inf
+        return min(max(self.read_cost * len(self._matrix) / columns, NEAR_PICK_COST), FAR_PICK_COST)
 
-    def _fill(self, out: Matrix, targets: Index, rows: Index, columns: Index, *, lower: bool = False) -> None:
-        """Row k goes to row ``targets[k]`` of ``out``: from this store, an ancestor's, or the kernel."""
-        pick_cost = self._pick_cost(len(columns))
-        picked = (self._slots[rows] >= 0) & (pick_cost < self.entry_cost + READ_COST)
-        if picked.any():
-            slots, places = self._slots[rows[picked]], targets[picked]
-            parts = pieces(len(slots), max(1, 2**18 // len(columns)), even=len(slots) * len(columns) > 2**17)
-            for_each(
-                lambda part: _copy_rows(self._store, slots[part], columns, places[part], lower, out), parts
-            )
-            self.spend(len(slots) * len(columns) * pick_cost / (1 + lower))
-        if picked.all():
-            return
-        targets, rows, columns = targets[~picked], self.rows[rows[~picked]], self.rows[columns]
-        if self._parent is not None:
-            self._parent._fill(out, targets, *map(self._parent.positions_of, (rows, columns)), lower=lower)
-        else:
-            self.K.fill_rows(out, targets, rows, columns)
-            self.spend(len(rows) * len(columns) * (self.entry_cost + READ_COST))
-
-    def _compute_square(self, out: Matrix, rows: Index, mirror: bool) -> None:
-        self.K.fill_square(out, rows, mirror=mirror)
-        self.spend(out.size * (self.entry_cost + READ_COST * (1 + 2 * mirror)) / 2)
-
-    def _remember(self, wanted: Index, free: Mask) -> None:
-        new = wanted[self._slots[wanted] < 0]
-        if len(new) == 0:
-            return
-        self._uses_to_wait[new] -= 1
-        if not self._is_expensive:
-            new = new[free[new] & (self._uses_to_wait[new] < 0)]
-        # Variables at rest give up their places, though expensive rows hold on while there is room.
-        resting = (self._slots >= 0) & ~free
-        resting[wanted] = False
-        room = self._capacity - self._filled
-        evicted = np.flatnonzero(resting)[: max(len(new) - room * self._is_expensive, 0)]
-        fresh = self._filled + np.arange(min(len(new) - len(evicted), room))
-        slots = np.concatenate([self._slots[evicted], fresh])
-        if len(slots):
-            new = new[np.argsort(~free[new], kind="stable")[: len(slots)]]
-            self._slots[evicted] = -1
-            self._fill(self._store, slots, new, np.arange(self.size))
-            self._slots[new] = slots
-            self._filled += len(fresh)
-
-    def _stored_product(self, slots: Index, coef: Vector) -> Vector:
-        product = np.zeros(self.size)
-        if len(slots):
-            parts = pieces(self.size, 8192, even=len(slots) * self.size > 2**20)
-            for_each(lambda part: _add_rows(self._store, slots, coef, part.start, product[part]), parts)
-            self.spend(len(slots) * self.size * READ_COST)
-        return product
+    def _stored_product(self, rows: Index, coef: Floats, work: float) -> Vector:
+        """K is symmetric, and its rows are quicker to read than its columns."""
+        matrix = self._matrix
+        assert matrix is not None
+        product = np.zeros(len(matrix))
+        for_each(
+            lambda part: _add_rows(matrix, rows, coef, part.start, product[part]), shares(len(matrix), work)
+        )
+        return product if self._is_stored else product[self._places]
 
 
 @compiled
-def _add_rows(store: Matrix, slots: Index, coef: Vector, start: int, out: Vector) -> None:
+def _add_rows(store: Floats, slots: Index, coef: Floats, start: int, out: Vector) -> None:
     """out += Σ coefₖ·store[slotₖ, start:]. Reading four rows at a time keeps the memory bus busy."""
     last = len(slots) - 1
     for k in range(0, len(slots), 4):
@@ -208,9 +214,9 @@ def _add_rows(store: Matrix, slots: Index, coef: Vector, start: int, out: Vector
             out[j] += (c0 * r0[j] + c1 * r1[j]) + (c2 * r2[j] + c3 * r3[j])
 
 
-@compiled_for("(f8[:, ::1], intp[::1], intp[::1], intp[::1], boolean, f8[:, :])")
-def _copy_rows(store: Matrix, slots: Index, columns: Index, targets: Index, lower: bool, out: Matrix) -> None:
-    for k in range(len(slots)):
-        row, target = store[slots[k]], out[targets[k]]
-        for j in range(targets[k] + 1 if lower else len(columns)):
+@compiled
+def _copy_rows(store: Floats, rows: Index, columns: Index, out: Floats) -> None:
+    for k in range(len(rows)):
+        row, target = store[rows[k]], out[k]
+        for j in range(len(columns)):
             target[j] = row[np.uintp(columns[j])]  # Unsigned, which spares a test for a negative index.

@@ -3,29 +3,33 @@
 from __future__ import annotations
 
 import math
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Index, Matrix
-from qpsvr._numerics.costs import ROUND_OVERHEAD, STEP_COST, STEP_OVERHEAD
-from qpsvr._numerics.simd import padded, padded_columns
+from qpsvr._numerics.arrays import EPS32, Floats, Index
+from qpsvr._numerics.costs import ROUND_OVERHEAD, STEP_COST, STEP_OVERHEAD, VARIABLE_COST
+from qpsvr._numerics.simd import aligned, padded
 from qpsvr.core.outcome import Status
 
 from ..monitor import Halt, Monitor
 from .kkt import KKTState
-from .steps import Block, pair_steps, single_steps
+from .steps import block_of, pair_steps, single_steps
 from .subproblem import Subproblem
-from .working_set import ONE_BLOCK, undecided, working_set
+from .working_set import ONE_BLOCK, WorkingSets, undecided
 
 #: A working set, or a shrunk problem, is left once its violation has fallen by this factor.
-_REDUCTION = 0.2
+_REDUCTION = 0.15
 #: The last digits come almost free by Newton rounds, and make β exact and not merely good.
 _OVERSHOOT = 1e-3
 #: A solve has stalled when this many operations, and passes over K, have not halved its gap.
-_PATIENCE, _PATIENT_PASSES = 1e11, 200
+_PATIENCE, _PATIENT_PASSES = 5e11, 200
+#: Each stage in float32 must gain this factor, or float64 takes over.
+_LEAST_REFINEMENT = 10
 #: By this round f has its rough shape, which shows whether most rows will be support vectors.
-_TELLING_ROUND = 3
+_TELLING_ROUND = 2
+#: Each variable that is not then at rest at 0 will have its row of K used about so many times.
+_USES = 6
 #: Where β has no bound, rounding in K can drive it up for ever. Terms this many times y leave f no digit.
 _DIVERGED = 1e30
 
@@ -60,13 +64,12 @@ class Descent:
     ) -> None:
         self.monitor, self.finish, self.work_limit = monitor, finish, work_limit
         self.second_order, self.shrinking = second_order, shrinking
-        self._largest_block = max(512, math.isqrt(int(block_memory / 8)))
-        self._random = np.random.default_rng(0)
+        self._working_sets = WorkingSets(max(512, math.isqrt(int(block_memory / 8))))
         self._phase = "smo"
         self._patience, self._rounds = 0.0, 0
         #: The training rows of the last working set, and its block of H.
         self._block_rows: Index = np.empty(0, dtype=np.intp)
-        self._H: Matrix = np.empty((0, 0))
+        self._H: Floats = np.empty((0, 0))
 
     def run(self, whole: Subproblem, target: float, goal: float = 0.0) -> None:
         """Improve β until the gap meets the target, the violation the goal, or only rounding is left.
@@ -74,7 +77,20 @@ class Descent:
         Raises ``Halt``.
         """
         self._patience = _PATIENCE + _PATIENT_PASSES * len(whole) ** 2 * whole.cache.entry_cost
-        self._descend(whole, target, goal, outside=0)
+        if whole.cache.is_rough and not whole.suits_float32:
+            self._use_float64(whole)
+        last_drift = math.inf
+        while self._descend(whole, target, goal, outside=0) <= (drift := whole.drift) > 0:
+            # float32 has given what it can. From an exact gradient the steps are shorter, and so err less.
+            if drift > min(last_drift, whole.gauge.length) / _LEAST_REFINEMENT:
+                self._use_float64(whole)
+            else:
+                whole.remove_drift()
+            last_drift = drift
+
+    def _use_float64(self, whole: Subproblem) -> None:
+        whole.remove_drift()
+        whole.cache.use_float64()
 
     def forget(self) -> None:
         """H has changed."""
@@ -82,25 +98,32 @@ class Descent:
         if self.finish is not None:
             self.finish.forget()
 
-    def _descend(self, sub: Subproblem, target: float, goal: float, outside: int) -> None:
-        """``outside`` variables wait for their gradient. Their turn comes once the violation is down to
-        ``goal``, and twice as much work has been done here as it will take to bring them up to date."""
+    def _descend(self, sub: Subproblem, target: float, goal: float, outside: int) -> float:
+        """Returns the violation that is left.
+
+        ``outside`` variables wait for their gradient. Their turn comes once the violation is down to ``goal``,
+        and twice as much work has been done here as it will take to bring them up to date.
+        """
         monitor, start = self.monitor, sub.beta.copy()
         work_at_start = work_at_best = monitor.work
         best_gap = math.inf
         while True:
             kkt = sub.kkt_state()
             gap, steps = sub.gap(kkt), monitor.steps
-            monitor.report(gap, kkt.violation, int(np.count_nonzero(kkt.free)), len(sub), self._phase)
+            monitor.report(gap, kkt.violation, len(kkt.free), len(sub), self._phase)
             if gap <= target * _OVERSHOOT or (gap <= target and not self._polishes(sub, kkt, outside)):
-                return
-            if kkt.violation <= sub.noise(kkt):
-                return
-            catching_up = outside * np.count_nonzero(sub.beta != start) * sub.cache.entry_cost
-            if kkt.violation <= goal and monitor.work - work_at_start >= 2 * catching_up:
-                return
+                return kkt.violation
+            if kkt.violation <= max(sub.noise(kkt), sub.drift):
+                return kkt.violation
+            if kkt.violation <= goal:
+                catching_up = outside * np.count_nonzero(sub.beta != start) * sub.cache.entry_cost
+                if monitor.work - work_at_start >= 2 * catching_up:
+                    return kkt.violation
             if gap < best_gap / 2:
                 best_gap, work_at_best = gap, monitor.work
+            if sub.cache.is_rough and monitor.work > work_at_best + self._patience / 4:
+                sub.rough_terms = math.inf  # float32 may be the cause, so its gradient counts as all drift.
+                return kkt.violation
             if monitor.work > min(work_at_best + self._patience, self.work_limit):
                 raise Halt(Status.STALLED)
             monitor.check_limits()
@@ -115,7 +138,7 @@ class Descent:
                     self._round(sub, kkt)
                 sub.gauge.after_round(sub, self._phase)
             if monitor.steps == steps:
-                return
+                return 0.0  # Only rounding can have stopped it.
 
     def _polishes(self, sub: Subproblem, kkt: KKTState, outside: int) -> bool:
         """Whether to go on past the target, by Newton rounds that need no pass over a large problem."""
@@ -131,37 +154,47 @@ class Descent:
             sub.beta[positions], sub.z = part.beta, part.z  # No gradient is needed any more.
             raise
         sub.shift_targets(part.z)
-        sub.move(positions, part.beta, part.g)
+        sub.move(positions, part.beta, part)
 
     def _round(self, sub: Subproblem, kkt: KKTState) -> None:
         """SMO steps on the dense block of one working set, then one update of the whole gradient."""
         self._rounds += 1
         if self._rounds == _TELLING_ROUND:
-            # Each variable that is not at rest at 0 will have its row of K used a few times.
-            sub.cache.expect_passes(3 * float(np.mean((sub.beta != 0) | (kkt.row_violations > 0))))
-        chosen = working_set(sub, kkt, self._block_rows, self._largest_block, self._random)
-        size, dual = len(chosen), sub.dual
-        columns = sub.curvature, sub.beta, sub.g, dual.lower, dual.upper, dual.epsilon
-        vectors = padded_columns(np.stack([column[chosen] for column in columns]))
-        block = Block(self._block_of(sub, chosen), *vectors, *np.empty((2, 2, padded(size))))
+            sub.cache.expect_passes(
+                _USES * np.count_nonzero((sub.beta != 0) | (kkt.row_violations > 0)) / len(sub)
+            )
+        chosen = self._working_sets.choose(sub, kkt, self._block_rows)
+        # The slopes of the steps include ν-SVR's tube, and must not be lost beside it.
+        dtype = sub.cache.dtype if kkt.violation > 100 * EPS32 * kkt.tube else np.float64
+        # A power of two keeps the bounds exact, and the slopes within the range of float32.
+        size, unit = len(chosen), 1.0 if dtype == np.float64 else 2.0 ** math.frexp(kkt.violation)[1]
+        columns = sub.curvature, sub.beta, sub.g, sub.dual.lower, sub.dual.upper, sub.dual.epsilon
+        block = block_of(self._H_of(sub, chosen, dtype), chosen, *columns, kkt.b, unit)
 
         take_steps = pair_steps if sub.balanced else single_steps
         goal = max(_REDUCTION * kkt.violation, sub.noise(kkt) / 2)
         most_steps = int(min(max(4 * size, 1000), self.monitor.max_iter - self.monitor.steps))
-        steps = take_steps(block, sub.slack, goal, most_steps, self.second_order)
+        steps = take_steps(block, sub.slack / unit, goal / unit, most_steps, self.second_order)
         self.monitor.steps += steps
-        self.monitor.spend(ROUND_OVERHEAD + steps * (STEP_OVERHEAD + STEP_COST * size))
-        limit = _DIVERGED * sub.gauge.span / (float(sub.gauge.entry_sizes.max()) or 1e-300)
-        if not (np.abs(block.beta) < limit).all():
+        self.monitor.spend(
+            ROUND_OVERHEAD
+            + steps * (STEP_OVERHEAD + STEP_COST * size * block.H.itemsize / 8)
+            + len(sub) * VARIABLE_COST
+        )
+        beta = unit * block.beta[:size]
+        if not np.abs(beta).max() < _DIVERGED * sub.gauge.span / (
+            float(sub.gauge.entry_sizes.max()) or 1e-300
+        ):
             raise Halt(Status.INACCURATE)
-        sub.move(chosen, block.beta[:size], block.g[:size])
+        sub.move(chosen, beta)
 
-    def _block_of(self, sub: Subproblem, chosen: Index) -> Matrix:
+    def _H_of(self, sub: Subproblem, chosen: Index, dtype: Any) -> Floats:
         rows, size = sub.cache.rows[chosen], len(chosen)
-        if not np.array_equal(rows, self._block_rows):
-            if len(self._H) != padded(size):
-                self._H = np.empty((padded(size), padded(size)))
+        if self._H.dtype != dtype or not np.array_equal(rows, self._block_rows):
+            if self._H.dtype != dtype or len(self._H) != padded(size):
+                self._H = aligned(padded(size), padded(size), dtype)
             self._H[size:], self._H[:, size:] = 0.0, 0.0
-            sub.fill_square(self._H[:size, :size], chosen)
+            sub.cache.expect_passes(0)
+            sub.fill(self._H, chosen, chosen)
             self._block_rows = rows
         return self._H

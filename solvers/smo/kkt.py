@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Mask, Vector
-from qpsvr._numerics.jit import compiled
+from qpsvr._numerics.arrays import Index, Mask, Vector
+from qpsvr._numerics.jit import compiled, inlined, summing
+from qpsvr._numerics.simd import greatest_of, sum_of
 from qpsvr.core.certificate.measures import Measure
-from qpsvr.core.dual import Dual
+from qpsvr.core.dual import Dual, row_gap
 
 
-@dataclass(frozen=True)
-class KKTState:
+class KKTState(NamedTuple):
     """The state of some variables, at a guess of the multipliers b and (for ν-SVR) ε."""
 
     b: float
@@ -25,29 +25,31 @@ class KKTState:
     falling: Vector
     #: The greater of the two. Below 0, it says how firmly the variable rests at its kink or bound.
     row_violations: Vector
-    #: The variables that are neither 0 nor at a bound.
-    free: Mask
+    #: The variables that are neither 0 nor at a bound, and their positions.
+    is_free: Mask
+    free: Index
     #: The fastest descent along a feasible direction, in the units of y. It is 0 at the optimum.
     violation: float
-    #: The rows' terms of the duality gap, as in ``qpsvr.core.certificate.gap``.
+    #: The rows' terms of the duality gap, as in ``qpsvr.core.certificate.gap``, and their sum.
     row_gaps: Vector
+    total_gap: float
     #: The most by which a residual leaves a hard tube.
     leak: float
 
     @classmethod
     def of(cls, beta: Vector, g: Vector, dual: Dual, balanced: bool, b: float, tube: float) -> KKTState:
         """g is the gradient (K + diag d)β − y."""
-        (rising, falling, row_gaps), free = np.empty((3, len(beta))), np.empty(len(beta), dtype=bool)
-        columns = dual.lower, dual.upper, dual.epsilon, dual.diagonal
-        leak = _rates(beta, g, *columns, b, tube, rising, falling, free, row_gaps)
-        fastest = float(rising.max()), float(falling.max())
-        violation = max(sum(fastest) if balanced else max(fastest), 0.0)
-        return cls(b, tube, rising, falling, np.maximum(rising, falling), free, violation, row_gaps, leak)
+        return cls(
+            b, tube, *_rates(beta, g, dual.lower, dual.upper, dual.epsilon, dual.diagonal, balanced, b, tube)
+        )
 
     def relative_gap(self, measures: Iterable[Measure]) -> float:
         """The sum of the rows' terms, over the size of the objective with them."""
-        gaps = ((float((shares * self.row_gaps).sum()), size) for shares, size in measures)
-        return max(gap / (max(size, 0.0) + gap) if gap > 0 else 0.0 for gap, size in gaps)
+        relative = 0.0
+        for shares, size in measures:
+            gap = float(shares @ self.row_gaps) if isinstance(shares, np.ndarray) else shares * self.total_gap
+            relative = max(relative, gap / (max(size, 0.0) + gap) if gap > 0 else 0.0)
+        return relative
 
 
 @compiled
@@ -59,53 +61,87 @@ def multipliers(
     A free variable sits on its edge, so that −(gᵢ ± εᵢ) is b ± that half-width. Each edge is put at the
     mean of its free variables or, without any, midway between the limits that the others set.
     """
-    edges = [0.0, 0.0]
-    for side in range(2):
-        sign = 1.0 - 2 * side
-        total, count, least, most = 0.0, 0, -np.inf, np.inf
-        for i in range(len(beta)):
-            # Where the edges are tied to each other, the variables of both count for each.
-            for other in (sign, -sign):
-                if other != sign and balanced and not slack > 0:
-                    continue
-                mirror = other * sign if not balanced else 1.0
-                level = -mirror * (g[i] + other * epsilon[i])
-                size, bound = other * beta[i], upper[i] if other > 0 else -lower[i]
-                if 0 < size < bound:
-                    total, count = total + level, count + 1
-                elif bound > 0 and (size <= 0) == (other * mirror > 0):
-                    least = max(least, level)
-                elif bound > 0:
-                    most = min(most, level)
-        if count:
-            edges[side] = total / count
-        elif least > -np.inf or most < np.inf:
-            edges[side] = least if most == np.inf else most if least == -np.inf else (least + most) / 2
-    tube = 0.0 if slack > 0 else max((edges[0] - edges[1]) / 2, 0.0)
-    return ((edges[0] + edges[1]) / 2 if balanced else 0.0), tube
+    above, below = _free_levels(beta, g, upper, epsilon, 1.0), _free_levels(beta, g, lower, epsilon, -1.0)
+    if balanced and not slack > 0:  # Each edge is on its own.
+        top = _edge(above[0], above[1], _limits(beta, g, upper, epsilon, 1.0, above[1]))
+        bottom = _edge(below[0], below[1], _limits(beta, g, lower, epsilon, -1.0, below[1]))
+        return (top + bottom) / 2, max((top - bottom) / 2, 0.0)
+    count = above[1] + below[1]
+    least, most = _limits(beta, g, upper, epsilon, 1.0, count)
+    floor, ceiling = _limits(beta, g, lower, epsilon, -1.0, count)
+    if balanced:  # Both edges tell b.
+        return _edge(above[0] + below[0], count, (max(least, floor), min(most, ceiling))), 0.0
+    # With b = 0 they mirror each other.
+    tube = _edge(above[0] - below[0], count, (max(least, -ceiling), min(most, -floor)))
+    return 0.0, 0.0 if slack > 0 else max(tube, 0.0)
+
+
+@summing
+def _free_levels(beta: Vector, g: Vector, bound: Vector, epsilon: Vector, sign: float) -> tuple[float, int]:
+    """The sum of −(gᵢ ± εᵢ) over the free variables on one side of 0, and their number."""
+    total, count = 0.0, 0
+    for i in range(len(beta)):
+        level, is_free = (
+            -(g[i] + sign * epsilon[i]),
+            (sign * beta[i] > 0) & (sign * beta[i] < sign * bound[i]),
+        )
+        total, count = total + (level if is_free else 0.0), count + is_free
+    return total, count
+
+
+@inlined
+def _limits(
+    beta: Vector, g: Vector, bound: Vector, epsilon: Vector, sign: float, free: int
+) -> tuple[float, float]:
+    """The least and the most that one edge may be, which is needed only if no variable is free."""
+    least, most = -np.inf, np.inf
+    for i in range(0 if free else len(beta)):
+        if bound[i] != 0 and (sign * beta[i] <= 0) == (sign > 0):
+            least = max(least, -(g[i] + sign * epsilon[i]))
+        elif bound[i] != 0:
+            most = min(most, -(g[i] + sign * epsilon[i]))
+    return least, most
+
+
+@inlined
+def _edge(total: float, count: int, limits: tuple[float, float]) -> float:
+    least, most = limits
+    if count or (least == -np.inf and most == np.inf):
+        return total / max(count, 1)
+    return least if most == np.inf else most if least == -np.inf else (least + most) / 2
 
 
 @compiled
 def _rates(
     beta: Vector, g: Vector, lower: Vector, upper: Vector, epsilon: Vector, diagonal: Vector,
-    b: float, tube: float, rising: Vector, falling: Vector, free: Mask, row_gaps: Vector,
-) -> float:  # fmt: skip
-    """Fill in the arrays of a ``KKTState``. Returns the most by which a residual leaves a hard tube."""
-    leak = 0.0
-    for i in range(len(beta)):
-        width, pull = epsilon[i] + tube, -(g[i] + b)
-        rising[i] = -np.inf if beta[i] >= upper[i] else pull - (width if beta[i] >= 0 else -width)
-        falling[i] = -np.inf if beta[i] <= lower[i] else (width if beta[i] > 0 else -width) - pull
-        free[i] = beta[i] != 0 and lower[i] < beta[i] < upper[i]
-
-        r = pull + diagonal[i] * beta[i]
-        beyond, bound = abs(r) - width, upper[i] if r > 0 else -lower[i]
-        # The rest is ``Dual.row_gaps``.
-        alpha = 0.0 if beyond <= 0 else min(bound, beyond / diagonal[i]) if diagonal[i] > 0 else bound
-        if alpha == np.inf:
-            alpha, leak = 0.0, max(leak, beyond)
-        along = beta[i] if r > 0 else -beta[i]
-        shared, against = max(along, 0.0), max(-along, 0.0)
-        gap = (alpha - shared) * (beyond - diagonal[i] * (alpha + shared) / 2)
-        row_gaps[i] = abs(gap + against * (abs(r) + width + diagonal[i] * against / 2))
-    return leak
+    balanced: bool, b: float, tube: float,
+) -> tuple[Vector, Vector, Vector, Mask, Index, float, Vector, float, float]:  # fmt: skip
+    """The rest of a ``KKTState``. The loops have no branches, so that the compiler can use vectors."""
+    n = len(beta)
+    rising, falling, violations, is_free = np.empty(n), np.empty(n), np.empty(n), np.empty(n, np.bool_)
+    row_gaps, leaks, free, count = np.empty(n), np.empty(n), np.empty(n, np.intp), 0
+    for i in range(n):
+        width, pull, value, low, high = epsilon[i] + tube, -(g[i] + b), beta[i], lower[i], upper[i]
+        up = -np.inf if value >= high else pull - (width if value >= 0 else -width)
+        down = -np.inf if value <= low else (width if value > 0 else -width) - pull
+        rising[i], falling[i], violations[i] = up, down, max(up, down)
+        is_free[i] = (value != 0) & (low < value) & (value < high)
+    for i in range(n):
+        r = diagonal[i] * beta[i] - (g[i] + b)
+        gap, leaks[i] = row_gap(beta[i], r, lower[i], upper[i], epsilon[i] + tube, diagonal[i])
+        row_gaps[i] = abs(gap)
+    for i in range(n):
+        free[np.uintp(count)], count = i, count + is_free[i]
+    up, down = greatest_of(rising), greatest_of(falling)
+    violation = max(up + down if balanced else max(up, down), 0.0)
+    return (
+        rising,
+        falling,
+        violations,
+        is_free,
+        free[:count],
+        violation,
+        row_gaps,
+        sum_of(row_gaps),
+        greatest_of(leaks),
+    )

@@ -1,7 +1,8 @@
 """SMO steps on a dense block of the dual (14), in the general form of ``qpsvr.core.dual``.
 
 With H = K + diag d and g = Hβ − y, the objective's slope along βᵢ is gᵢ ± εᵢ, with a kink at βᵢ = 0.
-``up`` and ``down`` hold that ±εᵢ for a move in each direction, and ±∞ where a bound forbids the move.
+``up`` and ``down`` hold that slope at the block's start, for a move in each direction, and ±∞ where a bound
+forbids the move.
 β is optimal when no variable can rise at a lower slope than another can fall.
 
 Under a spent ν budget a step may not add to ‖β‖₁, so one of its two variables must move towards 0.
@@ -12,40 +13,79 @@ The pair is chosen as in Fan, Chen and Lin (2005), "Working set selection using 
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Matrix, Vector
+from qpsvr._numerics.arrays import Floats, Index, Vector
 from qpsvr._numerics.jit import compiled, inlined
-from qpsvr._numerics.simd import WIDTH, absolute, keep_larger, largest, load, spread, store, where
+from qpsvr._numerics.simd import (
+    WIDTH,
+    absolute,
+    aligned,
+    greatest,
+    is_single,
+    keep_larger,
+    largest,
+    load,
+    spread,
+    store,
+    where,
+)
 
 ANY, SHRINKING = 0, 1
-#: Equal rows have no curvature between them. This share of the diagonal stands in, to keep a step finite.
-_LEAST_CURVATURE = 1e-14
-_TINY = 1e-300
 
 
 class Block(NamedTuple):
-    """The variables of a working set. Each row is padded to whole vectors with variables fixed at 0."""
+    """The variables of a working set. Each row is padded to whole vectors with variables fixed at 0.
 
-    H: Matrix
-    curvature: Vector
+    What every step reads is in the precision of H. The variables and their bounds are always float64.
+    """
+
+    H: Floats
+    curvature: Floats
+    #: The change of the gradient since the block was made. Unlike the gradient, it is as small as the steps.
+    g: Floats
+    up: Floats
+    down: Floats
     beta: Vector
-    g: Vector
+    first_gradient: Vector
     lower: Vector
     upper: Vector
     epsilon: Vector
-    up: Matrix
-    down: Matrix
+
+
+@compiled
+def block_of(
+    H: Floats, chosen: Index, curvature: Vector, beta: Vector, g: Vector, lower: Vector, upper: Vector,
+    epsilon: Vector, b: float, unit: float,
+) -> Block:  # fmt: skip
+    """For these positions of the vectors, with β and y in this ``unit``. b is taken out of the slopes."""
+    fast, exact = aligned(6, len(H), H.dtype), np.zeros((5, len(H)))
+    fast.fill(0)
+    block = Block(H, fast[0], fast[1], fast[2:4], fast[4:], exact[0], exact[1], exact[2], exact[3], exact[4])
+    for k, i in enumerate(chosen):
+        block.curvature[k], block.beta[k], block.first_gradient[k] = (
+            curvature[i],
+            beta[i] / unit,
+            (g[i] + b) / unit,
+        )
+        block.lower[k], block.upper[k], block.epsilon[k] = lower[i] / unit, upper[i] / unit, epsilon[i] / unit
+    for k in range(len(H)):
+        _set_offsets(block, k)
+    return block
+
+
+@inlined
+def _least_bend(like: Floats, curvature: Any) -> Any:
+    """Equal rows have no curvature between them. A few roundings of the diagonal keep the step finite."""
+    return curvature * (1e-6 if is_single(like) else 1e-14) + (1e-30 if is_single(like) else 1e-300)
 
 
 @compiled
 def pair_steps(block: Block, slack: float, goal: float, max_steps: int, second_order: bool) -> int:
     """Step until the violation is at most ``goal``. ``slack`` is what is left of the ν budget."""
-    H, curvature, beta, g, _, _, _, up, down = block
-    for k in range(len(beta)):
-        _set_offsets(block, k)
+    H, curvature, g, up, down, beta = block[:6]
     steps, idle = 0, 0
     i, j, length = 0, 0, 0.0
     rising, falling = ANY, ANY
@@ -62,7 +102,7 @@ def pair_steps(block: Block, slack: float, goal: float, max_steps: int, second_o
 
         # βᵢ rises and βⱼ falls by the same length, which keeps (10), as far as the next kink or bound.
         stop_i, stop_j = _next_stop(block, i, 1.0), _next_stop(block, j, -1.0)
-        bend = max(H[i, i] + H[j, j] - 2 * H[i, j], _LEAST_CURVATURE * H[i, i] + _TINY)
+        bend = max(H[i, i] + H[j, j] - 2 * H[i, j], _least_bend(H, H[i, i]))
         length = min((g[j] + down[ANY, j] - slope) / bend, stop_i - beta[i], beta[j] - stop_j)
         # The change of ‖β‖₁ for each unit of length.
         growth = (1 if beta[i] >= 0 else -1) + (1 if beta[j] <= 0 else -1)
@@ -78,10 +118,10 @@ def pair_steps(block: Block, slack: float, goal: float, max_steps: int, second_o
 
 @inlined
 def _move_gradient_and_find_steepest(
-    g: Vector, row_i: Vector, row_j: Vector, length: float, up: Vector
+    g: Floats, row_i: Floats, row_j: Floats, length: float, up: Floats
 ) -> tuple[float, int]:
     """Apply the last step to g and, in the same pass, find the least slope at which a variable can rise."""
-    best, starts = spread(-np.inf), spread(0.0)
+    best, starts = spread(-np.inf, g), spread(0.0, g)
     for k in range(0, len(g), WIDTH):
         gradient = load(g, k) + length * (load(row_i, k) - load(row_j, k))
         store(g, k, gradient)
@@ -92,11 +132,11 @@ def _move_gradient_and_find_steepest(
 
 @inlined
 def _find_partner(
-    g: Vector, down: Vector, row_i: Vector, curvature: Vector, i: int, slope: float, second_order: bool
+    g: Floats, down: Floats, row_i: Floats, curvature: Floats, i: int, slope: float, second_order: bool
 ) -> tuple[float, int]:
     """The largest violation, and the j with the largest gain (slopeⱼ − slopeᵢ)² / (Hᵢᵢ + Hⱼⱼ − 2Hᵢⱼ)."""
-    least_bend = _LEAST_CURVATURE * curvature[i] + _TINY
-    best, starts, worst = spread(-np.inf), spread(0.0), spread(-np.inf)
+    least_bend = _least_bend(g, curvature[i])
+    best, starts, worst = spread(-np.inf, g), spread(0.0, g), spread(-np.inf, g)
     for k in range(0, len(g), WIDTH):
         gain = excess = load(g, k) + load(down, k) - slope
         worst = where(excess > worst, excess, worst)
@@ -105,7 +145,7 @@ def _find_partner(
             gain = excess * absolute(excess) / where(bend > least_bend, bend, least_bend)
         best, starts = keep_larger(best, starts, gain, k)
     gain, j = largest(best, starts)
-    return (largest(worst, starts)[0] if gain > 0 else 0.0), j
+    return (greatest(worst) if gain > 0 else 0.0), j
 
 
 @compiled
@@ -114,9 +154,7 @@ def single_steps(block: Block, slack: float, goal: float, max_steps: int, second
 
     Only under a spent ν budget does a growing variable need a partner, which shrinks to pay for it.
     """
-    H, curvature, beta, g, _, _, _, up, down = block
-    for k in range(len(beta)):
-        _set_offsets(block, k)
+    H, curvature, g, up, down, beta = block[:6]
     steps = 0
     while steps < max_steps:
         descent, i, way_i = _steepest_single(g, up[ANY], down[ANY])
@@ -131,7 +169,7 @@ def single_steps(block: Block, slack: float, goal: float, max_steps: int, second
             break
         bend = curvature[i] + way_j * (way_j * curvature[j] + 2 * way_i * H[i, j])
         stop = _next_stop(block, i, way_i)
-        length = min(descent / max(bend, _LEAST_CURVATURE * curvature[i] + _TINY), abs(stop - beta[i]), room)
+        length = min(descent / max(bend, _least_bend(H, curvature[i])), abs(stop - beta[i]), room)
         if growth > 0:
             length = min(length, slack)
         slack -= growth * length
@@ -151,14 +189,14 @@ def _conjugate_step(block: Block, i: int) -> int:
 
     If rows i and j are much alike, this is a step on a pair, and far longer than βⱼ could take alone.
     """
-    H, curvature, beta, g, _, _, _, up, down = block
-    best, starts, inverse = spread(-np.inf), spread(0.0), 1 / curvature[i]
+    H, curvature, g, up, down, beta = block[:6]
+    best, starts, inverse = spread(-np.inf, g), spread(0.0, g), 1 / curvature[i]
     for k in range(0, len(g), WIDTH):
         rising, falling = 0.0 - (load(g, k) + load(up[ANY], k)), load(g, k) + load(down[ANY], k)
         descents, entries = where(rising > falling, rising, falling), load(H, (i, k))
         bends, least = (
             load(curvature, k) - inverse * entries * entries,
-            _LEAST_CURVATURE * load(curvature, k) + _TINY,
+            _least_bend(H, load(curvature, k)),
         )
         best, starts = keep_larger(
             best, starts, descents * absolute(descents) / where(bends > least, bends, least), k
@@ -168,7 +206,7 @@ def _conjugate_step(block: Block, i: int) -> int:
         return 0
     way_j = 1.0 if g[j] + up[ANY, j] < 0 else -1.0
     descent, way_i = -way_j * (g[j] + (up[ANY, j] if way_j > 0 else down[ANY, j])), -way_j * H[i, j] * inverse
-    bend = max(curvature[j] - inverse * H[i, j] ** 2, _LEAST_CURVATURE * curvature[j] + _TINY)
+    bend = max(curvature[j] - inverse * H[i, j] ** 2, _least_bend(H, curvature[j]))
     stop_i, stop_j = _next_stop(block, i, way_i), _next_stop(block, j, way_j)
     room_i = abs(stop_i - beta[i]) / abs(way_i) if way_i != 0 else np.inf
     length = min(descent / bend, abs(stop_j - beta[j]), room_i)
@@ -180,15 +218,15 @@ def _conjugate_step(block: Block, i: int) -> int:
 
 
 @inlined
-def _move_gradient(g: Vector, row_i: Vector, change_i: float, row_j: Vector, change_j: float) -> None:
+def _move_gradient(g: Floats, row_i: Floats, change_i: float, row_j: Floats, change_j: float) -> None:
     for k in range(0, len(g), WIDTH):
         store(g, k, load(g, k) + (change_i * load(row_i, k) + change_j * load(row_j, k)))
 
 
 @inlined
-def _steepest_single(g: Vector, up: Vector, down: Vector) -> tuple[float, int, float]:
+def _steepest_single(g: Floats, up: Floats, down: Floats) -> tuple[float, int, float]:
     """The fastest descent along one variable, that variable, and +1 if it rises or −1 if it falls."""
-    best, starts = spread(-np.inf), spread(0.0)
+    best, starts = spread(-np.inf, g), spread(0.0, g)
     for k in range(0, len(g), WIDTH):
         rising, falling = 0.0 - (load(g, k) + load(up, k)), load(g, k) + load(down, k)
         best, starts = keep_larger(best, starts, where(rising > falling, rising, falling), k)
@@ -214,8 +252,9 @@ def _move(block: Block, k: int, change: float, stop: float) -> None:
 
 @inlined
 def _set_offsets(block: Block, k: int) -> None:
-    beta, epsilon = block.beta[k], block.epsilon[k]
-    block.up[ANY, k] = np.inf if beta >= block.upper[k] else epsilon if beta >= 0 else -epsilon
-    block.down[ANY, k] = -np.inf if beta <= block.lower[k] else epsilon if beta > 0 else -epsilon
-    block.up[SHRINKING, k] = -epsilon if beta < 0 else np.inf
-    block.down[SHRINKING, k] = epsilon if beta > 0 else -np.inf
+    beta, above = block.beta[k], block.first_gradient[k] + block.epsilon[k]
+    below = block.first_gradient[k] - block.epsilon[k]
+    block.up[ANY, k] = np.inf if beta >= block.upper[k] else above if beta >= 0 else below
+    block.down[ANY, k] = -np.inf if beta <= block.lower[k] else above if beta > 0 else below
+    block.up[SHRINKING, k] = below if beta < 0 else np.inf
+    block.down[SHRINKING, k] = above if beta > 0 else -np.inf

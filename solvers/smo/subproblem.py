@@ -8,16 +8,20 @@ from typing import Protocol
 
 import numpy as np
 
-from qpsvr._numerics.arrays import EPS, Index, Mask, Matrix, Vector, dense, squared_norms
-from qpsvr._numerics.costs import READ_COST
+from qpsvr._numerics.arrays import EPS, EPS32, Floats, Index, Matrix, Vector, dense, squared_norms
 from qpsvr._numerics.jit import compiled
 from qpsvr._numerics.threads import for_each, pieces
 from qpsvr.core.certificate.measures import Measure
 from qpsvr.core.dual import Dual
-from qpsvr.core.form.standard import StandardForm
 
-from .cache import KernelCache
+from .cache import FLOAT32_RANGE, KernelCache
 from .kkt import KKTState, multipliers
+
+#: A float32 product errs by up to one rounding of the root of its terms' squares, and a violation has two
+#: ends.
+#: The rest is because the steps gain little once they come near that error.
+_DRIFT = 6 * EPS32
+_STIFFEST = 1e3
 
 
 class Gauge(Protocol):
@@ -46,7 +50,10 @@ class Gauge(Protocol):
         """It may call ``shift_targets``."""
 
     def check(self, beta: Vector, rows: Index) -> None:
-        """Raise ``ValueError`` if an answer with this β on these rows would be refused."""
+        """Raise ``ValueError`` if an answer with this β on these rows would be refused.
+
+        It is asked only where there is a ``shift``, since on such a matrix SMO may crawl or diverge.
+        """
 
 
 @dataclass
@@ -64,6 +71,8 @@ class Subproblem:
     beta: Vector
     #: g = Hβ − y.
     g: Vector
+    #: The part of g that comes from K, which is kept up only while the cache works in float32.
+    K_beta: Vector
     #: The whole problem's dual objective (13).
     objective: float
     #: What is left of the ν budget.
@@ -71,22 +80,31 @@ class Subproblem:
     #: What the gap is relative to, where a few rows may dominate the objective. Only the whole problem can
     #: tell, so a part keeps what it was given.
     measures: list[Measure] | None = None
+    #: The root of Σ(‖φⱼ‖Δβⱼ)² over the float32 products since the gradient was last exact.
+    rough_terms: float = 0.0
     #: Qᵀβ over the whole problem, and the z by which y has become y − Qz since it was made.
     Q_beta: Vector = field(default_factory=lambda: np.zeros(0))
     z: Vector = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
     def whole(
-        cls, form: StandardForm, gauge: Gauge, cache: KernelCache, beta: Vector, Q: Matrix | None = None
+        cls,
+        y: Vector,
+        dual: Dual,
+        balanced: bool,
+        gauge: Gauge,
+        cache: KernelCache,
+        beta: Vector,
+        Q: Matrix | None = None,
     ) -> Subproblem:
-        """The form may have no equality but Σβ = 0."""
-        dual, y, Q = form.dual, form.y, np.empty((len(beta), 0)) if Q is None else Q
-        K_beta, curvature = cache.product(beta), cache.diagonal + dual.diagonal
+        Q = np.empty((len(beta), 0)) if Q is None else Q
+        f = K_beta = cache.product(beta)
+        curvature = cache.diagonal + dual.diagonal
         if Q.size:
-            K_beta, curvature = K_beta + Q @ (beta @ Q), curvature + squared_norms(Q)
-        objective = float(beta @ (y - K_beta / 2) - dual.conjugate(beta).sum())
-        g = K_beta + dual.diagonal * beta - y
-        whole = cls(gauge, cache, dual, form.is_balanced, Q, curvature, beta.copy(), g, objective, 0.0)
+            f, curvature = K_beta + Q @ (beta @ Q), curvature + squared_norms(Q)
+        objective = float(beta @ (y - f / 2) - dual.conjugate(beta).sum())
+        g = f + dual.diagonal * beta - y
+        whole = cls(gauge, cache, dual, balanced, Q, curvature, beta.copy(), g, K_beta, objective, 0.0)
         whole.Q_beta, whole.z = beta @ Q, np.zeros(Q.shape[1])
         whole.set_slack(dual.budget - float(np.abs(beta).sum()))
         return whole
@@ -107,60 +125,69 @@ class Subproblem:
             curvature=self.curvature[positions],
             beta=self.beta[positions],
             g=self.g[positions],
+            K_beta=self.K_beta[positions],
             measures=self.measures and [measure.take(positions) for measure in self.measures],
         )
 
-    def move(self, positions: Index, beta: Vector, g: Vector | None = None) -> None:
-        """Set these variables, and bring the gradient up to date. Pass their own new ``g`` if it is known."""
-        self.gauge.check(beta, self.cache.rows[positions])
-        change = beta - self.beta[positions]
-        moved = np.flatnonzero(change)
-        columns, before = positions[moved], self.g[positions]
-        growth = np.abs(beta) - np.abs(self.beta[positions])
-        self.beta[positions] = beta
-        if self.Q.size:
-            along = change @ self.Q[positions]
-            self.Q_beta = self.Q_beta + along
-        if g is None or len(positions) < len(self):
-            free = (self.beta != 0) & (self.dual.lower < self.beta) & (self.beta < self.dual.upper)
-            self.g += self.cache.times(
-                columns, change[moved], free=free, skip=None if g is None else positions
-            )
-            if self.Q.size:
-                self.g += self.Q @ along
-        self.g[positions] = self.g[positions] + self.dual.diagonal[positions] * change if g is None else g
-        self.objective -= float(
-            change @ (before + self.g[positions]) / 2 + growth @ self.dual.epsilon[positions]
+    def move(self, positions: Index, beta: Vector, part: Subproblem | None = None) -> None:
+        """Set these variables, and bring the gradient up to date. A ``part`` has theirs already."""
+        cache, dual = self.cache, self.dual
+        if self.gauge.shift:
+            self.gauge.check(beta, cache.rows[positions])
+        moved, change, growth, rise, terms = _set_variables(
+            self.beta, positions, beta, self.g, dual.epsilon, dual.diagonal, cache.rows, cache.sizes
         )
-        self.set_slack(self.slack - float(growth.sum()))
+        product = cache.times(moved, change, skip=part and positions)
+        self.g += product
+        if cache.is_rough:
+            self.K_beta += product
+            self.rough_terms = math.hypot(self.rough_terms, terms)
+        if self.Q.size:
+            along = change @ self.Q[moved]
+            self.Q_beta = self.Q_beta + along
+            self.g += self.Q @ along
+        if part is not None:
+            self.g[positions], self.K_beta[positions] = part.g, part.K_beta
+            self.rough_terms = max(self.rough_terms, part.rough_terms)
+        self.objective -= rise + float(change @ self.g[moved]) / 2
+        self.set_slack(self.slack - growth)
+
+    @property
+    def suits_float32(self) -> bool:
+        """Whether H is within its range, and QQᵀ is not so large that K would be lost in its rounding."""
+        is_stiff = self.gauge.entry_sizes.max() > _STIFFEST * self.cache.K.largest_size**2
+        return bool(self.curvature.max() < FLOAT32_RANGE and not is_stiff)
+
+    @property
+    def drift(self) -> float:
+        """The violation that the float32 products may have put into the gradient."""
+        return self.rough_terms and _DRIFT * self.rough_terms * self.cache.K.largest_size
+
+    def remove_drift(self) -> None:
+        """Correct the gradient of the whole problem by a float64 product."""
+        exact = self.cache.product(self.beta)
+        self.g += exact - self.K_beta
+        self.objective -= float(self.beta @ (exact - self.K_beta)) / 2
+        self.K_beta, self.rough_terms = exact, 0.0
 
     def shift_targets(self, z: Vector) -> None:
         """Make ``z`` this. The running ``objective`` then means nothing."""
         if len(z):
             self.g, self.z = self.g + self.Q @ (z - self.z), z
 
-    def fill(self, out: Matrix, rows: Index, columns: Index) -> None:
-        """Write H[rows, columns] into ``out``, for rows that are not among the columns."""
-        self.cache.fill(out, rows, columns)
-        self._add_low_rank(out, rows, columns, lower=False)
-
-    def fill_square(self, out: Matrix, rows: Index, *, lower: bool = False) -> None:
-        """Write H[rows, rows] into ``out``. With ``lower``, only the lower triangle is promised."""
-        self.cache.fill_square(out, rows, lower=lower)
-        self._add_low_rank(out, rows, rows, lower)
-        np.einsum("ii->i", out)[:] = self.curvature[rows]
-
-    def _add_low_rank(self, out: Matrix, rows: Index, columns: Index, lower: bool) -> None:
+    def fill(self, out: Floats, rows: Index, columns: Index) -> None:
+        """Write H[rows, columns] into the corner of a C-ordered array. The columns must be the last rows."""
+        self.cache.fill(out, rows, rows if len(rows) == len(columns) else columns)
+        corner = out[: len(rows), : len(columns)]
         if self.Q.size:
-            left, right = self.Q[rows], self.Q[columns]
+            left, right = self.Q[rows].astype(out.dtype), self.Q[columns].T.astype(out.dtype)
 
             def add(band: slice) -> None:
-                stop = band.stop if lower else len(columns)
-                with np.errstate(all="ignore"):  # What lies above the diagonal may be anything.
-                    out[band, :stop] += dense(left[band] @ right[:stop].T)
+                corner[band] += dense(left[band] @ right)
 
-            for_each(add, pieces(len(rows), max(2**16 // len(columns), 16)))
-            self.cache.spend(out.size * (READ_COST + 2 * self.Q.size / len(self)) / (1 + lower))
+            for_each(add, pieces(len(rows), max(2**17 // len(columns), 16)))
+            self.cache.spend(corner.size * (self.cache.read_cost + 2 * self.Q.size / len(self)))
+        np.einsum("ii->i", corner[len(rows) - len(columns) :])[:] = self.curvature[columns]
 
     def kkt_state(self) -> KKTState:
         dual = self.dual
@@ -185,15 +212,36 @@ class Subproblem:
 
 
 @compiled
-def _free_size(beta: Vector, rows: Index, K_diagonal: Vector, d: Vector, free: Mask) -> float:
+def _free_size(beta: Vector, rows: Index, K_diagonal: Vector, d: Vector, free: Index) -> float:
     """A bound on the root of Σⱼ(Hᵢⱼβⱼ)² over the free variables, for any free i."""
     largest, total, own = 0.0, 0.0, 0.0
-    for j in range(len(beta)):
-        if free[j]:
-            entry = abs(K_diagonal[rows[j]])
-            largest, total, own = (
-                max(largest, entry),
-                total + entry * beta[j] ** 2,
-                max(own, d[j] * abs(beta[j])),
-            )
+    for j in free:
+        entry = abs(K_diagonal[rows[j]])
+        largest, total, own = max(largest, entry), total + entry * beta[j] ** 2, max(own, d[j] * abs(beta[j]))
     return math.sqrt(largest * total) + own
+
+
+@compiled
+def _set_variables(
+    beta: Vector,
+    positions: Index,
+    new: Vector,
+    g: Vector,
+    epsilon: Vector,
+    d: Vector,
+    rows: Index,
+    sizes: Vector,
+) -> tuple[Index, Vector, float, float, float]:
+    """Set them, and add dΔβ to g.
+
+    Returns which have moved and by how much, then Δ‖β‖₁, the first half of the change of the objective, and
+    the root of Σ(‖φⱼ‖Δβⱼ)².
+    """
+    moved, changes, count = np.empty(len(new), np.intp), np.empty(len(new)), 0
+    growth, rise, squares = 0.0, 0.0, 0.0
+    for k, i in enumerate(positions):
+        change, grown = new[k] - beta[i], abs(new[k]) - abs(beta[i])
+        moved[count], changes[count], count = i, change, count + (change != 0)
+        growth, rise = growth + grown, rise + change * g[i] / 2 + grown * epsilon[i]
+        beta[i], g[i], squares = new[k], g[i] + d[i] * change, squares + (change * sizes[rows[i]]) ** 2
+    return moved[:count], changes[:count], growth, rise, math.sqrt(squares)

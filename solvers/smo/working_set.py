@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Index, Vector
+from qpsvr._numerics.arrays import Index, Mask, Vector
 from qpsvr._numerics.costs import BLOCK_ENTRY_COST
+from qpsvr._numerics.jit import compiled
+from qpsvr._numerics.simd import greatest_of, sum_of
 
 from .kkt import KKTState
 from .subproblem import Subproblem
@@ -15,57 +18,103 @@ from .subproblem import Subproblem
 #: A problem this small is one block.
 ONE_BLOCK = 1280
 #: The limits on a working set's size.
-_SMALLEST, _LARGEST = 512, 2048
+_SMALLEST, _LARGEST = 1024, 2048
 #: Shrinking pays when it leaves at most this share of the variables.
-_WORTH_SHRINKING = 0.6
+_WORTH_SHRINKING = 0.7
 
 
-def working_set(
-    sub: Subproblem, kkt: KKTState, last_rows: Index, most: int, random: np.random.Generator
-) -> Index:
-    """Sorted positions: violators of each kind, and some of the last round's against zigzagging."""
-    if len(sub) <= min(ONE_BLOCK, most):
-        return np.arange(len(sub))
-    # A larger block gains more from each update of the gradient, so it may cost about as much as one.
-    update_cost = len(sub) * sub.cache.cost_of(np.flatnonzero(kkt.row_violations > 0))
-    size = min(int(np.clip(update_cost / BLOCK_ENTRY_COST, _SMALLEST, _LARGEST)), most)
-    last = sub.cache.positions_of(last_rows)
-    last = last[kkt.free[last]]
-    chosen = np.zeros(len(sub), dtype=bool)
-    chosen[last[_top(kkt.row_violations[last], size // 5)]] = True
+class WorkingSets:
+    """Chooses each round's variables, at most ``most`` of them: violators of each kind, and some of the last
+    round's against zigzagging.
 
-    moves = [kkt.rising, kkt.falling]
-    if not sub.slack > 0:  # Steps then keep to one side of 0, so each side needs both kinds.
-        ends_above = sub.beta >= 0, sub.beta > 0
-        moves = [
-            np.where(above == side, rate, -np.inf)
-            for rate, above in zip(moves, ends_above, strict=True)
-            for side in (True, False)
-        ]
-    # The very worst violators crowd into one corner of the data and undo each other's work, so all but the
-    # first of each kind are sampled at random, with only a slight favour for the larger violations.
-    luck = np.square(np.square(np.square(1 - random.random(len(sub)))))
-    for number, rate in enumerate(moves):
-        chosen[rate.argmax()] = True
-        share = (size - int(np.count_nonzero(chosen))) // (len(moves) - number)
-        chosen[_top(np.where(chosen, -np.inf, np.minimum(rate * luck, rate)), share)] = True
-    return np.flatnonzero(chosen)
+    The very worst violators crowd into one corner of the data and undo each other's work. So all but the first
+    of each kind are sampled at random, with only a slight favour for the larger violations.
+    """
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._luck: Vector = np.empty(0)
+
+    @cached_property
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng(0)
+
+    def choose(self, sub: Subproblem, kkt: KKTState, last_rows: Index) -> Index:
+        """Sorted positions."""
+        if len(sub) <= min(ONE_BLOCK, self._most):
+            return np.arange(len(sub))
+        # A larger block gains more from each update of the gradient, so it may cost about as much as one.
+        # The first is small, since it only has to show what f is like.
+        update_cost = len(sub) * sub.cache.product_cost * (len(last_rows) > 0)
+        size = min(int(max(update_cost / BLOCK_ENTRY_COST, _SMALLEST)), _LARGEST, self._most)
+        last = sub.cache.positions_of(last_rows)
+        last = last[kkt.is_free[last]]
+        chosen = np.zeros(len(sub), dtype=bool)
+        chosen[last[_top(kkt.row_violations[last], size // 5)]] = True
+
+        moves = [kkt.rising, kkt.falling]
+        if not sub.slack > 0:  # Steps then keep to one side of 0, so each side needs both kinds.
+            ends_above = sub.beta >= 0, sub.beta > 0
+            moves = [
+                np.where(above == side, rate, -np.inf)
+                for rate, above in zip(moves, ends_above, strict=True)
+                for side in (True, False)
+            ]
+        luck = self._draw(len(sub))
+        for number, rate in enumerate(moves):
+            share = (size - int(np.count_nonzero(chosen))) // (len(moves) - number)
+            scores = _scores(rate, luck, chosen)
+            _take_best(chosen, scores, np.partition(scores, -share)[-share], share)
+        return np.flatnonzero(chosen)
+
+    def _draw(self, count: int) -> Vector:
+        """Numbers in (0, 1], as a random stretch of one long list."""
+        if len(self._luck) < 2 * count:
+            self._luck = np.square(np.square(np.square(1 - self._random.random(2 * count))))
+        return self._luck[int(self._random.random() * (len(self._luck) - count)) :][:count]
+
+
+@compiled
+def _scores(rate: Vector, luck: Vector, chosen: Mask) -> Vector:
+    scores, worst = np.empty(len(rate)), greatest_of(rate)
+    for i in range(len(rate)):
+        score = rate[i] if rate[i] == worst else min(rate[i] * luck[i], rate[i])
+        scores[i] = -np.inf if chosen[i] else score
+    return scores
+
+
+@compiled
+def _take_best(chosen: Mask, scores: Vector, least: float, count: int) -> None:
+    """Choose the ``count`` highest scores, given the least of them."""
+    for i in range(len(scores)):
+        chosen[i], count = chosen[i] | (scores[i] > least), count - (scores[i] > least)
+    for i in range(len(scores)):
+        if scores[i] == least and count > 0:
+            chosen[i], count = True, count - 1
 
 
 def undecided(sub: Subproblem, kkt: KKTState, needed_rows: Index) -> Index | None:
     """Sorted positions of the variables that may still move, if they are few enough to treat apart."""
-    if len(sub) <= ONE_BLOCK:
+    at_least = int(1.6 * len(kkt.free)) + _SMALLEST // 4
+    if len(sub) <= ONE_BLOCK or at_least > _WORTH_SHRINKING * len(sub):
         return None
-    violations = kkt.row_violations[kkt.row_violations > 0]
     # How far f may yet move. A Newton round leaves few violators, and then only the worst of them tells.
-    reach = max(3 * math.sqrt(violations @ violations / len(violations)), 0.3 * kkt.violation)
+    reach = max(3 * _typical_violation(kkt.row_violations), 0.3 * kkt.violation)
     kept = kkt.row_violations > -reach
     if np.count_nonzero(kept) > _WORTH_SHRINKING * len(sub):
         return None
-    at_least = int(1.6 * np.count_nonzero(kkt.free)) + _SMALLEST // 2
-    kept[_top(np.where(kkt.free, np.inf, kkt.row_violations), at_least)] = True
+    kept[_top(np.where(kkt.is_free, np.inf, kkt.row_violations), at_least)] = True
     kept[sub.cache.positions_of(needed_rows)] = True
     return np.flatnonzero(kept) if np.count_nonzero(kept) <= _WORTH_SHRINKING * len(sub) else None
+
+
+@compiled
+def _typical_violation(violations: Vector) -> float:
+    """The root mean square of those above 0."""
+    squares, count = np.empty(len(violations)), 0
+    for i in range(len(violations)):
+        squares[i], count = max(violations[i], 0.0) ** 2, count + (violations[i] > 0)
+    return math.sqrt(sum_of(squares) / max(count, 1))
 
 
 def _top(scores: Vector, count: int) -> Index:

@@ -1,14 +1,35 @@
 """Each trick against its plain version."""
 
+import itertools
+
 import numba
 import numpy as np
 import pytest
 import scipy.linalg
 
-from qpsvr._numerics.cholesky import cholesky_in_place, solve_lower
+from qpsvr._numerics.arrays import EPS, EPS32
+from qpsvr._numerics.cholesky import Cholesky, Constraints
 from qpsvr._numerics.orthogonal import principal_axes, triangle
-from qpsvr._numerics.simd import WIDTH, absolute, exp2, keep_larger, largest, load, spread, store
-from qpsvr._numerics.threads import for_each, pieces, using_threads
+from qpsvr._numerics.panels import weighted_square
+from qpsvr._numerics.simd import (
+    HEIGHT,
+    WIDTH,
+    absolute,
+    aligned,
+    exp2,
+    greatest_of,
+    keep_larger,
+    largest,
+    load,
+    multiply,
+    spread,
+    store,
+    sum_of,
+    total,
+)
+from qpsvr._numerics.threads import for_each, pieces, shares, using_threads
+
+both_precisions = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 
 @numba.njit
@@ -21,54 +42,139 @@ def vector_exp2(x):
 
 @numba.njit
 def vector_argmax_of_sizes(x):
-    best, starts = spread(-np.inf), spread(0.0)
+    best, starts = spread(-np.inf, x), spread(0.0, x)
     for k in range(0, len(x), WIDTH):
         best, starts = keep_larger(best, starts, absolute(load(x, k)), k)
     return largest(best, starts)
 
 
-def test_exp2_is_right_to_the_last_place():
-    x = -np.concatenate([np.geomspace(1e-20, 331, 4000), np.linspace(0, 4, 4000)])
-    assert (np.abs(vector_exp2(x) - np.exp2(x)) <= np.spacing(np.exp2(x))).all()
+@pytest.mark.parametrize(("dtype", "lowest", "places"), [(np.float64, 331, 1), (np.float32, 49, 4)])
+def test_exp2_is_right_to_the_last_places(dtype, lowest, places):
+    x = -np.concatenate([np.geomspace(1e-20, lowest, 4000), np.linspace(0, 4, 4000)]).astype(dtype)
+    exact = np.exp2(x.astype(float))
+    assert (np.abs(vector_exp2(x) - exact) <= places * np.spacing(exact.astype(dtype))).all()
 
 
-def test_exp2_is_exactly_one_at_zero_and_zero_far_below():
-    x = np.repeat([0.0, -333.0, -1e300, -np.inf], WIDTH)
+@both_precisions
+def test_exp2_is_exactly_one_at_zero_and_zero_far_below(dtype):
+    x = np.repeat([0.0, -333.0, np.finfo(dtype).min, -np.inf], WIDTH).astype(dtype)
     np.testing.assert_array_equal(vector_exp2(x), x == 0)
 
 
+@both_precisions
 @pytest.mark.parametrize("seed", range(5))
-def test_lanewise_argmax_and_absolute_value_match_numpy(seed):
-    x = np.random.default_rng(seed).permutation(10 * WIDTH) - 100.0
+def test_lanewise_argmax_and_absolute_value_match_numpy(seed, dtype):
+    x = np.random.default_rng(seed).integers(-50, 50, 10 * WIDTH).astype(dtype)  # With ties.
     for values in x, -x:
         assert vector_argmax_of_sizes(values) == (np.abs(x).max(), np.abs(x).argmax())
 
 
-@pytest.mark.parametrize(("size", "done"), [(1, 0), (40, 0), (700, 0), (700, 1), (700, 450), (40, 40)])
-def test_a_blocked_or_extended_factor_is_the_cholesky_factor(size, done):
-    root = np.random.default_rng(0).normal(size=(size, 2 * size))
-    A = root @ root.T
-    L = np.pad(A, (0, 5))[:size, :size]
+def test_sums_and_maxima_match_numpy_at_any_length():
+    both = numba.njit(lambda x: (sum_of(x), greatest_of(x)))
+    for length in 0, 1, WIDTH, 3 * WIDTH + 5:
+        x = np.random.default_rng(length).permutation(length) - 7.0
+        assert both(x) == (x.sum(), x.max(initial=-np.inf))
+
+
+def test_float32_lanes_beside_float64_lanes_become_float64():
+    dot = numba.njit(lambda a, b: total(load(a, 0) * load(b, 0)))
+    assert dot(np.ones(WIDTH, np.float32), np.full(WIDTH, 1 + 2.0**-40)) == WIDTH * (1 + 2.0**-40)
+
+
+@both_precisions
+def test_the_innermost_product_matches_numpy_in_either_layout(dtype):
+    random, out = np.random.default_rng(0), aligned(HEIGHT, 2 * WIDTH, dtype)
+    A, B = (random.integers(-9, 9, shape).astype(dtype) for shape in [(HEIGHT + 2, 20), (20, WIDTH)])
+    product = numba.njit(lambda out, A, B: multiply(out, WIDTH, A, 2, 3, B, 5, 11))
+    for left in A, np.asfortranarray(A):
+        product(out, left, B)
+        np.testing.assert_array_equal(out[:, WIDTH:], A[2:, 3:14] @ B[5:16])
+    assert out.ctypes.data % 64 == 0
+
+
+def definite(size):
+    """Its eigenvalues lie between 1 and 5, so a solve loses hardly a digit."""
+    root = np.random.default_rng(0).normal(size=(size, size))
+    return root @ root.T / size + np.eye(size)
+
+
+def grown(A, sizes, dtype, threads=None):
+    factor = Cholesky(len(A) + 5, dtype)
+    with using_threads(threads):
+        for size in sizes:
+            for rows in factor.bands(size):
+                factor.write(
+                    rows, A[: rows.stop, rows].astype(dtype, order="C"), np.zeros(rows.stop - rows.start)
+                )
+            assert factor.grow(size)
+    return factor
+
+
+@pytest.mark.parametrize(("dtype", "rounding"), [(np.float32, EPS32), (np.float64, EPS)])
+@pytest.mark.parametrize("sizes", [[1], [WIDTH], [40], [1100], [1, 700], [450, 451, 1100], [40, 40]])
+def test_a_new_or_grown_factor_solves_as_the_cholesky_factor_does(sizes, dtype, rounding):
+    A, b = definite(sizes[-1]), np.random.default_rng(1).normal(size=sizes[-1])
+    factor, L = grown(A, sizes, dtype), np.linalg.cholesky(A)
+    for transposed in False, True:
+        expected = scipy.linalg.solve_triangular(L, b, lower=True, trans=transposed)
+        np.testing.assert_allclose(factor.solve(b, transposed), expected, rtol=0, atol=50 * rounding)
+
+
+@both_precisions
+def test_a_factor_has_the_same_bits_on_any_number_of_threads(dtype):
+    A = definite(1100)
+    np.testing.assert_array_equal(*(grown(A, [1100], dtype, threads).solve(A[0]) for threads in (1, 2)))
+
+
+@pytest.mark.parametrize("value", [-1, 0, np.nan, np.inf])
+@pytest.mark.parametrize("row", [0, 500, 999])
+def test_a_matrix_that_is_not_definite_does_not_factor(row, value):
+    A = np.eye(1000)
+    A[row, row] = value
     with using_threads():
-        assert cholesky_in_place(L[:done, :done])
-        assert cholesky_in_place(L, done)
-    np.testing.assert_allclose(np.tril(L), np.linalg.cholesky(A), atol=1e-12)
+        assert Cholesky.of(A) is None
 
 
-@pytest.mark.parametrize("row", [0, 599])
-def test_an_indefinite_matrix_does_not_factor(row):
-    A = np.eye(600)
-    A[row, row] = -1
-    assert not cholesky_in_place(A)
+@pytest.mark.parametrize("turn", range(1, 7))
+def test_a_factorisation_that_is_interrupted_leaves_no_thread_waiting(turn):
+    calls = itertools.count(1)
+    with using_threads(), pytest.raises(ZeroDivisionError):
+        Cholesky.of(np.eye(1200), checkpoint=lambda: 1 / (next(calls) - turn))
 
 
-def test_skipping_leading_zeros_changes_no_triangular_solve():
-    L = np.tril(np.random.default_rng(0).normal(size=(600, 600))) / 50 + np.eye(600)
-    B = np.eye(600)[100::3].copy()
-    expected = scipy.linalg.solve_triangular(L, B.T, lower=True).T
+@pytest.mark.parametrize("batches", [[1], [2, 1, 50], [WIDTH, WIDTH], [5, 300, 3, 40]])
+def test_constraints_give_the_nearest_point_that_meets_them(batches):
+    random, A = np.random.default_rng(0), definite(900)
+    factor, count = grown(A, [900], np.float64), sum(batches) + 1
+    constraints = Constraints(factor, count, np.full((Constraints.lines_for(count, 900), WIDTH), np.nan))
+    groups = [np.sort(group) for group in np.split(random.permutation(900), np.cumsum(batches))[:-1]]
     with using_threads():
-        solve_lower(L, B)
-    np.testing.assert_allclose(B, expected, atol=1e-13)
+        assert constraints.add_units(groups[0])
+        assert constraints.add(np.ones(900))
+        assert all(map(constraints.add_units, groups[1:]))
+    rows = np.vstack([np.eye(900)[groups[0]], np.ones(900), *(np.eye(900)[group] for group in groups[1:])])
+    V, u = scipy.linalg.solve_triangular(np.linalg.cholesky(A), rows.T, lower=True).T, random.normal(size=900)
+    np.testing.assert_allclose(constraints.times(u), V @ u, rtol=0, atol=1e-12)  # Sums of 900 terms.
+    np.testing.assert_allclose(
+        constraints.nearest(u, -V @ u), u - np.linalg.pinv(V) @ (V @ u), rtol=0, atol=1e-12
+    )
+
+
+@pytest.mark.parametrize(("columns", "more"), [(1, 0), (WIDTH, 0), (WIDTH - 1, 3), (70, 40)])
+def test_a_weighted_square_factors_as_the_product_does(columns, more):
+    random, size = np.random.default_rng(0), columns + more
+    M, weights, b = random.normal(size=(300, size)), random.random(300), random.normal(size=size)
+    square = weighted_square(M[:, :columns].copy(), M[:, columns:].copy(), weights)
+    factor = Cholesky.of_square(square, np.ones(size), 1e-6, lambda: None)
+    expected = np.linalg.solve(M.T * weights @ M + np.eye(size), b)
+    np.testing.assert_allclose(factor.solve(factor.solve(b), transposed=True), expected, rtol=0, atol=1e-15)
+
+
+@pytest.mark.parametrize("work", [0, 1e8, 1e12])
+@pytest.mark.parametrize("count", [1, 7, 1000])
+def test_shares_cover_a_range_once(count, work):
+    with using_threads():
+        assert [k for part in shares(count, work) for k in range(count)[part]] == list(range(count))
 
 
 @pytest.mark.parametrize(("count", "size"), [(0, 3), (1, 3), (10, 3), (9, 3)])

@@ -8,7 +8,6 @@ from dataclasses import replace
 import cvxpy as cp
 import numpy as np
 import pytest
-from qpsvr.solvers.smo.cache import KernelCache
 from scipy import sparse
 from sklearn.metrics.pairwise import rbf_kernel
 
@@ -37,7 +36,7 @@ from qpsvr import (
 )
 from qpsvr.comparison.kernel_check import kernel_fault
 from qpsvr.core.certificate.dual_box import dual_box_fault
-from qpsvr.core.kernels import built_in, distances, operator, sparse_tiles, tiles
+from qpsvr.core.kernels import KernelOperator, distances, operator, sparse_tiles, tiles
 from qpsvr.core.kernels.features import Monomials
 from qpsvr.solvers import SMO, CvxpyDual, CvxpyPrimal, Hybrid, TextbookSMO
 
@@ -71,7 +70,8 @@ def test_a_fault_in_the_compiled_kernel_fails_the_comparison(kernel, form, monke
 
 
 def test_a_fault_in_the_sums_that_predict_fails_the_comparison_even_among_the_references(monkeypatch):
-    monkeypatch.setattr(built_in, "decay_sums", lambda *arguments: distances.decay_sums(*arguments) * 1.001)
+    sums = distances.Decay.sums
+    monkeypatch.setattr(distances.Decay, "sums", lambda *given: [1.001 * part for part in sums(*given)])
     assert verdict(compare(Problem(X, y, RBF(0.5)), [CvxpyDual()], warm_up=False)).disagree
 
 
@@ -131,13 +131,13 @@ def test_a_right_box_is_not_faulted_for_the_rounding_of_its_expression(unit):
 @pytest.fixture
 def corrupt_cache(monkeypatch):
     """The cache holds K + vvᵀ, which is right in every fourth row, and so passes a regular spot check."""
-    compute, v = KernelCache._compute_square, 0.5 * (np.arange(len(y)) % 4 > 0) * np.sign(y)
+    compute, v = KernelOperator.fill_square, 0.5 * (np.arange(len(y)) % 4 > 0) * np.sign(y)
 
-    def wrong(self, out, rows, mirror):
-        compute(self, out, rows, mirror)
-        out += np.outer(v[rows], v[rows])
+    def wrong(self, out, rows):
+        compute(self, out, rows)
+        out[: len(rows), : len(rows)] += np.outer(v[rows], v[rows])
 
-    monkeypatch.setattr(KernelCache, "_compute_square", wrong)
+    monkeypatch.setattr(KernelOperator, "fill_square", wrong)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -57,11 +58,11 @@ def certificate_of(gap: LossGap, answer: Variables, own_w: bool) -> Certificate:
     problem, dual, epsilon, beta = gap.problem, gap.problem.dual, gap.epsilon, answer.beta
     r, xi_upper, xi_lower = _within_reach(gap, answer)
     above, below = _beyond_edges(gap, r)
-    violation = np.maximum.reduce([above - xi_upper, below - xi_lower, -xi_upper, -xi_lower])
+    violation = reduce(np.maximum, [above - xi_upper, below - xi_lower, -xi_upper, -xi_lower])
     # A hard tube makes f follow every target, so what f does cannot show which of them are far out.
     length = problem.scales.length if dual and dual.is_hard else gap.length
     beyond, edge = np.maximum(*_beyond_edges(gap, gap.r)), _EDGE * length + 4 * gap.r_error
-    regions = np.where(beyond > edge, Region.OUTSIDE, np.where(beyond < -edge, Region.INSIDE, Region.ON))
+    regions = np.full(len(r), Region.ON.value, np.int8) + (beyond > edge) - (beyond < -edge)
 
     size = float(np.abs(beta).sum())
     shift = problem.shapes.sums if problem.constraints else np.zeros(0)
@@ -76,12 +77,10 @@ def certificate_of(gap: LossGap, answer: Variables, own_w: bool) -> Certificate:
         )
         excesses = [alpha_upper - dual.upper, alpha_lower + dual.lower, -alpha_upper, -alpha_lower]
         excesses += [np.abs(alpha_upper - alpha_lower - beta), beta - dual.upper, dual.lower - beta]
-        bounds = Residual.worst(np.maximum.reduce(excesses), float(np.abs(beta).max()) or problem.C)
+        bounds = Residual.worst(reduce(np.maximum, excesses), float(np.abs(beta).max()) or problem.C)
         if size - dual.budget > max(bounds.value, 8 * EPS * size):
             bounds = Residual(size - dual.budget, 1 - dual.budget / size)
-        objective = np.min(
-            [size / np.asarray(shares) * np.ones(len(r)) for shares, size in gap.measures], axis=0
-        )
+        objective = reduce(np.minimum, [size / shares for shares, size in gap.measures])
         lower = Residual.worst(alpha_lower * (epsilon + xi_lower + r), objective)  # (15)
         upper = Residual.worst(alpha_upper * (epsilon + xi_upper - r), objective)  # (16)
         charged = gap.charge(epsilon + xi_upper) + gap.charge(-epsilon - xi_lower)
@@ -96,7 +95,7 @@ def certificate_of(gap: LossGap, answer: Variables, own_w: bool) -> Certificate:
         if dual.is_hard:
             in_tube = bool(np.max(beyond + gap.r_error) <= gap.tol * length)
 
-    valid_dual = not any(np.sum(shares * gap.overstated) > gap.tol * size for shares, size in gap.measures)
+    valid_dual = not any((shares * gap.overstated).sum() > gap.tol * size for shares, size in gap.measures)
     return Certificate(
         primal_objective=gap.primal,
         dual_objective=gap.primal - gap.total,
@@ -114,7 +113,7 @@ def certificate_of(gap: LossGap, answer: Variables, own_w: bool) -> Certificate:
         upper_complementarity=upper,
         slack_complementarity=slack,
         projection=float(np.abs(gap.beta - beta).max()),
-        regions=frozen(regions.astype(np.int8)),
+        regions=frozen(regions),
         intercept_interval=interval,
         epsilon=gap.found_epsilon,
         notes=problem.tested_kernel().notes,

@@ -38,11 +38,12 @@ class Residual:
     @classmethod
     def worst(cls, amounts: Any, scale: Any) -> Residual:
         """``scale`` is one number, or one per amount. A matrix is counted column by column."""
-        values, sizes = (np.ravel(each, "F") for each in np.broadcast_arrays(np.abs(amounts), scale))
-        if not len(values):
+        values = np.abs(np.atleast_1d(amounts), dtype=np.float64)
+        if not values.size:
             return cls(0.0, 0.0)
-        relative = np.divide(values, sizes, out=0.0 * values, where=sizes > 0)
-        row = int(np.argmax(relative if relative.any() else values))
+        values, relative = values.ravel("F"), (values / np.where(scale > 0, scale, np.inf)).ravel("F")
+        row = int(relative.argmax())
+        row = row if relative[row] else int(values.argmax())
         return cls(float(values[row]), float(relative[row]), row if values[row] > 0 else None)
 
     def __float__(self) -> float:

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from qpsvr._numerics.arrays import EPS, Index, Matrix, Points, Vector, as_run, block_index
+from qpsvr._numerics.arrays import EPS, Floats, Index, Matrix, Points, Vector, as_run, block_index
 from qpsvr._numerics.costs import COMBINING_COST
 from qpsvr._numerics.threads import pieces
 
@@ -102,8 +102,10 @@ class _Term:
             diagonal[several[band]] = self.tile(several[band], several[band]).diagonal()
         return np.asarray(diagonal)
 
-    def times(self, beta: Vector, rows: Index | None) -> Vector:
+    def times(self, beta: Floats, rows: Index | None) -> Vector:
         coef = self.A.T @ beta
+        if beta.dtype != np.float64 and np.abs(coef).max() < 1e30:
+            coef = coef.astype(beta.dtype)
         if rows is None:
             return np.asarray(self.A @ (self.K @ coef))
         (left, down), used = _narrowed(self.A[rows]), np.flatnonzero(coef)
@@ -156,9 +158,9 @@ class _Rows(Kernel):
 class _Gram(KernelOperator):
     kernel: _Rows
 
-    def times(self, columns: Index, coef: Vector, rows: Index | None = None) -> Vector:
+    def times(self, columns: Index, coef: Floats, rows: Index | None = None) -> Vector:
         """As A(K(Aᵀβ)), so that rows which share a point share its entries of K."""
-        beta, places = np.zeros(len(self.diagonal)), self.kernel.places
+        beta, places = np.zeros(len(self.diagonal), coef.dtype), self.kernel.places
         beta[columns] = coef
         wanted, long = np.arange(len(beta)) if rows is None else rows, np.flatnonzero(places >= 0)
         product = sum((term.times(beta, rows) for term in self.kernel.short), np.zeros(len(wanted)))
@@ -169,5 +171,5 @@ class _Gram(KernelOperator):
             product += whole[wanted]
         return product
 
-    def __matmul__(self, beta: Vector) -> Vector:
+    def _product(self, beta: Floats) -> Vector:
         return self.times(np.arange(len(beta)), beta)

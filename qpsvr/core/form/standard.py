@@ -240,14 +240,6 @@ class StandardForm:
             constant=(self.constant + float(self.c @ origin)) / objective,
         )
 
-    def narrowed(self, margin: float) -> StandardForm:
-        """With each edge moved inwards, as far as there is room. A row with one edge has its y shifted."""
-        one_edge = np.sign(self.dual.upper) + np.sign(self.dual.lower)
-        epsilon = np.where(one_edge, self.dual.epsilon, np.maximum(self.dual.epsilon - margin, 0))
-        # The copy is writable, for which Numba has compiled already.
-        dual = replace(self.dual.take(np.arange(self.n_rows)), epsilon=epsilon)
-        return replace(self, y=self.y + margin * one_edge, dual=dual)
-
     def on_plain_kernels(self) -> StandardForm:
         return self._with_parts(lambda part: replace(part, tested=part.tested.plain))
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Index, Matrix, Points, Vector
+from qpsvr._numerics.arrays import Floats, Index, Matrix, Points, Vector, rows_of
 from qpsvr._numerics.costs import COMBINING_COST, UNKNOWN_KERNEL_COST
 from qpsvr._numerics.threads import pieces, using_threads
 
@@ -42,6 +42,7 @@ class Kernel(ABC):
         shortcuts = (
             *("thread_safe", "coarsest_rounding", "known_semidefinite", "indexed", "tile_sums", "diagonal"),
             *("plain_tile", "derivative_tile", "features", "entry_cost", "roundings", "error_scale"),
+            *("fill_tile", "mirrored_sums", "is_fused"),
         )
         if not cls.__module__.startswith("qpsvr.core.kernels."):
             drop_outdated_shortcuts(cls, Kernel, ["tile", "of", "read"], shortcuts)
@@ -86,10 +87,24 @@ class Kernel(ABC):
 
     def anchors(self, X: Points, rows: Index) -> Points:
         """What stands for these training rows as the B of ``tile``."""
-        return X[rows]
+        return rows_of(X, rows)
 
-    def tile_sums(self, A: Points, B: Points, coef: Vector) -> Vector:
+    def fill_tile(self, A: Points, B: Points, out: Floats, rows: Index, column: int) -> None:
+        """Write ``tile`` into these rows of ``out``, from this column on. It need only have that precision."""
+        out[rows, column : column + B.shape[0]] = self.tile(A, B)
+
+    def tile_sums(self, A: Points, B: Points, coef: Floats) -> Vector:
+        """``tile`` @ coef, which need only have the precision of coef."""
         return self.tile(A, B) @ coef
+
+    def mirrored_sums(self, A: Points, B: Points, coef: Floats, mirror_coef: Floats) -> tuple[Vector, Vector]:
+        """``tile_sums``, and mirror_coef @ ``tile`` unless mirror_coef is empty."""
+        tile = self.tile(A, B)
+        return tile @ coef, mirror_coef @ tile[: len(mirror_coef)]
+
+    def is_fused(self, X: Points) -> bool:
+        """Whether the three methods above hold no tile, gain from float32, and treat each row of A alone."""
+        return False
 
     def diagonal(self, X: Points) -> Vector:
         """k(x, x) for every training row."""
@@ -194,7 +209,7 @@ class Sum(_Combination):
     def _combined(self, values: list[Matrix], shape: tuple[int, ...]) -> Matrix:
         return sum(values, np.zeros(shape))
 
-    def tile_sums(self, A: Points, B: Points, coef: Vector) -> Vector:
+    def tile_sums(self, A: Points, B: Points, coef: Floats) -> Vector:
         return self._combined([k.tile_sums(A, B, coef) for k in self.kernels], A.shape[:1])
 
     def derivative_tile(self, A: Matrix, B: Matrix, by_a: Derivative, by_b: Derivative) -> Matrix:

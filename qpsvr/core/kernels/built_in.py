@@ -12,6 +12,8 @@ from numpy.polynomial.hermite import hermval
 from scipy import sparse
 
 from qpsvr._numerics.arrays import (
+    Floats,
+    Index,
     Matrix,
     Points,
     Vector,
@@ -32,7 +34,7 @@ from qpsvr._numerics.costs import (
 
 from ..validation import as_count, as_nonnegative_vector, as_number
 from .base import Derivative, Kernel, stored_columns
-from .distances import HARMLESS_SIZE, decay_sums, decay_tile
+from .distances import HARMLESS_SIZE, Decay
 from .features import Monomials
 from .sparse_tiles import same_kind, sparse_decay_tile, sparse_dot_tile
 
@@ -86,24 +88,38 @@ class _Decay(Kernel):
             raise ValueError(f"gamma has {len(self.gamma)} values, but {name} has {points.shape[1]} columns.")
         return points
 
-    def _stretched(self, columns: int) -> tuple[float, Vector]:
+    def _decay(self, columns: int) -> Decay:
         """One γ, and what multiplies each feature's differences under it."""
         if not isinstance(self.gamma, tuple):
-            return self.gamma, np.ones(columns)
-        return 1.0, np.sqrt(self.gamma) if self._squared else np.array(self.gamma)
+            return Decay(self.gamma, np.ones(columns), self._squared)
+        return Decay(1.0, np.sqrt(self.gamma) if self._squared else np.array(self.gamma), self._squared)
 
     def tile(self, A: Points, B: Points) -> Matrix:
         A, B = same_kind(A, B)
         if not is_sparse(A):
-            return decay_tile(A, B, *self._stretched(A.shape[1]), self._squared)
-        gamma, stretch = self._stretched(0)  # The columns may be millions.
-        return sparse_decay_tile(A, B, gamma, stretch if len(stretch) else None, self._squared)
+            self._decay(A.shape[1]).fill(A, B, tile := np.empty((len(A), len(B))), np.arange(len(A)), 0)
+            return tile
+        gamma, stretch, squared = self._decay(0)  # The columns may be millions.
+        return sparse_decay_tile(A, B, gamma, stretch if len(stretch) else None, squared)
 
-    def tile_sums(self, A: Points, B: Points, coef: Vector) -> Vector:
+    def fill_tile(self, A: Points, B: Points, out: Floats, rows: Index, column: int) -> None:
         A, B = same_kind(A, B)
         if is_sparse(A):
-            return super().tile_sums(A, B, coef)
-        return decay_sums(A, B, coef, *self._stretched(A.shape[1]), self._squared)
+            super().fill_tile(A, B, out, rows, column)
+        else:
+            self._decay(A.shape[1]).fill(A, B, out, rows, column)
+
+    def tile_sums(self, A: Points, B: Points, coef: Floats) -> Vector:
+        return self.mirrored_sums(A, B, coef, coef[:0])[0]
+
+    def mirrored_sums(self, A: Points, B: Points, coef: Floats, mirror_coef: Floats) -> tuple[Vector, Vector]:
+        A, B = same_kind(A, B)
+        if is_sparse(A):
+            return super().mirrored_sums(A, B, coef, mirror_coef)
+        return self._decay(A.shape[1]).sums(A, B, coef, mirror_coef)
+
+    def is_fused(self, X: Points) -> bool:
+        return not is_sparse(X)
 
     def diagonal(self, X: Points) -> Vector:
         return np.ones(X.shape[0])

@@ -27,7 +27,7 @@ from .supplied import Precomputed
 from .symmetry import ASYMMETRY, lower_tiles, row_sizes, spread_over
 
 #: The bytes that the test may use, unless a solver has a budget of its own.
-DEFAULT_MEMORY = 1000 * 2**20
+DEFAULT_MEMORY = 1500 * 2**20
 #: So many rows are factored whatever the memory. A matrix that does not fit is factored in samples.
 _FEWEST_ROWS, _SAMPLES, _SAMPLE_ROWS = 500, 4, 2000
 #: What float64 leaves in an entry of K and of its factor.
@@ -74,6 +74,10 @@ class TestedKernel:
         """The same, with all of K computed and kept, for a series of certificates."""
         K = self.operator
         return self if isinstance(K, StoredOperator) else replace(self, operator=StoredOperator.of_all(K))
+
+    def remembering(self) -> TestedKernel:
+        """The same for one solve, whose products with K build on each other."""
+        return self if self.needs_balance else replace(self, operator=self.operator.remembering())
 
     def is_definite_with(self, diagonal: Vector, vector: Vector) -> bool:
         """Whether K + diag + vvᵀ is shown to be semidefinite, which takes a factorisation of all of it."""
@@ -238,7 +242,8 @@ def _eigenvalue_error(error: float, rows: int) -> float:
 
 
 def _rows_that_fit(memory: float) -> int:
-    return max(math.isqrt(int(memory / 8)), _FEWEST_ROWS)
+    """The matrix takes 8 bytes for each entry, and its factor 4."""
+    return max(math.isqrt(int(memory / 12)), _FEWEST_ROWS)
 
 
 def _bands(size: int) -> list[slice]:

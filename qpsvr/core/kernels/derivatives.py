@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Index, Mask, Matrix, Points, Vector, as_run, block_index, dense
+from qpsvr._numerics.arrays import Floats, Index, Mask, Matrix, Points, Vector, as_run, block_index, dense
 from qpsvr._numerics.costs import COMBINING_COST
 from qpsvr._numerics.threads import pieces
 
@@ -103,7 +103,7 @@ class Differentiated(Kernel):
     def plain_tile(self, A: Points, B: Points) -> Matrix:
         return self._assembled(A, B, self.kernel.plain_tile)
 
-    def tile_sums(self, A: Points, B: Points, coef: Vector) -> Vector:
+    def tile_sums(self, A: Points, B: Points, coef: Floats) -> Vector:
         sums = np.zeros(A.shape[0])
         for rows, columns, a, b, by_a, by_b in self._blocks(A, B):
             if by_a or by_b:

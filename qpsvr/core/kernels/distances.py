@@ -5,185 +5,192 @@ cancels for close points that lie far from the centre. With s = γ(‖x‖² + �
 roundings. So it is used if s is small, or if γ‖x − z‖² is at least s/4, which makes s·K less than 1.5.
 Any other pair is computed again from its differences.
 
-``stretch`` multiplies each feature's differences. Stretching the points instead would lose digits.
+``stretch`` multiplies each feature's differences. Stretching the points instead would lose digits. Centring and
+differences are in float64 even for a float32 tile, which therefore errs by a few roundings of its own.
 """
 
 from __future__ import annotations
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Matrix, Vector
+from qpsvr._numerics.arrays import Floats, Index, Matrix, Vector
 from qpsvr._numerics.costs import FEATURES_TO_EXPAND
 from qpsvr._numerics.jit import compiled, inlined
 from qpsvr._numerics.simd import (
+    HEIGHT,
     WIDTH,
     Lanes,
     absolute,
+    aligned,
     every,
     exp2,
+    greatest,
+    is_single,
     load,
+    multiply,
     padded,
     padded_columns,
     spread,
     store,
+    total,
     where,
 )
 
-#: Up to this s, the expansion will do for any pair.
-HARMLESS_SIZE = 4.0
+#: Up to this s, the expansion will do for any pair. A float32 tile only guides a search, and may err more.
+HARMLESS_SIZE, _HARMLESS_IN_FLOAT32 = 4.0, 12.0
 LOG2_E = math.log2(math.e)
-#: The coordinates of B that are worked on at once, which stay in the first-level cache.
-_PANEL_ENTRIES = 2560
+#: The rows of B that are worked on at once, and the most coordinates among them. They stay in the cache.
+_PANEL_ROWS, _PANEL_ENTRIES = 512, 2**15
+_NO_ROWS = np.empty(0, dtype=np.intp)
 
 
-def decay_tile(A: Matrix, B: Matrix, gamma: float, stretch: Vector, squared: bool) -> Matrix:
-    """exp(−γ‖a − b‖²), or exp(−γ‖a − b‖₁), for every row a of A and b of B."""
-    tile = np.empty((len(A), padded(len(B))))
-    _run(A, B, gamma, stretch, squared, np.empty(0), tile)
-    return tile[:, : len(B)]
+class Decay(NamedTuple):
+    """exp(−γ‖a − b‖²) if ``squared``, and otherwise exp(−γ‖a − b‖₁), for every row a of A and b of B."""
 
+    gamma: float
+    stretch: Vector
+    squared: bool
 
-def decay_sums(A: Matrix, B: Matrix, coef: Vector, gamma: float, stretch: Vector, squared: bool) -> Vector:
-    """``decay_tile(A, B) @ coef``, with no tile stored."""
-    lane_sums = np.zeros((len(A), WIDTH))
-    _run(A, B, gamma, stretch, squared, padded_columns(coef), lane_sums)
-    return np.asarray(lane_sums.sum(axis=1))
+    def fill(self, A: Matrix, B: Matrix, out: Floats, rows: Index, column: int) -> None:
+        """Write the tile into these rows of ``out``, from this column on."""
+        self._run(A, B, out, rows, column, np.empty(0, out.dtype), np.empty(0, out.dtype))
 
+    def sums(self, A: Matrix, B: Matrix, coef: Floats, mirror_coef: Floats) -> tuple[Vector, Vector]:
+        """tile @ coef and, unless that is empty, mirror_coef @ tile. No tile is stored."""
+        no_tile = np.empty((0, 0), coef.dtype)
+        sums, mirrored = self._run(A, B, no_tile, _NO_ROWS, 0, padded_columns(coef), mirror_coef.copy())
+        return sums, mirrored[: len(B)]
 
-def _run(
-    A: Matrix, B: Matrix, gamma: float, stretch: Vector, squared: bool, coef: Vector, out: Matrix
-) -> None:
-    features = A.shape[1]
-    groups = min(max(1, _PANEL_ENTRIES // (WIDTH * features)), padded(len(B)) // WIDTH)
-    # Numba would compile once more for read-only arrays, and once more for strided ones.
-    A, B = (X if X.flags.carray else X.copy() for X in (A, B))
-    panels = np.empty((groups, features, WIDTH)), np.empty((groups, features + 2, WIDTH))
-    centred = np.empty((len(A), features + 1))
-    _decay(
-        A,
-        B,
-        -gamma * LOG2_E,
-        stretch,
-        squared,
-        coef,
-        out,
-        centred,
-        np.zeros(features),
-        *panels,
-        np.empty((2, groups * WIDTH)),
-    )
+    def _run(self, A: Matrix, B: Matrix, *outputs: Any) -> tuple[Vector, Vector]:
+        # Numba would compile once more for read-only arrays, and once more for strided ones.
+        A, B = (X if X.flags.carray else X.copy() for X in (A, B))
+        groups = min(_PANEL_ROWS, padded(_PANEL_ENTRIES // A.shape[1] + 1), padded(len(B))) // WIDTH
+        return _decay(A, B, -self.gamma * LOG2_E, self.stretch, self.squared, max(groups, 1), *outputs)
 
 
 @compiled
 def _decay(
-    A: Matrix, B: Matrix, rate: float, stretch: Vector, squared: bool, coef: Vector, out: Matrix,
-    centred: Matrix, centre: Vector, plain: Matrix, scaled: Matrix, exponents: Matrix,
-) -> None:  # fmt: skip
-    """Store 2^(rate·distance) in ``out`` or, given ``coef``, add the weighted values to its lanes.
-
-    The last five arguments are scratch space. Taking two rows of A at a time halves the loads.
-    """
-    expand = squared and A.shape[1] >= FEATURES_TO_EXPAND
-    _centre(A, B, rate, stretch, centre, centred)
-    for start in range(0, len(B), len(plain) * WIDTH):
-        groups = _pack(B, start, centre, rate, stretch, plain, scaled)
-        for i in range(0, len(A), 2):
-            j = min(i + 1, len(A) - 1)
-            for group in range(groups):
-                at_i, at_j, safe = spread(0.0), spread(0.0), False
-                if expand:
-                    at_i, at_j, safe = _by_expansion(centred, i, j, scaled, group)
-                if not safe:
-                    at_i, at_j = _by_differences(A, i, j, plain, group, rate, stretch, squared)
-                store(exponents, (0, group * WIDTH), at_i)
-                store(exponents, (1, group * WIDTH), at_j)
-            # A loop of its own has the registers to itself.
-            for row in range(i, j + 1):
-                if len(coef):
-                    sums = load(out, (row, 0))
-                    for k in range(0, groups * WIDTH, WIDTH):
-                        sums += load(coef, start + k) * exp2(load(exponents, (row - i, k)))
-                    store(out, (row, 0), sums)
+    A: Matrix, B: Matrix, rate: float, stretch: Vector, squared: bool, groups: int,
+    out: Floats, rows: Index, column: int, coef: Floats, mirror_coef: Floats,
+) -> tuple[Vector, Vector]:  # fmt: skip
+    """2^(rate·distance), stored in ``out`` or else summed. B is taken so many groups of lanes at a time."""
+    features, depth = A.shape[1], A.shape[1] + 2
+    expand = squared and (is_single(out) or features >= FEATURES_TO_EXPAND)
+    harmless = -LOG2_E * (_HARMLESS_IN_FLOAT32 if is_single(out) else HARMLESS_SIZE)
+    plain, right = aligned(groups * features, WIDTH, np.float64), aligned(groups * depth, WIDTH, out.dtype)
+    left, exponents = aligned(len(A) + HEIGHT, depth, out.dtype), aligned(HEIGHT, groups * WIDTH, out.dtype)
+    sums, mirrored = np.zeros(len(A)), np.zeros(len(coef))
+    centre, root = _centre(B), math.sqrt(-2 * rate)
+    if expand:
+        _expand_rows(A, centre, root, stretch, left)
+    for start in range(0, len(B), groups * WIDTH):
+        width = min(groups * WIDTH, len(B) - start)
+        used = (width + WIDTH - 1) // WIDTH
+        least = _pack(B, start, used, centre, root, stretch, plain, right)
+        for first in range(0, len(A), HEIGHT):
+            for group in range(used * expand):
+                multiply(exponents, group * WIDTH, left, first, 0, right, group * depth, depth)
+            for i in range(first, min(first + HEIGHT, len(A))):
+                row = i - first
+                if not (expand and left[i, features] + least > harmless):
+                    for group in range(used):
+                        sizes = load(right, (group * depth + features + 1, 0)) + left[i, features]
+                        limits = where(sizes > harmless, np.inf, 0.25 * sizes)
+                        if not (expand and every(limits > load(exponents, (row, group * WIDTH)))):
+                            distances = _by_differences(A, i, plain, group, stretch, squared)
+                            store(exponents, (row, group * WIDTH), rate * distances)
+                if len(mirror_coef):
+                    lanes, weight = spread(0.0, out), mirror_coef[i]
+                    for k in range(0, width, WIDTH):
+                        values = exp2(load(exponents, (row, k)))
+                        lanes += load(coef, start + k) * values
+                        store(mirrored, start + k, load(mirrored, start + k) + weight * values)
+                    sums[i] += total(lanes)
+                elif len(coef):
+                    lanes = spread(0.0, out)
+                    for k in range(0, width, WIDTH):
+                        lanes += load(coef, start + k) * exp2(load(exponents, (row, k)))
+                    sums[i] += total(lanes)
                 else:
-                    for k in range(0, groups * WIDTH, WIDTH):
-                        store(out, (row, start + k), exp2(load(exponents, (row - i, k))))
+                    whole, target = width - width % WIDTH, rows[i]
+                    for k in range(0, whole, WIDTH):
+                        store(out, (target, column + start + k), exp2(load(exponents, (row, k))))
+                    if whole < width:
+                        store(exponents, (row, 0), exp2(load(exponents, (row, whole))))
+                        for k in range(width - whole):
+                            out[target, column + start + whole + k] = exponents[row, k]
+    return sums, mirrored
 
 
 @inlined
-def _by_differences(
-    A: Matrix, i: int, j: int, plain: Matrix, group: int, rate: float, stretch: Vector, squared: bool
-) -> tuple[Lanes, Lanes]:
-    """The exponents from rows i and j to one group of points."""
-    from_i, from_j = spread(0.0), spread(0.0)
+def _by_differences(A: Matrix, i: int, plain: Matrix, group: int, stretch: Vector, squared: bool) -> Lanes:
+    """The distances from row i to one group of points."""
+    distances = spread(0.0, plain)
     for feature in range(A.shape[1]):
-        coordinates = load(plain, (group, feature, 0))
-        step_i, step_j = coordinates - A[i, feature], coordinates - A[j, feature]
-        step_i, step_j = stretch[feature] * step_i, stretch[feature] * step_j
-        if squared:
-            from_i, from_j = from_i + step_i * step_i, from_j + step_j * step_j
-        else:
-            from_i, from_j = from_i + absolute(step_i), from_j + absolute(step_j)
-    return rate * from_i, rate * from_j
+        steps = stretch[feature] * (load(plain, (group * A.shape[1] + feature, 0)) - A[i, feature])
+        distances = distances + steps * steps if squared else distances + absolute(steps)
+    return distances
 
 
 @inlined
-def _by_expansion(centred: Matrix, i: int, j: int, scaled: Matrix, group: int) -> tuple[Lanes, Lanes, bool]:
-    """The same exponents, and whether all of them can be trusted."""
-    last = centred.shape[1] - 1
-    dot_i, dot_j = spread(0.0), spread(0.0)
-    for feature in range(last):
-        coordinates = load(scaled, (group, feature, 0))
-        dot_i, dot_j = dot_i + centred[i, feature] * coordinates, dot_j + centred[j, feature] * coordinates
-    sizes = load(scaled, (group, last, 0))
-    sizes_i, sizes_j = sizes + centred[i, last], sizes + centred[j, last]
-    at_i, at_j = dot_i + sizes_i, dot_j + sizes_j
-    harmless = -HARMLESS_SIZE * LOG2_E
-    safe = scaled[group, last + 1, 0] + min(centred[i, last], centred[j, last]) > harmless or (
-        every(where(sizes_i > harmless, np.inf, 0.25 * sizes_i) > at_i)
-        and every(where(sizes_j > harmless, np.inf, 0.25 * sizes_j) > at_j)
-    )
-    return at_i, at_j, safe
-
-
-@inlined
-def _centre(A: Matrix, B: Matrix, rate: float, stretch: Vector, centre: Vector, centred: Matrix) -> None:
-    """Find a centre among the rows of B. Each row of ``centred`` is a − centre, then rate·‖a − centre‖²."""
-    sample = range(0, len(B), 1 + len(B) // 128)
+def _centre(B: Matrix) -> Vector:
+    centre, sample = np.zeros(B.shape[1]), range(0, len(B), 1 + len(B) // 64)
     for row in sample:
         for feature in range(len(centre)):
             centre[feature] += B[row, feature] * (1 / len(sample))
-    for row in range(len(A)):
-        size = 0.0
-        for feature in range(len(centre)):
-            centred[row, feature] = stretch[feature] * (A[row, feature] - centre[feature])
-            size += centred[row, feature] * centred[row, feature]
-        centred[row, len(centre)] = rate * size
+    return centre
+
+
+@inlined
+def _expand_rows(A: Matrix, centre: Vector, root: float, stretch: Vector, left: Floats) -> None:
+    """Each row becomes (u, −½‖u‖², 1), where u = root·(a − centre). ``_pack`` gives (v, 1, −½‖v‖²).
+
+    The dot product of the two is the exponent, −½‖u − v‖².
+    """
+    features, whole = len(centre), len(centre) - len(centre) % WIDTH
+    for i in range(len(left)):
+        row, lanes = min(i, len(A) - 1), spread(0.0, centre)
+        for feature in range(0, whole, WIDTH):
+            offsets = root * load(stretch, feature) * (load(A, (row, feature)) - load(centre, feature))
+            store(left, (i, feature), offsets)
+            lanes += offsets * offsets
+        size = total(lanes) if whole else 0.0
+        for feature in range(whole, features):
+            offset = root * stretch[feature] * (A[row, feature] - centre[feature])
+            left[i, feature], size = offset, size + offset * offset
+        left[i, features], left[i, features + 1] = -size / 2, 1.0
 
 
 @inlined
 def _pack(
-    B: Matrix, start: int, centre: Vector, rate: float, stretch: Vector, plain: Matrix, scaled: Matrix
-) -> int:
-    """Lay out rows of B as (group, feature, lane), repeating the last to fill a group. Returns the groups.
-
-    ``scaled`` gets −2·rate·(b − centre), then rate·‖b − centre‖², then the group's least such value.
-    """
-    groups, last = min(len(plain), (len(B) - start + WIDTH - 1) // WIDTH), len(centre)
+    B: Matrix,
+    start: int,
+    groups: int,
+    centre: Vector,
+    root: float,
+    stretch: Vector,
+    plain: Matrix,
+    right: Floats,
+) -> float:
+    """Lay out rows of B with one in each lane, repeating the last to fill a group. Returns the least −½‖v‖²."""
+    features, largest = len(centre), spread(0.0, plain)
     for group in range(groups):
-        for position in range(WIDTH):
-            row = min(start + group * WIDTH + position, len(B) - 1)
-            for feature in range(last):
-                plain[group, feature, position] = B[row, feature]
-        sizes = spread(0.0)
-        for feature in range(last):
-            offsets = stretch[feature] * (load(plain, (group, feature, 0)) - centre[feature])
-            store(scaled, (group, feature, 0), -2 * rate * offsets)
+        for feature in range(features):
+            for position in range(WIDTH):
+                row = np.uintp(min(start + group * WIDTH + position, len(B) - 1))
+                plain[np.uintp(group * features + feature), position] = B[row, feature]
+        sizes, line = spread(0.0, plain), group * (features + 2)
+        for feature in range(features):
+            offsets = (
+                root * stretch[feature] * (load(plain, (group * features + feature, 0)) - centre[feature])
+            )
+            store(right, (line + feature, 0), offsets)
             sizes += offsets * offsets
-        store(scaled, (group, last, 0), rate * sizes)
-        least = 0.0
-        for position in range(WIDTH):
-            least = min(least, scaled[group, last, position])
-        scaled[group, last + 1, 0] = least
-    return groups
+        store(right, (line + features, 0), 1.0)
+        store(right, (line + features + 1, 0), -0.5 * sizes)
+        sizes = where(np.inf > sizes, sizes, np.inf)  # NaN counts as ∞.
+        largest = where(sizes > largest, sizes, largest)
+    return -0.5 * greatest(largest)  # type: ignore[no-any-return]

@@ -50,10 +50,10 @@ class Monomials:
             has_column = choices == column
             weights = weights * root * has_column.sum(axis=1)
             choices = np.where(has_column & (has_column.cumsum(axis=1) == 1), -1, choices)
-        features = np.tile(weights, (len(points), 1))
-        for choice in choices.T:
-            features *= factors[:, choice]
-        return features
+        features, factors = np.tile(weights[:, None], len(points)), factors.T.copy()
+        for choice in choices.T:  # Whole rows are far quicker to take than columns.
+            features *= factors.take(choice, axis=0)
+        return features.T
 
     def row_pieces(self, rows: int) -> list[slice]:
         """Slices whose features fit in a processor's cache, so that no caller needs all of φ(X) at once."""

@@ -1,18 +1,20 @@
 """The kernel matrix of a set of points, addressed by row number.
 
-Solvers and certificates meet K only through this interface. An operator is immutable and works in float64.
+Solvers and certificates meet K only through this interface. An operator is immutable. As in BLAS, it works in
+the precision of the array that it fills or multiplies, which for a certificate is always float64.
 ``KernelOperator`` computes each entry when it is asked for, and ``stored`` has two that hold all of K.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Index, Matrix, Points, Vector
-from qpsvr._numerics.costs import RECENTRING_COST, ROWS_FOR_SYMMETRY
+from qpsvr._numerics.arrays import Floats, Index, Matrix, Points, Vector, rows_of
+from qpsvr._numerics.costs import RECENTRING_COST, ROWS_FOR_FLOAT32, ROWS_FOR_SYMMETRY
 
 from .base import Kernel
 from .tiles import (
@@ -25,6 +27,14 @@ from .tiles import (
 )
 
 
+@dataclass
+class _LastProduct:
+    beta: Floats
+    product: Vector
+    #: Σ|Δβᵢ|‖φᵢ‖ over the changes since the last whole product.
+    travelled: float = 0.0
+
+
 @dataclass(frozen=True, eq=False)
 class KernelOperator:
     kernel: Kernel
@@ -34,6 +44,8 @@ class KernelOperator:
     diagonal: Vector
     #: ``sizes``, where the diagonal does not bound the other entries.
     entry_bounds: Vector | None = None
+    #: See ``remembering``.
+    last_product: _LastProduct | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, kernel: Kernel, X: Points, diagonal: Vector) -> KernelOperator:
@@ -44,47 +56,83 @@ class KernelOperator:
         """‖φᵢ‖, or what stands for it in |Kᵢⱼ| ≤ ‖φᵢ‖‖φⱼ‖."""
         return np.sqrt(np.abs(self.diagonal)) if self.entry_bounds is None else self.entry_bounds
 
-    @property
+    @cached_property
+    def largest_size(self) -> float:
+        return float(self.sizes.max())
+
+    @cached_property
     def entry_cost(self) -> float:
         return self.kernel.entry_cost(self.points)
+
+    @property
+    def is_fused(self) -> bool:
+        return self.kernel.is_fused(self.points)
 
     @property
     def thread_safe(self) -> bool:
         return self.kernel.thread_safe
 
-    @property
+    @cached_property
     def is_linear(self) -> bool:
         return self.kernel.is_linear(self.points.shape[1])
 
     def tile(self, rows: Index, columns: Index) -> Matrix:
         """``block`` of a modest size, on the calling thread."""
-        return self.kernel.tile(self.points[rows], self._anchors(columns))
+        return self.kernel.tile(rows_of(self.points, rows), self._anchors(columns))
 
     def block(self, rows: Index, columns: Index) -> Matrix:
         """K[rows, columns]."""
-        return kernel_matrix(self.kernel, self.points[rows], self._anchors(columns))
+        return kernel_matrix(self.kernel, rows_of(self.points, rows), self._anchors(columns))
 
-    def fill_rows(self, out: Matrix, targets: Index, rows: Index, columns: Index) -> None:
-        """Write K[rows, columns] into the rows ``targets`` of ``out``."""
-        fill_kernel_rows(self.kernel, self.points[rows], self._anchors(columns), out, targets)
+    def fill_rows(self, out: Floats, targets: Index, rows: Index, columns: Index) -> None:
+        """Write K[rows, columns] into the beginning of the rows ``targets`` of a C-ordered array."""
+        fill_kernel_rows(self.kernel, rows_of(self.points, rows), self._anchors(columns), out, targets)
 
-    def fill_square(self, out: Matrix, rows: Index, *, mirror: bool) -> None:
-        """Write the lower triangle of K[rows, rows] into ``out`` and, with ``mirror``, the upper one too."""
-        fill_kernel_square(self.kernel, self.points[rows], self._anchors(rows), out, mirror=mirror)
+    def fill_square(self, out: Floats, rows: Index) -> None:
+        """Write K[rows, rows] into the corner of a C-ordered array."""
+        fill_kernel_square(self.kernel, rows_of(self.points, rows), self._anchors(rows), out)
 
-    def times(self, columns: Index, coef: Vector, rows: Index | None = None) -> Vector:
+    def times(self, columns: Index, coef: Floats, rows: Index | None = None) -> Vector:
         """K[rows, columns] @ coef. The default is all the rows."""
-        points = self.points if rows is None else self.points[rows]
+        points = self.points if rows is None else rows_of(self.points, rows)
         return kernel_sums(self.kernel, points, self._anchors(columns), coef)
 
-    def __matmul__(self, beta: Vector) -> Vector:
-        """Kβ. Among the rows where β is not 0, symmetry saves half the entries."""
+    def __matmul__(self, beta: Floats) -> Vector:
+        """Kβ."""
+        last = self.last_product
+        if last is None or beta.dtype != np.float64:
+            return self._product(beta)
+        change = beta - last.beta
+        moved, support = np.flatnonzero(change), np.count_nonzero(beta)
+        size = float(np.abs(beta) @ self.sizes)
+        # Each addition rounds too, which limits their number.
+        travelled = last.travelled + float(np.abs(change) @ self.sizes) + bool(len(moved)) * size / 32
+        if not (travelled <= size / 4 and len(moved) < support * (1 - support / len(beta) / 2)):
+            last.beta, last.product, last.travelled = beta.copy(), self._product(beta), 0.0
+        elif len(moved):
+            product = last.product + self.times(moved, change[moved])
+            last.beta, last.product, last.travelled = beta.copy(), product, travelled
+        return last.product.copy()
+
+    def remembering(self) -> Self:
+        """A copy for one solve. After a small change to β it adds K·Δβ to its own last product.
+
+        Small means a quarter of β in all, so that the error stays within what a fresh product is allowed.
+        """
+        if len(self.diagonal) <= ROWS_FOR_FLOAT32 or self.is_linear:
+            return self
+        return replace(self, last_product=_LastProduct(*np.zeros((2, len(self.diagonal)))))
+
+    def _product(self, beta: Floats) -> Vector:
+        """Among the rows where β is not 0, symmetry saves half the entries."""
         support, others = np.flatnonzero(beta), np.flatnonzero(beta == 0)
         coef, product = beta[support], np.empty(len(beta))
         # A kernel that had to be tested may be symmetric only up to its rounding.
-        if self.is_linear or not self.kernel.known_semidefinite or len(support) < ROWS_FOR_SYMMETRY:
+        if len(support) < ROWS_FOR_SYMMETRY or self.is_linear or not self.kernel.known_semidefinite:
             return self.times(support, coef)
-        product[support] = symmetric_sums(self.kernel, self.points[support], self._anchors(support), coef)
+        product[support] = symmetric_sums(
+            self.kernel, rows_of(self.points, support), self._anchors(support), coef
+        )
         if len(others):
             product[others] = self.times(support, coef, others)
         return product
@@ -92,7 +140,7 @@ class KernelOperator:
     def careful_times(self, columns: Index, coef: Vector, rows: Index) -> tuple[Vector, Vector]:
         """``times`` by compensated summation, and the error that is left in each row."""
         sizes = self.sizes[rows], self.sizes[columns]
-        return self.careful_sums(self.points[rows], self._anchors(columns), coef, *sizes)
+        return self.careful_sums(rows_of(self.points, rows), self._anchors(columns), coef, *sizes)
 
     def careful_sums(
         self, A: Points, B: Points, coef: Vector, size_a: Vector, size_b: Vector

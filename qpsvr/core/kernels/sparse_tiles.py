@@ -18,17 +18,19 @@ from qpsvr._numerics.arrays import (
     without_empty_columns,
 )
 from qpsvr._numerics.jit import compiled
-from qpsvr._numerics.simd import WIDTH, absolute, exp2, load, padded, padded_columns, store
+from qpsvr._numerics.simd import WIDTH, absolute, aligned, exp2, load, padded, padded_columns, store
 from qpsvr._numerics.threads import pieces
 
 from .distances import HARMLESS_SIZE, LOG2_E
 
-#: Tiles at least this full are multiplied faster as dense ones.
+#: Tiles, and features within a tile, that are at least this full are multiplied faster as dense ones.
 _DENSE_ENOUGH = 0.05
 
 
 def same_kind(A: Points, B: Points) -> tuple[Points, Points]:
     """The two sides of a tile, both dense or both sparse."""
+    if isinstance(A, np.ndarray) and isinstance(B, np.ndarray):
+        return A, B
     if all(not is_sparse(X) or X.nnz >= _DENSE_ENOUGH * X.shape[0] * X.shape[1] for X in (A, B)):
         return dense(A), dense(B)
     return (A if is_sparse(A) else sparse.csr_array(A)), (B if is_sparse(B) else sparse.csr_array(B))
@@ -82,9 +84,8 @@ def _overlaps_to_decay(tile: Matrix, size_a: Vector, size_b: Vector, gamma: floa
 
 def _overlaps(A: Points, B: Points, squared: bool) -> Matrix:
     A, B = without_empty_columns(A, B)
-    by_feature = B.tocsc()
-    tile = np.zeros((A.shape[0], padded(B.shape[0])))
-    _add_overlaps(
+    by_feature, tile = B.tocsc(), np.empty((A.shape[0], padded(B.shape[0])))
+    _write_overlaps(
         A.indptr.astype(np.intp), A.indices.astype(np.intp), A.data,
         by_feature.indptr.astype(np.intp), by_feature.indices.astype(np.intp), by_feature.data,
         squared, tile,
@@ -93,16 +94,42 @@ def _overlaps(A: Points, B: Points, squared: bool) -> Matrix:
 
 
 @compiled
-def _add_overlaps(
+def _write_overlaps(
     row_starts: Index, features: Index, a: Vector,
     feature_starts: Index, points: Index, b: Vector,
     squared: bool, tile: Matrix,
 ) -> None:  # fmt: skip
-    """The overlap is Σab for squared distances, and ½Σ(|a| + |b| − |a − b|) for absolute ones."""
+    """The overlap is Σab for squared distances, and ½Σ(|a| + |b| − |a − b|) for absolute ones.
+
+    In text, a few common words make most of the products. Those features are multiplied as dense rows.
+    """
+    width = tile.shape[1]
+    least = int(_DENSE_ENOUGH * width) + 2 if squared else width + 1
+    lines, count = np.empty(len(feature_starts) - 1, np.intp), 0
+    for feature in range(len(lines)):
+        lines[feature], count = (
+            count,
+            count + (feature_starts[feature + 1] - feature_starts[feature] >= least),
+        )
+    common, overlaps = aligned(count, width, np.float64), aligned(1, width, np.float64)[0]
+    common.fill(0)
+    for feature in range(len(lines)):
+        if feature_starts[feature + 1] - feature_starts[feature] >= least:
+            for q in range(feature_starts[feature], feature_starts[feature + 1]):
+                common[lines[feature], points[q]] = b[q]
     for i in range(len(tile)):
+        overlaps.fill(0)
         for p in range(row_starts[i], row_starts[i + 1]):
-            for q in range(feature_starts[features[p]], feature_starts[features[p] + 1]):
+            first, stop, value = feature_starts[features[p]], feature_starts[features[p] + 1], a[p]
+            if stop - first >= least:
+                line = lines[features[p]]
+                for j in range(0, width, WIDTH):
+                    store(overlaps, j, load(overlaps, j) + value * load(common, (line, j)))
+                continue
+            for q in range(np.uintp(first), np.uintp(stop)):
                 if squared:
-                    tile[i, np.uintp(points[q])] += a[p] * b[q]
-                elif a[p] * b[q] > 0:
-                    tile[i, np.uintp(points[q])] += min(abs(a[p]), abs(b[q]))
+                    overlaps[np.uintp(points[q])] += value * b[q]
+                elif value * b[q] > 0:
+                    overlaps[np.uintp(points[q])] += min(abs(value), abs(b[q]))
+        for j in range(0, width, WIDTH):
+            store(tile, (i, j), load(overlaps, j))

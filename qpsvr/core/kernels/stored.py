@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from qpsvr._numerics.arrays import EPS, Index, Matrix, Points, Vector, frozen
+from qpsvr._numerics.arrays import EPS, Floats, Index, Matrix, Points, Vector, frozen
 from qpsvr._numerics.costs import LOOKUP_COST
 from qpsvr._numerics.threads import for_each, map_in_order, pieces
 
@@ -32,7 +32,7 @@ class StoredOperator(KernelOperator):
     @staticmethod
     def _compute(K: KernelOperator, rows: Index) -> Matrix:
         if K.kernel.known_semidefinite:
-            K.fill_square(matrix := np.empty((len(rows), len(rows))), rows, mirror=True)
+            K.fill_square(matrix := np.empty((len(rows), len(rows))), rows)
         else:
             symmetrise(matrix := K.block(rows, rows))
         return matrix
@@ -40,6 +40,10 @@ class StoredOperator(KernelOperator):
     @property
     def entry_cost(self) -> float:
         return LOOKUP_COST
+
+    @property
+    def is_fused(self) -> bool:
+        return False
 
     @property
     def thread_safe(self) -> bool:
@@ -52,16 +56,16 @@ class StoredOperator(KernelOperator):
         self.fill_rows(out := np.empty((len(rows), len(columns))), np.arange(len(rows)), rows, columns)
         return out
 
-    def fill_rows(self, out: Matrix, targets: Index, rows: Index, columns: Index) -> None:
+    def fill_rows(self, out: Floats, targets: Index, rows: Index, columns: Index) -> None:
         def fill(band: slice) -> None:
-            out[targets[band]] = self.tile(rows[band], columns)
+            out[targets[band], : len(columns)] = self.tile(rows[band], columns)
 
         for_each(fill, self._bands(len(rows)))
 
-    def fill_square(self, out: Matrix, rows: Index, *, mirror: bool) -> None:
+    def fill_square(self, out: Floats, rows: Index) -> None:
         self.fill_rows(out, np.arange(len(rows)), rows, rows)
 
-    def times(self, columns: Index, coef: Vector, rows: Index | None = None) -> Vector:
+    def times(self, columns: Index, coef: Floats, rows: Index | None = None) -> Vector:
         if self.is_linear:  # Going through w = Σβx keeps digits that the entries of K have lost.
             return super().times(columns, coef, rows)
         # K is symmetric, and its rows are quicker to read than its columns.
@@ -71,7 +75,7 @@ class StoredOperator(KernelOperator):
         product = sum(parts, np.zeros(len(self.diagonal)))
         return product if rows is None else product[rows]
 
-    def __matmul__(self, beta: Vector) -> Vector:
+    def _product(self, beta: Floats) -> Vector:
         return self.times(support := np.flatnonzero(beta), beta[support])
 
     def careful_times(self, columns: Index, coef: Vector, rows: Index) -> tuple[Vector, Vector]:

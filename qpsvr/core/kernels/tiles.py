@@ -7,12 +7,22 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from qpsvr._numerics.arrays import EPS, Index, Matrix, Points, Vector, is_sparse, without_empty_columns
-from qpsvr._numerics.costs import LARGEST_TILE_TASK, SMALLEST_TILE_TASK
+from qpsvr._numerics.arrays import (
+    EPS,
+    Floats,
+    Index,
+    Matrix,
+    Points,
+    Vector,
+    is_sparse,
+    without_empty_columns,
+)
+from qpsvr._numerics.costs import LARGEST_TILE_TASK, MIRROR_COST, SMALLEST_TILE_TASK
 from qpsvr._numerics.jit import compiled
-from qpsvr._numerics.threads import for_each, map_in_order, pieces
+from qpsvr._numerics.threads import for_each, map_in_order, pieces, shares
 
-_TILE_ROWS, _TILE_COLUMNS = 384, 1024
+#: A tile that is held stays in the cache. One that is not may be far larger, which spares setting it up.
+_TILE_ROWS, _TILE_COLUMNS, _FUSED_EDGE = 384, 1024, 4096
 #: A tile's rows and their points, and its columns and their anchors.
 _Tile: TypeAlias = tuple[slice, Points, slice, Points]
 
@@ -23,7 +33,12 @@ class Tiled(Protocol):
     @property
     def thread_safe(self) -> bool: ...
     def tile(self, A: Points, B: Points) -> Matrix: ...
-    def tile_sums(self, A: Points, B: Points, coef: Vector) -> Vector: ...
+    def fill_tile(self, A: Points, B: Points, out: Floats, rows: Index, column: int) -> None: ...
+    def tile_sums(self, A: Points, B: Points, coef: Floats) -> Vector: ...
+    def mirrored_sums(
+        self, A: Points, B: Points, coef: Floats, mirror_coef: Floats
+    ) -> tuple[Vector, Vector]: ...
+    def is_fused(self, X: Points) -> bool: ...
     def is_linear(self, inputs: int) -> bool: ...
     def entry_cost(self, X: Points) -> float: ...
     def roundings(self, X: Points) -> float: ...
@@ -37,43 +52,43 @@ def kernel_matrix(kernel: Tiled, A: Points, B: Points) -> Matrix:
     return matrix
 
 
-def fill_kernel_rows(kernel: Tiled, A: Points, B: Points, out: Matrix, targets: Index) -> None:
-    """Write the rows of K(A, B) into the rows ``targets`` of ``out``."""
+def fill_kernel_rows(kernel: Tiled, A: Points, B: Points, out: Floats, targets: Index) -> None:
+    """Write the rows of K(A, B) into the beginning of the rows ``targets`` of a C-ordered array."""
+    down, across = _edges(kernel, A, B)
+    for_each(
+        lambda task: kernel.fill_tile(A[task[0]], B[task[1]], out, targets[task[0]], task[1].start),
+        [(rows, columns) for rows in down for columns in across],
+        parallel=kernel.thread_safe,
+    )
 
-    def fill(task: tuple[slice, slice]) -> None:
-        rows, columns = task
-        out[targets[rows], columns] = kernel.tile(A[rows], B[columns])
 
-    tasks = [(r, c) for r in _row_pieces(kernel, A, B) for c in pieces(B.shape[0], _TILE_COLUMNS)]
-    for_each(fill, tasks, parallel=kernel.thread_safe)
-
-
-def fill_kernel_square(kernel: Tiled, A: Points, B: Points, out: Matrix, *, mirror: bool) -> None:
-    """For a B that stands for the points of A: the lower triangle of K and, with ``mirror``, all of it."""
+def fill_kernel_square(kernel: Tiled, A: Points, B: Points, out: Floats) -> None:
+    """For a B that stands for the points of A: write K into the corner of ``out``, by symmetry if that pays."""
+    if kernel.entry_cost(A) * out.itemsize / 8 < MIRROR_COST or A.shape[0] <= _TILE_ROWS:
+        fill_kernel_rows(kernel, A, B, out, np.arange(A.shape[0]))
+        return
 
     def fill(task: _Tile) -> None:
         rows, points, columns, anchors = task
-        out[rows, columns] = tile = kernel.tile(points, anchors)
-        if mirror and rows != columns:
-            out[columns, rows] = tile.T
+        kernel.fill_tile(points, anchors, out, np.arange(rows.start, rows.stop), columns.start)
+        if rows != columns:
+            _mirror(out, rows.start, rows.stop, columns.start, columns.stop)
 
-    worth_sharing = out.size * kernel.entry_cost(A) > 2 * SMALLEST_TILE_TASK
-    for_each(fill, _lower_tiles(A, B), parallel=kernel.thread_safe and worth_sharing)
+    for_each(fill, _lower_tiles(kernel, A, B), parallel=kernel.thread_safe)
 
 
-def kernel_sums(kernel: Tiled, A: Points, B: Points, coef: Vector) -> Vector:
+def kernel_sums(kernel: Tiled, A: Points, B: Points, coef: Floats) -> Vector:
     """K(A, B) @ coef, without ever holding K."""
     if kernel.is_linear(A.shape[1]):
         A, B = without_empty_columns(A, B)
-        return np.asarray(A @ (B.T @ coef))
-    sums = np.zeros(A.shape[0])
-    row_pieces = [(rows, A[rows]) for rows in _row_pieces(kernel, A, B)]
-    cost = kernel.entry_cost(A) * math.ceil(A.shape[0] / len(row_pieces))
-    for band in pieces(len(coef), max(_TILE_COLUMNS, int(LARGEST_TILE_TASK / cost))):
-        anchors, weights = B[band], coef[band]
-        tiles = [(anchors[columns], weights[columns]) for columns in pieces(len(weights), _TILE_COLUMNS)]
+        return np.asarray(A @ (B.T @ coef), dtype=np.float64)
+    sums, (down, across) = np.zeros(A.shape[0]), _edges(kernel, A, B)
+    row_pieces = [(rows, A[rows]) for rows in down]
+    tiles = [(B[columns], coef[columns]) for columns in across]
+    tile_cost = kernel.entry_cost(A) * A.shape[0] * len(coef) / max(len(down) * len(across), 1)
+    for band in pieces(len(tiles), int(LARGEST_TILE_TASK / (tile_cost + 1))):
 
-        def add(task: tuple[slice, Points], tiles: list[tuple[Points, Vector]] = tiles) -> None:
+        def add(task: tuple[slice, Points], tiles: list[tuple[Points, Floats]] = tiles[band]) -> None:
             rows, points = task
             for tile in tiles:
                 sums[rows] += kernel.tile_sums(points, *tile)
@@ -82,17 +97,18 @@ def kernel_sums(kernel: Tiled, A: Points, B: Points, coef: Vector) -> Vector:
     return sums
 
 
-def symmetric_sums(kernel: Tiled, A: Points, B: Points, coef: Vector) -> Vector:
+def symmetric_sums(kernel: Tiled, A: Points, B: Points, coef: Floats) -> Vector:
     """``kernel_sums`` for a B that stands for the points of A. Each tile serves for its mirror image too."""
     sums = np.zeros(len(coef))
 
     def both_ways(task: _Tile) -> list[tuple[slice, Vector]]:
         rows, points, columns, anchors = task
-        tile = kernel.tile(points, anchors)
-        mirrored = [] if rows == columns else [(columns, coef[rows] @ tile)]
-        return [(rows, tile @ coef[columns]), *mirrored]
+        if rows == columns:
+            return [(rows, kernel.tile_sums(points, anchors, coef[columns]))]
+        parts = kernel.mirrored_sums(points, anchors, coef[columns], coef[rows])
+        return list(zip((rows, columns), parts, strict=True))
 
-    for parts in map_in_order(both_ways, _lower_tiles(A, B), batch=256, parallel=kernel.thread_safe):
+    for parts in map_in_order(both_ways, _lower_tiles(kernel, A, B), batch=256, parallel=kernel.thread_safe):
         for rows, part in parts:
             sums[rows] += part
     return sums
@@ -120,20 +136,37 @@ def careful_sums(
     return sums + carries, EPS * kernel.roundings(A) * np.sqrt(variances)
 
 
-def _lower_tiles(A: Points, B: Points) -> list[_Tile]:
+def _lower_tiles(kernel: Tiled, A: Points, B: Points) -> list[_Tile]:
     size = A.shape[0]
     # The smaller the tiles, the less of the upper triangle they cover. Sparse ones are slow to set up.
-    edges = pieces(size, 768 if is_sparse(A) else min(max(176, size // 8), 320))
+    most = _fused_edge(kernel, A) if kernel.is_fused(A) else 320
+    edges = pieces(size, 768 if is_sparse(A) else min(max(256, size // 7), most))
     down, across = ([(edge, X[edge]) for edge in edges] for X in (A, B))
     return [(*rows, *columns) for place, rows in enumerate(down) for columns in across[: place + 1]]
 
 
-def _row_pieces(kernel: Tiled, A: Points, B: Points) -> list[slice]:
-    # Narrow tiles can afford more rows.
-    height = _TILE_ROWS * max(1, _TILE_COLUMNS // max(1, B.shape[0]))
-    return pieces(
-        A.shape[0], height, even=A.shape[0] * B.shape[0] * kernel.entry_cost(A) > 2 * SMALLEST_TILE_TASK
-    )
+def _fused_edge(kernel: Tiled, A: Points) -> int:
+    return min(_FUSED_EDGE, max(_TILE_ROWS, math.isqrt(int(LARGEST_TILE_TASK / 4 / kernel.entry_cost(A)))))
+
+
+def _edges(kernel: Tiled, A: Points, B: Points) -> tuple[list[slice], list[slice]]:
+    """How to cut the rows and the columns."""
+    rows, columns = A.shape[0], B.shape[0]
+    if kernel.is_fused(A):
+        across = pieces(columns, _fused_edge(kernel, A))
+        return shares(rows, rows * columns * kernel.entry_cost(A) / max(len(across), 1)), across
+    height = _TILE_ROWS * max(1, _TILE_COLUMNS // max(1, columns))  # Narrow tiles can afford more rows.
+    worth_sharing = rows * columns * kernel.entry_cost(A) > 2 * SMALLEST_TILE_TASK
+    return pieces(rows, height, even=worth_sharing), pieces(columns, _TILE_COLUMNS)
+
+
+@compiled
+def _mirror(K: Floats, top: int, bottom: int, left: int, right: int) -> None:
+    """Copy a block to its place across the diagonal, in strips that are one cache line wide."""
+    for strip in range(top, bottom, 16):
+        for j in range(left, right):
+            for i in range(strip, min(strip + 16, bottom)):
+                K[np.uintp(j), np.uintp(i)] = K[np.uintp(i), np.uintp(j)]
 
 
 @compiled

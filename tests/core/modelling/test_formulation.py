@@ -497,10 +497,14 @@ def test_a_steep_trend_that_costs_nothing_leaves_the_optimum_as_it_was(slope, so
     assert optimum(y + slope * X[:, 0]) == pytest.approx(optimum(y), rel=1e-7)
 
 
+@pytest.mark.filterwarnings("ignore:Hybrid could get no nearer")
 def test_an_objective_far_below_the_size_of_the_targets_is_not_taken_for_0():
     u = cp.Variable(n)
     model = Formulation(cp.sum_squares(y + 1e8 * np.arange(n) - u) + cp.sum_squares(u[0] - u[1] + 1e8))
-    lowered, right = model.lowered(), Hybrid().solve(model).point
+    lowered, answer = model.lowered(), Hybrid().solve(model)
+    # Floats near 4e9 are 5e-7 apart, which puts even the best u at the edge of being certified.
+    assert answer.objective == pytest.approx((y[0] - y[1]) ** 2 / 3, rel=1e-6)
+    right = answer.point
     wrong = lowered.answer(right._replace(u=right.u + 0.1), 1e-8, "Mine", Status.INACCURATE)
     assert wrong.status is Status.INACCURATE
 

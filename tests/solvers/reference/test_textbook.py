@@ -5,10 +5,10 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from qpsvr.solvers.smo.steps import Block, pair_steps
+from qpsvr.solvers.smo.steps import block_of, pair_steps
 
 from qpsvr import RBF, HardTube, Hinge, Linear, Monotone, NuTube, Problem, Status, certify, verify
-from qpsvr._numerics.simd import padded, padded_columns
+from qpsvr._numerics.simd import padded
 from qpsvr.core.convergence_warning import ConvergenceWarning
 from qpsvr.solvers import CvxpyDual, Hybrid, TextbookSMO, first_order, second_order
 from qpsvr.verification import ALL_LOSSES
@@ -48,7 +48,7 @@ def test_the_compiled_steps_on_one_block_are_the_textbooks(loss, rule):
     box, H = problem.dual, np.zeros((padded(n), padded(n)))
     H[:n, :n] = problem.kernel(X) + np.diag(box.diagonal)
     columns = H.diagonal()[:n], np.zeros(n), -problem.y, box.lower, box.upper, box.epsilon
-    block = Block(H, *padded_columns(np.stack(columns)), *np.empty((2, 2, padded(n))))
+    block = block_of(H, np.arange(n), *np.array(columns), 0.0, 1.0)
 
     compiled = []
 

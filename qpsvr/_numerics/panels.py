@@ -1,0 +1,230 @@
+"""Compiled loops on matrices that are held as *panels*, for ``cholesky``.
+
+A panel is ``WIDTH`` rows, transposed: its line k holds their entries in column k. That is the form in which
+``multiply`` takes both operands, so nothing is ever copied. A triangle L is an array of lines, in which each panel
+ends at the diagonal. Any other matrix V has the shape (panels, columns, ``WIDTH``), and ``starts`` gives the
+column before which each of its panels is all 0.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from .arrays import Floats, Index, Matrix, Vector
+from .jit import compiled, inlined
+from .simd import (
+    HEIGHT,
+    WIDTH,
+    absolute,
+    aligned,
+    is_single,
+    load,
+    multiply,
+    negligible_exponent,
+    positions,
+    spread,
+    store,
+    total,
+    where,
+)
+
+#: The lines of a panel that are used at once, which stay in the fastest cache.
+_LINES = 128
+
+
+@inlined
+def first_line(panel: int) -> int:
+    """Of a triangle."""
+    return WIDTH * panel * (panel + 1) // 2
+
+
+@compiled
+def write(L: Floats, start: int, columns: Floats, shift: Vector) -> None:
+    """Take the rows of a symmetric matrix from ``start`` on, given as columns, and add to their diagonal."""
+    size, width = columns.shape
+    for row in range(start, start + width, WIDTH):
+        first = first_line(row // WIDTH)
+        if row + WIDTH <= size:
+            for k in range(row + WIDTH):
+                store(L, (first + k, 0), load(columns, (k, row - start)))
+        else:
+            for k in range(size):
+                for lane in range(size - row):
+                    L[first + k, lane] = columns[k, row - start + lane]
+            _pad(L, first, size)
+        for k in range(row, min(row + WIDTH, size)):
+            L[first + k, k - row] += shift[k - start]
+
+
+@inlined
+def _pad(L: Floats, first: int, size: int) -> None:
+    """Fill the last panel with rows of the identity."""
+    used = size % WIDTH
+    for k in range(size):
+        store(L, (first + k, 0), where(used > positions(L), load(L, (first + k, 0)), 0.0))
+    for lane in range(used, WIDTH):
+        store(L, (first + size - used + lane, 0), 0.0)
+        L[first + size - used + lane, lane] = 1.0
+
+
+@compiled
+def write_products(L: Floats, V: Floats, starts: Index, size: int, first: int, stop: int) -> None:
+    """``write`` for the panels ``first`` to ``stop`` of VVᵀ, where V has ``size`` rows."""
+    block = aligned(HEIGHT, WIDTH, V.dtype)
+    for k in range(first_line(first), first_line(stop)):
+        store(L, (k, 0), 0.0)
+    for above in range(stop):
+        for own in range(max(first, above), stop):
+            left, right, line = V[above].T, V[own], first_line(own) + above * WIDTH
+            for k in range(max(starts[above], starts[own]), len(right), _LINES):
+                for i in range(0, WIDTH, HEIGHT):
+                    multiply(block, 0, left, i, k, right, k, min(_LINES, len(right) - k))
+                    _add(L, line + i, 1.0, block)
+    if stop * WIDTH > size:
+        _pad(L, first_line(stop - 1), size)
+
+
+@compiled
+def weighted_square(A: Matrix, more: Matrix, weights: Vector) -> Matrix:
+    """The triangle of Mᵀ diag(weights) M, where M is the columns of A and then those of ``more``."""
+    columns, size = A.shape[1], A.shape[1] + more.shape[1]
+    count, whole = (size + WIDTH - 1) // WIDTH, columns - columns % WIDTH
+    L, block = aligned(first_line(count), WIDTH, np.float64), aligned(HEIGHT, WIDTH, np.float64)
+    V = aligned(count * _LINES, WIDTH, np.float64)
+    L.fill(0)
+    V.fill(0)
+    for start in range(0, len(A), _LINES):
+        depth = min(_LINES, len(A) - start)
+        for k in range(depth):
+            row, root = start + k, math.sqrt(weights[start + k])
+            for j in range(0, whole, WIDTH):
+                store(V, (j // WIDTH * _LINES + k, 0), root * load(A, (row, j)))
+            for j in range(whole, columns):
+                V[np.uintp(whole // WIDTH * _LINES + k), np.uintp(j - whole)] = root * A[row, np.uintp(j)]
+            for j in range(columns, size):
+                V[j // WIDTH * _LINES + k, j % WIDTH] = root * more[row, j - columns]
+        for own in range(count):
+            for j in range(0, min((own + 1) * WIDTH, size), HEIGHT):
+                multiply(block, 0, V.T, j % WIDTH, j // WIDTH * _LINES, V, own * _LINES, depth)
+                _add(L, first_line(own) + j, 1.0, block)
+    return L
+
+
+@compiled
+def eliminate(
+    L: Floats, first: int, stop: int, X: Floats, starts: Index, own: int, after: int, length: int
+) -> bool:
+    """Forward substitution, xⱼ ← (xⱼ − Σₖ Lⱼₖxₖ) / Lⱼⱼ with k < j, for the j in the panels ``first`` to ``stop`` of L.
+
+    The x are the rows of the panels ``own`` to ``after`` of X, each of which has ``length`` lines. A row of L is
+    itself such a solution, with a square root at its end. So with a length of 0, X is L and this factors those
+    panels. Returns whether every pivot was positive.
+    """
+    block, rows_of_L = aligned(HEIGHT, WIDTH, L.dtype), L.T
+    for panel in range(first, stop):
+        at, column = first_line(panel), panel * WIDTH
+        unfinished = range(own if length else max(own, panel), after)
+        for k in range(0, column, _LINES):
+            for x in unfinished:
+                line, start = (x * length, starts[x]) if length else (first_line(x), 0)
+                begin, end = max(k, start), min(k + _LINES, column)
+                for i in range(0, WIDTH * (begin < end), HEIGHT):
+                    multiply(block, 0, rows_of_L, i, at + begin, X, line + begin, end - begin)
+                    _add(X, line + column + i, -1.0, block)
+        for x in unfinished:
+            line, start = (x * length + column, starts[x]) if length else (first_line(x) + column, 0)
+            for i in range(0, WIDTH * (start < column + WIDTH), HEIGHT):
+                multiply(block, 0, rows_of_L, i, at + column, X, line, i)
+                for j in range(i, i + HEIGHT):
+                    value = load(X, (line + j, 0)) - load(block, (j - i, 0))
+                    for k in range(i, j):
+                        value -= L[at + column + k, j] * load(X, (line + k, 0))
+                    pivot = L[at + column + j, j]
+                    if x == panel and not length:
+                        store(X, (line + j, 0), value)
+                        if not 0 < X[line + j, j] < np.inf:
+                            return False
+                        pivot, value = math.sqrt(X[line + j, j]), where(j > positions(X), 0.0, value)
+                    value = value * (1 / pivot)
+                    if is_single(X):  # Its entries often fade with distance, and would soon be subnormal.
+                        value = where(2.0 ** negligible_exponent(X) > absolute(value), 0.0, value)
+                    store(X, (line + j, 0), value)
+    return True
+
+
+@inlined
+def _add(X: Floats, line: int, sign: float, block: Floats) -> None:
+    for row in range(HEIGHT):
+        store(X, (line + row, 0), load(X, (line + row, 0)) + sign * load(block, (row, 0)))
+
+
+@compiled
+def solve(L: Floats, b: Vector, transposed: bool) -> Vector:
+    """L⁻¹b or L⁻ᵀb, in float64 whatever the precision of L."""
+    panels, x, start = (len(b) + WIDTH - 1) // WIDTH, _padded(b), 0
+    while not transposed and start < len(b) and b[start] == 0:
+        start += 1
+    for step in range(start // WIDTH, panels):
+        panel = panels - 1 - step if transposed else step
+        column = panel * WIDTH
+        at = first_line(panel)
+        if transposed:
+            known = spread(0.0, x)
+            for j in range(WIDTH - 1, -1, -1):
+                rest = x[column + j] - total(known * load(L, (at + column + j, 0)))
+                x[column + j] = rest = rest * (1 / np.float64(L[at + column + j, j]))
+                known = where(absolute(positions(x) - j) < 0.5, rest, known)
+            for k in range(column):
+                x[np.uintp(k)] -= total(known * load(L, (at + k, 0)))
+        else:
+            rests = load(x, column)
+            for k in range(start, column):
+                rests -= spread(x[np.uintp(k)], x) * load(L, (at + k, 0))
+            for j in range(WIDTH):
+                value = total(where(absolute(positions(x) - j) < 0.5, rests, 0.0))
+                x[column + j] = value = value * (1 / np.float64(L[at + column + j, j]))
+                rests -= spread(value, x) * load(L, (at + column + j, 0))
+    return x[: len(b)]
+
+
+@inlined
+def _padded(values: Vector) -> Vector:
+    copy = np.zeros(len(values) + WIDTH)
+    for k in range(len(values)):
+        copy[k] = values[k]
+    return copy
+
+
+@compiled
+def set_unit_rows(V: Floats, starts: Index, first: int, columns: Index) -> None:
+    """Make the rows from ``first`` on 0, but for a 1 in these sorted columns. So are earlier rows of that panel."""
+    for panel in range(first // WIDTH, (first + len(columns) + WIDTH - 1) // WIDTH):
+        V[panel].fill(0)
+    for row in range(first + len(columns) - 1, first - 1, -1):
+        V[row // WIDTH, columns[row - first], row % WIDTH] = 1.0
+        starts[row // WIDTH] = columns[row - first]
+
+
+@compiled
+def times(V: Floats, starts: Index, u: Vector, first: int, stop: int) -> Vector:
+    """V[first:stop] @ u."""
+    product = np.zeros(stop + WIDTH)
+    for panel in range(first // WIDTH, (stop + WIDTH - 1) // WIDTH):
+        lanes = spread(0.0, u)
+        for k in range(starts[panel], len(u)):
+            lanes += spread(u[np.uintp(k)], u) * load(V, (panel, k, 0))
+        store(product, panel * WIDTH, lanes)
+    return product[first:stop]
+
+
+@compiled
+def nearest(V: Floats, starts: Index, R: Floats, u: Vector, shortfalls: Vector) -> Vector:
+    """The point nearest to u whose product with V is greater by ``shortfalls``, given RRᵀ = VVᵀ."""
+    point, weights = u.copy(), _padded(solve(R, solve(R, shortfalls, np.bool_(False)), np.bool_(True)))
+    for row in range(0, len(shortfalls), WIDTH):
+        lanes = load(weights, row)
+        for k in range(starts[row // WIDTH], len(u)):
+            point[np.uintp(k)] += total(lanes * load(V, (row // WIDTH, k, 0)))
+    return point
