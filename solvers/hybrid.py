@@ -8,16 +8,17 @@ from functools import partial
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Vector
+from qpsvr._numerics.arrays import Vector, is_sparse
 from qpsvr.core.outcome import Result, Status, best_of
 from qpsvr.core.solution import Solution
 
 from .centred import CentredProblem
+from .coordinate import CoordinateDescent
 from .forms.conditioning import MOST_VARIABLES
 from .forms.interior import is_small
 from .forms.search import Search
 from .interior.route import FeatureRoute
-from .monitor import Monitor
+from .monitor import Halt, Monitor
 from .newton.finish import NewtonFinish
 from .smo.cache import KernelCache
 from .smo_solver import SMO
@@ -26,6 +27,8 @@ from .smo_solver import SMO
 _FEW_PASSES = 3
 #: Operations that are over in a moment.
 _BRIEF_TRY = 5e9
+#: The answers of coordinate descent that may fail to be certified.
+_CERTIFICATES = 3
 #: The share of ``cache_size`` for a factor, or for explicit features.
 _FACTOR_SHARE = 0.5
 
@@ -35,7 +38,8 @@ class Hybrid(SMO):
     """SMO with a Newton finish, and with the same options.
 
     A linear or polynomial kernel with few features goes to an interior-point method instead. With many,
-    SMO is tried first, until it has cost as much as that method would.
+    SMO is tried first, until it has cost as much as that method would. A linear kernel on sparse data is
+    given to coordinate descent before either.
     """
 
     #: What the factor and the block of a working set leave.
@@ -70,6 +74,10 @@ class Hybrid(SMO):
             )
 
         route = FeatureRoute.of(problem, memory)
+        if cache.K.is_linear and is_sparse(problem.X):
+            solution, beta = self._by_coordinates(centred, cache, beta, monitor, route)
+            if solution is not None:
+                return solution
         if route is None or _constant_fits(centred, cache):
             return by_kernel()
         if route.price < _FEW_PASSES * problem.n_rows**2 * cache.entry_cost:
@@ -87,6 +95,38 @@ class Hybrid(SMO):
             first = Solution.from_certificate(problem, first, first.certificate, self.name, second.status)
             return min(second, first, key=lambda solution: solution.objective)
         return best_of(second, first) if second.status is Status.INACCURATE else second
+
+    def _by_coordinates(
+        self,
+        centred: CentredProblem,
+        cache: KernelCache,
+        beta: Vector,
+        monitor: Monitor,
+        route: FeatureRoute | None,
+    ) -> tuple[Solution | None, Vector]:
+        """The answer, unless a second-order method should take over from the β that was reached."""
+        descent, target = CoordinateDescent(centred, cache, beta, monitor), self.tol / 2
+        largest_factor = self._finish(monitor).factor.capacity(np.float64)
+
+        def patience(free: int) -> float:
+            """What a few steps of the other method cost. If there is none, the solve has stalled."""
+            rows = free if free <= largest_factor else len(beta)
+            by_kernel = rows**3 + 3 * rows**2 * cache.entry_cost + _BRIEF_TRY / 10
+            return min(by_kernel, descent.longest_wait, math.inf if route is None else route.price / 8)
+
+        for _ in range(_CERTIFICATES):
+            status = Status.INACCURATE
+            try:
+                descent.run(target, patience)
+            except Halt as halt:
+                status = halt.status
+            if status is Status.STALLED:
+                break
+            solution = self._certified(centred, cache, centred.feasible(descent.beta), status)
+            if solution.status is not Status.INACCURATE or centred.targets.are_reached_by(solution):
+                return solution, solution.beta
+            target /= 16
+        return None, descent.beta
 
 
 def _constant_fits(centred: CentredProblem, cache: KernelCache) -> bool:

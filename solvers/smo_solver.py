@@ -23,6 +23,7 @@ from qpsvr.core.statement import Statement
 from qpsvr.core.validation import as_count, as_number, as_vector
 
 from .centred import CentredProblem
+from .cluster import on_cluster
 from .feasibility import infeasible_solution
 from .forms.extrapolation import Extrapolation
 from .forms.search import Search
@@ -53,7 +54,8 @@ class SMO:
     ``tol`` is the relative duality gap to certify. ``max_iter`` bounds the steps and ``max_time`` the
     seconds. ``cache_size`` is the memory for kernel entries and factors, in MB, and ``n_jobs`` bounds the
     threads. ``trace`` records a ``Progress`` for each round, and ``verbose`` shows it. ``callback`` is
-    given it, and stops the solve by returning true.
+    given it, and stops the solve by returning true. ``scheduler`` is the address of a Dask cluster, whose
+    workers then compute the products with K.
     """
 
     tol: float = DEFAULT_TOL
@@ -66,6 +68,7 @@ class SMO:
     trace: bool = False
     callback: Callable[[Progress], object] | None = None
     verbose: bool = False
+    scheduler: str | None = None
 
     #: The share of ``cache_size`` for kernel entries.
     _KERNEL_SHARE: ClassVar[float] = 1 - _BLOCK_SHARE
@@ -84,6 +87,10 @@ class SMO:
             raise ValueError(f"shrinking must be True or False, not {self.shrinking!r}.")
         if self.callback is not None and not callable(self.callback):
             raise ValueError(f"callback must be a function of one Progress, not {self.callback!r}.")
+        if self.scheduler is not None and not (isinstance(self.scheduler, str) and self.scheduler.strip()):
+            raise ValueError(
+                f'scheduler must be an address such as "tcp://host:8786", not {self.scheduler!r}.'
+            )
 
     @property
     def name(self) -> str:
@@ -105,7 +112,7 @@ class SMO:
         """Solve a ``Problem`` or a ``Formulation``. It warns if the answer is not certified.
 
         ``start`` is a β to begin a ``Problem`` from, feasible or not. Raises ``ValueError`` for a formulation
-        outside the fast class.
+        outside the fast class, and ``ConnectionError`` if the ``scheduler`` cannot be used.
         """
         monitor = Monitor(self.max_iter, self.max_time)
         if is_formulation(problem):
@@ -113,35 +120,39 @@ class SMO:
                 raise ValueError("start is for a Problem. A Formulation is always solved from 0.")
             with using_threads(self.n_jobs):
                 statement = problem.lowered().within_fast_class(self.name)
-            return self._solve_form(statement, monitor).published().warn_if_uncertified()
+            with on_cluster(self.scheduler) as spread:
+                answer = self._solve_form(statement.with_kernels(spread), monitor)
+            return answer.published().warn_if_uncertified()
         check_problem(problem)
-        tested = self._tested(problem).remembering()
-        cache = KernelCache.of(tested.semidefinite, self._memory(self._KERNEL_SHARE))
-        return self._solve(problem.with_tested_kernel(tested), cache, start, monitor).warn_if_uncertified()
+        with on_cluster(self.scheduler) as spread:
+            self._tested(problem)
+            problem = problem.with_kernels(lambda tested: spread(tested).remembering())
+            cache = KernelCache.of(problem.tested_kernel().semidefinite, self._memory(self._KERNEL_SHARE))
+            return self._solve(problem, cache, start, monitor).warn_if_uncertified()
 
     def solve_path(self, problems: Iterable[Problem]) -> Iterator[Solution]:
         """Solve problems made by ``Problem.replace``, each from the last one's answer and kernel entries."""
         points, start = None, None
-        for problem in problems:
-            check_problem(problem)
-            monitor = Monitor(self.max_iter, self.max_time)
-            if points is not problem.X:
-                points, start = problem.X, None
-                tested, cache = self._kernel_for_path(problem)
-            solution = self._solve(
-                problem.with_tested_kernel(tested), cache, start, monitor
-            ).warn_if_uncertified()
-            start = solution.beta
-            yield solution
+        with on_cluster(self.scheduler) as spread:
+            for problem in problems:
+                check_problem(problem)
+                monitor = Monitor(self.max_iter, self.max_time)
+                if points is not problem.X:
+                    points, start = problem.X, None
+                    tested, cache = self._kernel_for_path(spread(self._tested(problem)).remembering())
+                solution = self._solve(problem.with_tested_kernel(tested), cache, start, monitor)
+                start = solution.beta
+                yield solution.warn_if_uncertified()
 
     def _tested(self, problem: Problem) -> TestedKernel:
         with using_threads(self.n_jobs):
             return problem.tested_kernel(self.test_memory)  # Refuses an indefinite kernel.
 
-    def _kernel_for_path(self, problem: Problem) -> tuple[TestedKernel, KernelCache]:
+    def _kernel_for_path(self, tested: TestedKernel) -> tuple[TestedKernel, KernelCache]:
         """K for the certificates and K for the steps. Each keeps its own entries, where that pays."""
-        tested, memory, size = self._tested(problem), self._memory(self._KERNEL_SHARE), 8 * problem.n_rows**2
-        if self.max_time is not None:  # Storing all of K cannot be cut short.
+        memory, size = self._memory(self._KERNEL_SHARE), 8 * len(tested.operator.diagonal) ** 2
+        # Storing all of K cannot be cut short, and would leave a cluster idle.
+        if self.max_time is not None or self.scheduler is not None:
             return tested, KernelCache.of(tested.semidefinite, memory)
         is_kept = 2 * size <= memory and pays_to_store(tested.operator, _PATH_CERTIFICATES)
         with using_threads(self.n_jobs):
@@ -244,14 +255,19 @@ class SMO:
                 descent.run(whole, target)
             except Halt as halt:
                 status = halt.status
-            beta, b = centred.feasible(whole.beta), None
-            if centred.margin:
-                b = centred.intercept(cache.product(beta) - cache.K.as_stated(cache.rows, beta)[2])
-            solution = Solution.from_dual(
-                centred.problem, beta, b, tol=self.tol, solver=self.name, otherwise=status
-            )
+            solution = self._certified(centred, cache, beta := centred.feasible(whole.beta), status)
             if solution.status is not Status.INACCURATE or centred.targets.are_reached_by(solution):
                 return solution
             if best is not None and not solution.certificate.shortfall < best.certificate.shortfall / 2:
                 return best_of(solution, best)
             target, best = target / 8, solution
+
+    def _certified(
+        self, centred: CentredProblem, cache: KernelCache, beta: Vector, otherwise: Status
+    ) -> Solution:
+        b = None
+        if centred.margin:
+            b = centred.intercept(cache.product(beta) - cache.K.as_stated(cache.rows, beta)[2])
+        return Solution.from_dual(
+            centred.problem, beta, b, tol=self.tol, solver=self.name, otherwise=otherwise
+        )

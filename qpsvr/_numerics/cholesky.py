@@ -1,4 +1,4 @@
-"""A Cholesky factor in float32 or float64 that can grow, shares this package's threads and can be interrupted.
+"""A Cholesky factor in float32 or float64 that can grow, runs on several threads and can be interrupted.
 
 It holds only its triangle, as ``panels``, and new rows simply follow the old ones.
 """
@@ -70,7 +70,7 @@ class Cholesky:
         return factor if is_sound else None
 
     def bands(self, size: int) -> list[slice]:
-        """The rows to ``write`` before growing to this size. They include those of the last, unfilled panel."""
+        """The rows to ``write`` before growing to this size. They begin with the last, unfilled panel."""
         return [slice(row, min(row + BAND, size)) for row in range(self.size - self.size % WIDTH, size, BAND)]
 
     def write(self, rows: slice, columns: Floats, shift: Vector) -> None:
@@ -108,7 +108,9 @@ class Cholesky:
                 finished.append(own.stop)
             ended[number].set()
 
-        for_each(factor, range(len(tasks)), abandon=lambda: [event.set() for event in ended])
+        for_each(
+            factor, range(len(tasks)), abandon=lambda: for_each(threading.Event.set, ended, parallel=False)
+        )
         return len(finished) > len(tasks)
 
     def solve(self, b: Vector, transposed: bool = False) -> Vector:

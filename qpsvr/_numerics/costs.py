@@ -62,3 +62,5 @@ VALUE_COST, ROW_COST = 200.0, 4000.0
 SMALLEST_TILE_TASK, SMALLEST_FACTOR_TASK = 1.5e7, 5e7
 #: The most work of each kind in one task, beyond which Ctrl-C would be kept waiting.
 LARGEST_TILE_TASK, LARGEST_FACTOR_TASK = 2e9, 4e9
+#: The least work that pays for the way to a cluster's workers and back.
+SMALLEST_REMOTE_TASK = 4e9

@@ -17,7 +17,7 @@ _NEIGHBOURS = 8
 
 
 class ShiftTest:
-    """Tests whether a symmetric K is definite once its diagonal is raised. It needs half of K's memory again."""
+    """Tests whether a symmetric K is definite once its diagonal is raised. That takes half of K's memory."""
 
     def __init__(self, K: Matrix) -> None:
         self._K = K

@@ -1,14 +1,15 @@
 """Compiled loops on matrices that are held as *panels*, for ``cholesky``.
 
 A panel is ``WIDTH`` rows, transposed: its line k holds their entries in column k. That is the form in which
-``multiply`` takes both operands, so nothing is ever copied. A triangle L is an array of lines, in which each panel
-ends at the diagonal. Any other matrix V has the shape (panels, columns, ``WIDTH``), and ``starts`` gives the
-column before which each of its panels is all 0.
+``multiply`` takes both operands, so nothing is ever copied. A triangle L is an array of lines, in which each
+panel ends at the diagonal. Any other matrix V has the shape (panels, columns, ``WIDTH``), and ``starts``
+gives the column before which each of its panels is all 0.
 """
 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -87,7 +88,7 @@ def write_products(L: Floats, V: Floats, starts: Index, size: int, first: int, s
 
 
 @compiled
-def weighted_square(A: Matrix, more: Matrix, weights: Vector) -> Matrix:
+def weighted_square(A: Matrix, more: Matrix, weights: Vector) -> Any:
     """The triangle of Mᵀ diag(weights) M, where M is the columns of A and then those of ``more``."""
     columns, size = A.shape[1], A.shape[1] + more.shape[1]
     count, whole = (size + WIDTH - 1) // WIDTH, columns - columns % WIDTH
@@ -116,11 +117,11 @@ def weighted_square(A: Matrix, more: Matrix, weights: Vector) -> Matrix:
 def eliminate(
     L: Floats, first: int, stop: int, X: Floats, starts: Index, own: int, after: int, length: int
 ) -> bool:
-    """Forward substitution, xⱼ ← (xⱼ − Σₖ Lⱼₖxₖ) / Lⱼⱼ with k < j, for the j in the panels ``first`` to ``stop`` of L.
+    """xⱼ ← (xⱼ − Σₖ Lⱼₖxₖ) / Lⱼⱼ with k < j, for each j in the panels ``first`` to ``stop`` of L.
 
-    The x are the rows of the panels ``own`` to ``after`` of X, each of which has ``length`` lines. A row of L is
-    itself such a solution, with a square root at its end. So with a length of 0, X is L and this factors those
-    panels. Returns whether every pivot was positive.
+    The x are the rows of the panels ``own`` to ``after`` of X, each of which has ``length`` lines. A row of L
+    is itself such a solution, with a square root at its end. So with a length of 0, X is L and this factors
+    those panels. Returns whether every pivot was positive.
     """
     block, rows_of_L = aligned(HEIGHT, WIDTH, L.dtype), L.T
     for panel in range(first, stop):
@@ -199,7 +200,7 @@ def _padded(values: Vector) -> Vector:
 
 @compiled
 def set_unit_rows(V: Floats, starts: Index, first: int, columns: Index) -> None:
-    """Make the rows from ``first`` on 0, but for a 1 in these sorted columns. So are earlier rows of that panel."""
+    """Clear the panels that these rows need, and put a 1 in these sorted columns from row ``first`` on."""
     for panel in range(first // WIDTH, (first + len(columns) + WIDTH - 1) // WIDTH):
         V[panel].fill(0)
     for row in range(first + len(columns) - 1, first - 1, -1):
@@ -222,7 +223,10 @@ def times(V: Floats, starts: Index, u: Vector, first: int, stop: int) -> Vector:
 @compiled
 def nearest(V: Floats, starts: Index, R: Floats, u: Vector, shortfalls: Vector) -> Vector:
     """The point nearest to u whose product with V is greater by ``shortfalls``, given RRᵀ = VVᵀ."""
-    point, weights = u.copy(), _padded(solve(R, solve(R, shortfalls, np.bool_(False)), np.bool_(True)))
+    point, weights = u.copy(), shortfalls
+    for transposed in False, True:
+        weights = solve(R, weights, transposed)
+    weights = _padded(weights)
     for row in range(0, len(shortfalls), WIDTH):
         lanes = load(weights, row)
         for k in range(starts[row // WIDTH], len(u)):

@@ -2,7 +2,7 @@
 
 LLVM does not vectorise a search for the largest value, nor a call of ``exp``, and those two are
 nearly all of SMO. ``Lanes`` is LLVM's own portable vector, which becomes AVX or NEON registers. It
-takes ``+ - * /`` and ``>``. Its precision follows NumPy's rules: a plain number counts for every lane and
+takes ``+ - * / < >``. Its precision follows NumPy's rules: a plain number counts for every lane and
 takes their precision, and float32 lanes beside float64 lanes become float64.
 """
 
@@ -50,7 +50,7 @@ def padded(count: int) -> int:
     return -(-count // WIDTH) * WIDTH
 
 
-def padded_columns(matrix: Floats) -> Floats:
+def padded_columns(matrix: Any) -> Any:
     """A copy whose last axis is filled with zeros up to whole vectors."""
     count = matrix.shape[-1]
     result = np.zeros((*matrix.shape[:-1], padded(count)), matrix.dtype)
@@ -120,6 +120,7 @@ for _plus, _minus in (operator.add, operator.sub), (operator.iadd, operator.isub
 _define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=_FUSE))
 _define(operator.truediv, lambda builder, a, b: builder.fdiv(a, b))
 _define(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), _flags)
+_define(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), _flags)
 
 
 def _intrinsic(plain: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -295,7 +296,7 @@ def _rounder(like: Lanes) -> float:
 
 @inlined
 def negligible_exponent(like: Any) -> float:
-    """About 1e-15 or 1e-100. Products of smaller values become subnormal, which many processors are slow at."""
+    """About 1e-15 or 1e-100. Products of less become subnormal, which many processors are slow at."""
     return -50.0 if is_single(like) else -332.0
 
 

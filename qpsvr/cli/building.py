@@ -24,7 +24,10 @@ def loss_named(name: str) -> BuiltInLoss:
 
 
 def build_estimator(
-    formulation: ProblemOptions, point: PointOptions, solving: Solving | None = None
+    formulation: ProblemOptions,
+    point: PointOptions,
+    solving: Solving | None = None,
+    scheduler: str | None = None,
 ) -> KernelMachine:
     """Raises ``ValueError`` at an option that the loss or the kernel would ignore."""
     loss = loss_named(formulation.loss)
@@ -41,8 +44,10 @@ def build_estimator(
         given["gamma"] = read_gamma(given["gamma"])
     if solving is not None:
         [solver] = with_stopping_tol([chosen_solver(solving.solver)], solving.stopping_tol)
+        if scheduler is not None:
+            solver = solvers.build_solver(solver, scheduler=scheduler)
         given |= {
-            "solver": "hybrid" if solving.solver == "hybrid" else solver,
+            "solver": "hybrid" if solving.solver == "hybrid" and scheduler is None else solver,
             "tol": solving.tol,
             "max_time": solving.max_time,
             "cache_size": solving.cache_size,

@@ -17,6 +17,7 @@ from .options import (
     ProblemOptions,
     Reading,
     Roles,
+    Scheduler,
     Solving,
     Splitting,
     Target,
@@ -52,6 +53,7 @@ def fit(
     solving: Solving,
     reading: Reading,
     output: ModelOutput = None,
+    scheduler: Scheduler = None,
     json: AsJson = False,
 ) -> int:
     """Fit a model, certify it and save it."""
@@ -59,7 +61,7 @@ def fit(
     from .inputs import read_training_data
 
     check_outputs([output], [file, solver_file(solving.solver)])
-    estimator = build_estimator(formulation, point, solving)
+    estimator = build_estimator(formulation, point, solving, scheduler)
     data = read_training_data(file, reading, roles, formulation)
     return _fit_and_report(estimator, data, formulation.scale, output, {} if json else None)
 

@@ -56,6 +56,9 @@ Tol = Annotated[float, _solving("The relative duality gap to certify.")]
 StoppingTol = Annotated[
     float | None, _solving("The KKT violation at which the libsvm solver stops.", show_default="0.001")
 ]
+Scheduler = Annotated[
+    str | None, _solving("A Dask cluster for the kernel products, as tcp://HOST:PORT.", metavar="ADDRESS")
+]
 Target = Annotated[
     str | None, _columns("By name, or by number from 1. In a fit, the default is the last.", metavar="COLUMN")
 ]

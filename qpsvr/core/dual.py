@@ -82,7 +82,7 @@ class Dual:
         return Dual(self.lower[rows], self.upper[rows], self.epsilon[rows], self.diagonal[rows], self.budget)
 
     def narrowed(self, margin: float) -> tuple[Dual, Vector]:
-        """With each edge moved inwards, as far as there is room, and what to add to y where a row has one edge."""
+        """With each edge moved inwards as far as it can be, and what to add to y in rows with one edge."""
         one_edge = np.sign(self.upper) + np.sign(self.lower)
         epsilon = np.where(one_edge, self.epsilon, np.maximum(self.epsilon - margin, 0))
         # The copies are writable, for which Numba has compiled already.
@@ -114,10 +114,11 @@ class Dual:
     def row_gaps(self, beta: Vector, r: Vector) -> Vector:
         """``losses`` less what this β gains."""
         # One new array, since Numba would compile again for each read-only one.
-        return _row_gaps(np.array([beta, r]), self._table)
+        return _row_gaps(np.array([beta, r]), self.table)
 
     @cached_property
-    def _table(self) -> Matrix:
+    def table(self) -> Matrix:
+        """The four vectors as the rows of one array."""
         return np.array([self.lower, self.upper, self.epsilon, self.diagonal], dtype=np.float64)
 
     def is_infeasible_at(self, r: Vector) -> Mask:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -245,6 +245,13 @@ class Problem:
         other = copy.copy(self)
         vars(other).update(_tested=tested)
         vars(other).pop("form", None)
+        return other
+
+    def with_kernels(self, change: Callable[[TestedKernel], TestedKernel]) -> Problem:
+        """``with_tested_kernel``, for the K of the training rows and for that with the shape points."""
+        other = self.with_tested_kernel(change(self.tested_kernel()))
+        if self.constraints:
+            vars(other).update(_shared={"wide": self.with_shape_points.with_kernels(change)})
         return other
 
     def on_plain_kernel(self) -> Problem:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 from typing import Generic, Self
 
@@ -11,6 +12,7 @@ from qpsvr._numerics.arrays import Index
 
 from .form.sizes import Sizes
 from .form.standard import Point, StandardForm
+from .kernels.definiteness import TestedKernel
 from .outcome import Result, Status
 
 
@@ -27,8 +29,12 @@ class Statement(ABC, Generic[Result]):
 
     def on_plain_kernels(self) -> Self:
         """With each K by its kernel's plain formula."""
+        return self.with_kernels(lambda tested: tested.plain)
+
+    def with_kernels(self, change: Callable[[TestedKernel], TestedKernel]) -> Self:
+        """With each K read from another operator on the same points."""
         other = copy.copy(self)
-        other.form = self.form.on_plain_kernels()
+        other.form = self.form.with_kernels(change)
         return other
 
     @abstractmethod

@@ -67,6 +67,7 @@ def write_value(value: Any) -> Any:
         # The name comes first, so that CVXPY is imported only for its own solvers.
         if type(value).__name__ == name and type(value) is getattr(module, name):
             arguments = {name: write_value(getattr(value, name)) for name in argument_names(type(value))}
+            arguments.pop("scheduler", None)  # A file must neither reveal an address nor connect to one.
             return {"kind": kind, **arguments}
     raise UnstorableError(f"{getattr(value, 'function', value)!r} is code, which a model file cannot hold")
 
@@ -82,7 +83,7 @@ def read_value(stored: Any) -> Any:
         return np.array(read_value(stored["items"]), dtype=object)
     if stored.get("degree", 0) > MAX_DEGREE:
         raise ValueError(f"the degree is past the limit of {MAX_DEGREE}")
-    arguments = {name: read_value(each) for name, each in stored.items() if name != "kind"}
+    arguments = {name: read_value(each) for name, each in stored.items() if name not in ("kind", "scheduler")}
     return getattr(*_KINDS[stored["kind"]])(**arguments)
 
 

@@ -76,8 +76,8 @@ class FeatureMatrix:
             np.multiply(more_columns[rows], roots, out=block[:, self.size :])
             return block
 
-        def square(piece: Matrix, rows: slice) -> Matrix:
-            turned = np.require(_times(piece, self._pending_turn), requirements="CW")
+        def square(piece: Matrix, rows: slice) -> Any:
+            turned = np.require(_times(piece, self._pending_turn), requirements=["C", "W"])
             return weighted_square(turned, more_columns[rows].copy(), weights[rows])
 
         if L := Cholesky.of_square(self._sum(square), diagonal, _LEAST_PIVOT, self.checkpoint):

@@ -43,7 +43,21 @@ class Iterate:
     tube: float
     unspent: float
 
-    alpha, room, spare, xi = (property(lambda self, k=k: self.sides[k]) for k in range(4))
+    @property
+    def alpha(self) -> Matrix:
+        return np.asarray(self.sides[0])
+
+    @property
+    def room(self) -> Matrix:
+        return np.asarray(self.sides[1])
+
+    @property
+    def spare(self) -> Matrix:
+        return np.asarray(self.sides[2])
+
+    @property
+    def xi(self) -> Matrix:
+        return np.asarray(self.sides[3])
 
     @cached_property
     def beta(self) -> Vector:

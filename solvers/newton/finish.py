@@ -125,8 +125,8 @@ class NewtonFinish:
             self._halving_work = (work - self._work_then) / math.log2(self._halved_at / gap)
             self._halved_at, self._work_then = gap, work
         halving, size = max(self._halving_work, work - self._work_then), free + entering
-        share = np.dtype(self._dtype(sub, size)).itemsize / 8
-        price = _price(size, size**3 / 2, share) + size * len(sub) * sub.cache.read_cost
+        share: float = np.dtype(self._dtype(sub, size)).itemsize / 8
+        price: float = _price(size, size**3 / 2, share) + size * len(sub) * sub.cache.read_cost
         if entering > 0.7 * free + 32:
             # Most will go straight to a bound, which SMO does well unless it crawls.
             return halving > 2 * (price + size * len(sub) * sub.cache.entry_cost)
@@ -155,7 +155,7 @@ class NewtonFinish:
         if self.factor.dtype == np.float32 and (left := step.left_unsolved()) > 0.5:
             # Either rounding has spoilt the step, or the ridge that keeps it from doing so has.
             is_held_back = self._is_at_float32s_limit and turnover <= _SETTLED * size
-            self._needs_float64 = is_held_back or left > 2 * step.unsolved
+            self._needs_float64 = bool(is_held_back or left > 2 * step.unsolved)
 
     def _prepare_factor(self, sub: Subproblem, kkt: KKTState, wanted: Index) -> Index:
         """Make the factor cover the wanted variables. Returns the positions of all its members."""
@@ -172,7 +172,7 @@ class NewtonFinish:
             dtype == np.float32
         ):  # Independent roundings of the entries move an eigenvalue by √n times as much.
             least = EPS32 * math.sqrt(len(wanted)) * sizes
-            is_at_limit, ridge = ridge.sum() < 2 * least.sum(), np.maximum(ridge, least)
+            is_at_limit, ridge = bool(ridge.sum() < 2 * least.sum()), np.maximum(ridge, least)
         mean = float(ridge.sum()) / len(ridge)
 
         old = sub.cache.positions_of(factor.rows)

@@ -129,7 +129,7 @@ class KernelCache:
             product[wanted] = self.K.times(self.rows[columns], scaled, self.rows[wanted])
             work *= len(wanted) / self.size
         else:
-            product = self.K.times(self.rows[columns], scaled, self._parent and self.rows)
+            product = self.K.times(self.rows[columns], scaled, self.rows if self._parent else None)
         self._lost += work * (1 - self.read_cost / self.product_cost)
         self.spend(self.entry_cost * READ_COST * (len(columns) + self.size) if self.K.is_linear else work)
         return product * unit if self.is_rough else product
@@ -166,7 +166,7 @@ class KernelCache:
         else:
             self.K.fill_rows(out, np.arange(len(rows)), self.rows[rows], self.rows[columns])
         self._lost += entries * max(computing - FAR_PICK_COST, 0)
-        return entries * computing
+        return float(entries * computing)
 
     @property
     def _is_stored(self) -> bool:

@@ -16,7 +16,7 @@ from ..monitor import Halt, Monitor
 from .kkt import KKTState
 from .steps import block_of, pair_steps, single_steps
 from .subproblem import Subproblem
-from .working_set import ONE_BLOCK, WorkingSets, undecided
+from .working_set import MANY_ROWS, ONE_BLOCK, WorkingSets, undecided
 
 #: A working set, or a shrunk problem, is left once its violation has fallen by this factor.
 _REDUCTION = 0.15
@@ -26,6 +26,8 @@ _OVERSHOOT = 1e-3
 _PATIENCE, _PATIENT_PASSES = 5e11, 200
 #: Each stage in float32 must gain this factor, or float64 takes over.
 _LEAST_REFINEMENT = 10
+#: The most steps on a working set that is too large for one block.
+_STEPS_PER_VARIABLE = 1.5
 #: By this round f has its rough shape, which shows whether most rows will be support vectors.
 _TELLING_ROUND = 2
 #: Each variable that is not then at rest at 0 will have its row of K used about so many times.
@@ -101,8 +103,8 @@ class Descent:
     def _descend(self, sub: Subproblem, target: float, goal: float, outside: int) -> float:
         """Returns the violation that is left.
 
-        ``outside`` variables wait for their gradient. Their turn comes once the violation is down to ``goal``,
-        and twice as much work has been done here as it will take to bring them up to date.
+        ``outside`` variables wait for their gradient. Their turn comes once the violation is down to
+        ``goal``, and twice as much work has been done here as it will take to bring them up to date.
         """
         monitor, start = self.monitor, sub.beta.copy()
         work_at_start = work_at_best = monitor.work
@@ -130,7 +132,8 @@ class Descent:
 
             needed_rows = self._block_rows[:0] if self.finish is None else self.finish.rows
             if self.shrinking and (kept := undecided(sub, kkt, needed_rows)) is not None:
-                self._descend_on(sub, kept, target / 2, _REDUCTION * kkt.violation)
+                with sub.part(kept) as part:
+                    self._descend(part, target / 2, _REDUCTION * kkt.violation, len(sub) - len(part))
             # Each way is tried only if the one before took no step.
             if monitor.steps == steps:
                 self._phase = self.finish.phase if self.finish and self.finish.try_round(sub, kkt) else "smo"
@@ -146,24 +149,29 @@ class Descent:
             return False
         return self._phase == "newton" or self.finish.begin_if_cheap(kkt)
 
-    def _descend_on(self, sub: Subproblem, positions: Index, target: float, goal: float) -> None:
-        part = sub.restrict(positions)
-        try:
-            self._descend(part, target, goal, outside=len(sub) - len(part))
-        except Halt:
-            sub.beta[positions], sub.z = part.beta, part.z  # No gradient is needed any more.
-            raise
-        sub.shift_targets(part.z)
-        sub.move(positions, part.beta, part)
-
     def _round(self, sub: Subproblem, kkt: KKTState) -> None:
-        """SMO steps on the dense block of one working set, then one update of the whole gradient."""
+        """SMO steps on one working set, then one update of the whole gradient."""
         self._rounds += 1
         if self._rounds == _TELLING_ROUND:
             sub.cache.expect_passes(
                 _USES * np.count_nonzero((sub.beta != 0) | (kkt.row_violations > 0)) / len(sub)
             )
         chosen = self._working_sets.choose(sub, kkt, self._block_rows)
+        goal = max(_REDUCTION * kkt.violation, sub.noise(kkt) / 2)
+        if len(sub) <= MANY_ROWS:
+            self._steps_on_block(sub, kkt, chosen, goal)
+            return
+        monitor, first, before = self.monitor, self.monitor.steps, -1
+        with sub.part(chosen) as part:
+            while before < monitor.steps < first + _STEPS_PER_VARIABLE * len(part):
+                inner, before = part.kkt_state(), monitor.steps
+                if before > first and inner.violation <= max(goal, part.drift):
+                    break
+                monitor.report(sub.gap(kkt), kkt.violation, len(kkt.free), len(sub), self._phase)
+                monitor.check_limits()
+                self._round(part, inner)
+
+    def _steps_on_block(self, sub: Subproblem, kkt: KKTState, chosen: Index, goal: float) -> None:
         # The slopes of the steps include ν-SVR's tube, and must not be lost beside it.
         dtype = sub.cache.dtype if kkt.violation > 100 * EPS32 * kkt.tube else np.float64
         # A power of two keeps the bounds exact, and the slopes within the range of float32.
@@ -172,7 +180,6 @@ class Descent:
         block = block_of(self._H_of(sub, chosen, dtype), chosen, *columns, kkt.b, unit)
 
         take_steps = pair_steps if sub.balanced else single_steps
-        goal = max(_REDUCTION * kkt.violation, sub.noise(kkt) / 2)
         most_steps = int(min(max(4 * size, 1000), self.monitor.max_iter - self.monitor.steps))
         steps = take_steps(block, sub.slack / unit, goal / unit, most_steps, self.second_order)
         self.monitor.steps += steps

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -14,6 +16,7 @@ from qpsvr._numerics.threads import for_each, pieces
 from qpsvr.core.certificate.measures import Measure
 from qpsvr.core.dual import Dual
 
+from ..monitor import Halt
 from .cache import FLOAT32_RANGE, KernelCache
 from .kkt import KKTState, multipliers
 
@@ -116,8 +119,10 @@ class Subproblem:
         """A sliver of budget left by rounding counts as none, or it would be spent for ever."""
         self.slack = slack if math.isinf(slack) or slack > 1e-13 * self.dual.budget else 0.0
 
-    def restrict(self, positions: Index) -> Subproblem:
-        return replace(
+    @contextmanager
+    def part(self, positions: Index) -> Iterator[Subproblem]:
+        """The problem in these variables alone. The others' gradient is brought up to date when it is left."""
+        part = replace(
             self,
             cache=self.cache.subset(positions),
             dual=self.dual.take(positions),
@@ -128,6 +133,13 @@ class Subproblem:
             K_beta=self.K_beta[positions],
             measures=self.measures and [measure.take(positions) for measure in self.measures],
         )
+        try:
+            yield part
+        except Halt:
+            self.beta[positions], self.z = part.beta, part.z  # No gradient is needed any more.
+            raise
+        self.shift_targets(part.z)
+        self.move(positions, part.beta, part)
 
     def move(self, positions: Index, beta: Vector, part: Subproblem | None = None) -> None:
         """Set these variables, and bring the gradient up to date. A ``part`` has theirs already."""
@@ -137,7 +149,7 @@ class Subproblem:
         moved, change, growth, rise, terms = _set_variables(
             self.beta, positions, beta, self.g, dual.epsilon, dual.diagonal, cache.rows, cache.sizes
         )
-        product = cache.times(moved, change, skip=part and positions)
+        product = cache.times(moved, change, skip=None if part is None else positions)
         self.g += product
         if cache.is_rough:
             self.K_beta += product

@@ -19,6 +19,8 @@ from .subproblem import Subproblem
 ONE_BLOCK = 1280
 #: The limits on a working set's size.
 _SMALLEST, _LARGEST = 1024, 2048
+#: Past so many rows, a working set is this share of them, and is itself solved by working sets.
+MANY_ROWS, _SHARE_OF_MANY = 25_000, 0.25
 #: Shrinking pays when it leaves at most this share of the variables.
 _WORTH_SHRINKING = 0.7
 
@@ -27,8 +29,8 @@ class WorkingSets:
     """Chooses each round's variables, at most ``most`` of them: violators of each kind, and some of the last
     round's against zigzagging.
 
-    The very worst violators crowd into one corner of the data and undo each other's work. So all but the first
-    of each kind are sampled at random, with only a slight favour for the larger violations.
+    The very worst violators crowd into one corner of the data and undo each other's work. So all but the
+    first of each kind are sampled at random, with only a slight favour for the larger violations.
     """
 
     def __init__(self, most: int) -> None:
@@ -47,6 +49,8 @@ class WorkingSets:
         # The first is small, since it only has to show what f is like.
         update_cost = len(sub) * sub.cache.product_cost * (len(last_rows) > 0)
         size = min(int(max(update_cost / BLOCK_ENTRY_COST, _SMALLEST)), _LARGEST, self._most)
+        if len(sub) > MANY_ROWS:
+            size = int(_SHARE_OF_MANY * len(sub))
         last = sub.cache.positions_of(last_rows)
         last = last[kkt.is_free[last]]
         chosen = np.zeros(len(sub), dtype=bool)

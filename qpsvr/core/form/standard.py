@@ -12,7 +12,7 @@ matrix of the quadratic term is G = Σ A_k K_k A_kᵀ / λ_k. (14) is the case A
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
@@ -240,8 +240,8 @@ class StandardForm:
             constant=(self.constant + float(self.c @ origin)) / objective,
         )
 
-    def on_plain_kernels(self) -> StandardForm:
-        return self._with_parts(lambda part: replace(part, tested=part.tested.plain))
+    def with_kernels(self, change: Callable[[TestedKernel], TestedKernel]) -> StandardForm:
+        return self._with_parts(lambda part: replace(part, tested=change(part.tested)))
 
     def _with_parts(self, change: Any, **fields: Any) -> StandardForm:
         functions = tuple(change(f) if isinstance(f, Part) else f for f in self.functions)

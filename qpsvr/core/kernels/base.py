@@ -90,7 +90,7 @@ class Kernel(ABC):
         return rows_of(X, rows)
 
     def fill_tile(self, A: Points, B: Points, out: Floats, rows: Index, column: int) -> None:
-        """Write ``tile`` into these rows of ``out``, from this column on. It need only have that precision."""
+        """Write ``tile`` into these rows of ``out``, from this column on, to the precision of ``out``."""
         out[rows, column : column + B.shape[0]] = self.tile(A, B)
 
     def tile_sums(self, A: Points, B: Points, coef: Floats) -> Vector:

@@ -5,8 +5,8 @@ cancels for close points that lie far from the centre. With s = γ(‖x‖² + �
 roundings. So it is used if s is small, or if γ‖x − z‖² is at least s/4, which makes s·K less than 1.5.
 Any other pair is computed again from its differences.
 
-``stretch`` multiplies each feature's differences. Stretching the points instead would lose digits. Centring and
-differences are in float64 even for a float32 tile, which therefore errs by a few roundings of its own.
+``stretch`` multiplies each feature's differences. Stretching the points instead would lose digits. Centring
+and differences are in float64 even for a float32 tile, which therefore errs by a few roundings of its own.
 """
 
 from __future__ import annotations
@@ -175,7 +175,7 @@ def _pack(
     plain: Matrix,
     right: Floats,
 ) -> float:
-    """Lay out rows of B with one in each lane, repeating the last to fill a group. Returns the least −½‖v‖²."""
+    """Lay out rows of B with one in each lane, and the last repeated. Returns the least −½‖v‖²."""
     features, largest = len(centre), spread(0.0, plain)
     for group in range(groups):
         for feature in range(features):

@@ -63,7 +63,7 @@ def fill_kernel_rows(kernel: Tiled, A: Points, B: Points, out: Floats, targets: 
 
 
 def fill_kernel_square(kernel: Tiled, A: Points, B: Points, out: Floats) -> None:
-    """For a B that stands for the points of A: write K into the corner of ``out``, by symmetry if that pays."""
+    """For a B that stands for the points of A: write K into the corner of ``out``."""
     if kernel.entry_cost(A) * out.itemsize / 8 < MIRROR_COST or A.shape[0] <= _TILE_ROWS:
         fill_kernel_rows(kernel, A, B, out, np.arange(A.shape[0]))
         return

@@ -1,0 +1,162 @@
+"""Coordinate descent on the dual, for a linear kernel on sparse data (Hsieh et al. 2008, Ho and Lin 2012).
+
+With w = Σβx at hand, the slope along βᵢ is w·xᵢ + b + dᵢβᵢ − yᵢ ± εᵢ. So a step on one variable costs only
+the stored values of its row, and no entry of K is ever computed.
+
+One variable cannot keep Σβ = 0, so the method of multipliers does: b = b₀ + σΣβ, and after each pass b₀
+becomes b. The ν budget is kept in the same way, with the tube's half-width as its multiplier.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from qpsvr._numerics.arrays import EPS, Index, Matrix, Vector, without_empty_columns
+from qpsvr._numerics.costs import LARGEST_TILE_TASK, ROUND_OVERHEAD, ROW_COST, VALUE_COST
+from qpsvr._numerics.jit import compiled, inlined, summing
+from qpsvr.core.outcome import Status
+from qpsvr.core.scales import median
+
+from .centred import CentredProblem
+from .monitor import Halt, Monitor
+from .smo.cache import KernelCache
+from .smo.kkt import KKTState
+
+#: σ, as a share of the mean ‖x‖². More keeps Σβ nearer to 0, but shortens the steps.
+_STIFFNESS = 0.1
+#: A round ends when the violation has fallen by this factor.
+_REDUCTION = 0.15
+#: So many rows that lie together in memory are visited together, since reading at random is far slower.
+_RUN = 16
+_PATIENT_PASSES = 2000
+
+
+class CoordinateDescent:
+    def __init__(self, centred: CentredProblem, cache: KernelCache, beta: Vector, monitor: Monitor) -> None:
+        self._monitor, self._random = monitor, np.random.default_rng(0)
+        self._y, (self._X,) = centred.y, without_empty_columns(centred.problem.X)
+        self._whole = centred.whole(cache, np.zeros(len(beta)))
+        self.beta, dual = centred.feasible(beta), centred.dual
+        # Where every β is tiny, b could not otherwise travel as far as y in a few passes.
+        all_beta = len(beta) * median((dual.upper - dual.lower)[dual.upper > dual.lower])
+        self._sigma = max(_STIFFNESS * median(cache.diagonal), centred.length / all_beta)
+        self._sigma = self._sigma or _STIFFNESS * float(cache.diagonal.max()) or 1.0
+        self._curvature = np.maximum(self._whole.curvature, EPS * self._sigma)  # A row may be empty.
+        #: The operations of so many passes that, if they do not halve the gap, more are hopeless.
+        self.longest_wait = _PATIENT_PASSES * (
+            VALUE_COST * self._X.nnz + ROW_COST * len(beta) + ROUND_OVERHEAD
+        )
+        #: b, and the half-width that a spent ν budget adds to the tube.
+        self._multipliers = np.zeros(2)
+
+    def run(self, target: float, patience: Callable[[int], float]) -> None:
+        """Improve β until the gap meets the target, or only rounding is left. Raises ``Halt``.
+
+        ``patience`` gives the work in which the gap must halve, for so many free variables.
+        """
+        monitor, X, dual = self._monitor, self._X, self._whole.dual
+        best_gap, work_at_best, w = math.inf, monitor.work, X.T @ self.beta
+        while True:
+            objective = float(self.beta @ self._y - w @ w / 2 - dual.conjugate(self.beta).sum())
+            g = X @ w + dual.diagonal * self.beta - self._y
+            whole = replace(self._whole, beta=self.beta, g=g, objective=objective)
+            b, tube = self._multipliers
+            whole.measures = whole.gauge.measures(whole, b, tube)
+            # The multipliers are given, so each variable is judged alone.
+            kkt = KKTState.of(self.beta, g, dual, False, b, tube)
+            gap, violation = whole.gap(kkt), max(kkt.violation, self._sigma * self._excess(tube))
+            monitor.report(gap, violation, len(kkt.free), len(g), "coordinate")
+            if (gap <= target and violation <= 2 * kkt.violation) or violation <= whole.noise(kkt):
+                return
+            if gap < best_gap / 2:
+                best_gap, work_at_best = gap, monitor.work
+            if not monitor.work - work_at_best < patience(len(kkt.free)):
+                raise Halt(Status.STALLED)
+            monitor.check_limits()
+            self._round(np.flatnonzero(kkt.row_violations > -violation), w, _REDUCTION * violation)
+
+    def _excess(self, tube: float) -> float:
+        """How far β is from meeting Σβ = 0 and the ν budget."""
+        overspent = float(np.abs(self.beta).sum()) - self._whole.dual.budget
+        return max(abs(float(self.beta.sum())) * self._whole.balanced, overspent, -overspent if tube else 0.0)
+
+    def _round(self, active: Index, w: Vector, goal: float) -> None:
+        """Passes over these variables, in a random order."""
+        monitor, dual, rows = self._monitor, self._whole.dual, self._random.permutation(active)
+        X, columns = self._X[rows], (self.beta, self._y, self._curvature, *dual.table)
+        variables = np.stack([column[rows] for column in columns], axis=1)
+        sigmas = self._sigma * np.array([self._whole.balanced, math.isfinite(dual.budget)])
+        excesses = np.array([self.beta.sum(), np.abs(self.beta).sum() - min(dual.budget, 1e300)])
+        cost = VALUE_COST * X.nnz + ROW_COST * len(rows) + 1
+        most_steps = min(len(rows) * int(4 + 4 * LARGEST_TILE_TASK / cost), monitor.max_iter - monitor.steps)
+        seed = int(self._random.integers(2**62))
+        steps = _passes(
+            X.indptr,
+            X.indices,
+            X.data,
+            variables,
+            w,
+            self._multipliers,
+            excesses,
+            sigmas,
+            goal,
+            int(most_steps),
+            seed,
+        )
+        self.beta[rows] = variables[:, 0]
+        monitor.steps += steps
+        monitor.spend(ROUND_OVERHEAD + VALUE_COST * self._X.nnz + cost * steps / max(len(rows), 1))
+
+
+@compiled
+def _passes(
+    starts: Index, features: Index, values: Vector, variables: Matrix, w: Vector,
+    multipliers: Vector, excesses: Vector, sigmas: Vector, goal: float, most_steps: int, seed: int,
+) -> int:  # fmt: skip
+    """Until no variable of a pass violates the KKT conditions by more than ``goal``. Returns the steps.
+
+    Each row of ``variables`` is β, y, Hᵢᵢ and the dual box. ``excesses`` are Σβ, and ‖β‖₁ less the budget.
+    """
+    runs, steps, violation = np.arange(0, len(variables), _RUN), 0, np.inf
+    while violation > goal and steps < most_steps:
+        violation = 0.0
+        b, tube = _shifted(multipliers, excesses, sigmas)
+        for k in range(len(runs)):
+            seed = (seed * 6364136223846793005 + 1442695040888963407) & (2**63 - 1)  # Knuth's generator.
+            other = k + (seed >> 31) % (len(runs) - k)
+            runs[k], runs[other] = runs[other], runs[k]
+            for i in range(runs[k], min(runs[k] + _RUN, len(variables), runs[k] + most_steps - steps)):
+                beta, y, curvature, lower, upper, epsilon, d = variables[i]
+                slope = _dot(features, values, starts[i], starts[i + 1], w) + b + d * beta - y
+                bend = curvature + sigmas[0] + sigmas[1]
+                # The minimum of a parabola with a kink at 0, within the bounds.
+                pull = bend * beta - slope
+                size = max(abs(pull) - epsilon - tube, 0.0) / bend
+                new = min(size, upper) if pull > 0 else max(-size, lower)
+                change, steps = new - beta, steps + 1
+                if change != 0:
+                    for p in range(np.uintp(starts[i]), np.uintp(starts[i + 1])):
+                        w[np.uintp(features[p])] += change * values[p]
+                    variables[i, 0], violation = new, max(violation, abs(change) * bend)
+                    excesses[0], excesses[1] = excesses[0] + change, excesses[1] + (abs(new) - abs(beta))
+                    b, tube = _shifted(multipliers, excesses, sigmas)
+        violation = max(violation, abs(b - multipliers[0]), abs(tube - multipliers[1]))
+        multipliers[0], multipliers[1] = b, tube
+    return steps
+
+
+@inlined
+def _shifted(multipliers: Vector, excesses: Vector, sigmas: Vector) -> tuple[float, float]:
+    return multipliers[0] + sigmas[0] * excesses[0], max(multipliers[1] + sigmas[1] * excesses[1], 0.0)
+
+
+@summing
+def _dot(features: Index, values: Vector, start: int, stop: int, w: Vector) -> float:
+    total = 0.0
+    for p in range(np.uintp(start), np.uintp(stop)):
+        total += values[p] * w[np.uintp(features[p])]
+    return total
