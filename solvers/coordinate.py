@@ -24,7 +24,7 @@ from qpsvr.core.scales import median
 from .centred import CentredProblem
 from .monitor import Halt, Monitor
 from .smo.cache import KernelCache
-from .smo.kkt import KKTState
+from .smo.kkt import KKTState, multipliers
 
 #: σ, as a share of the mean ‖x‖². More keeps Σβ nearer to 0, but shortens the steps.
 _STIFFNESS = 0.1
@@ -39,8 +39,8 @@ class CoordinateDescent:
     def __init__(self, centred: CentredProblem, cache: KernelCache, beta: Vector, monitor: Monitor) -> None:
         self._monitor, self._random = monitor, np.random.default_rng(0)
         self._y, (self._X,) = centred.y, without_empty_columns(centred.problem.X)
-        self._whole = centred.whole(cache, np.zeros(len(beta)))
-        self.beta, dual = centred.feasible(beta), centred.dual
+        self._whole = whole = centred.whole(cache, centred.feasible(beta))
+        self.beta, dual = whole.beta, centred.dual
         # Where every β is tiny, b could not otherwise travel as far as y in a few passes.
         all_beta = len(beta) * median((dual.upper - dual.lower)[dual.upper > dual.lower])
         self._sigma = max(_STIFFNESS * median(cache.diagonal), centred.length / all_beta)
@@ -51,7 +51,9 @@ class CoordinateDescent:
             VALUE_COST * self._X.nnz + ROW_COST * len(beta) + ROUND_OVERHEAD
         )
         #: b, and the half-width that a spent ν budget adds to the tube.
-        self._multipliers = np.zeros(2)
+        self._multipliers = np.array(
+            multipliers(whole.beta, whole.g, *dual.table[:3], whole.balanced, whole.slack)
+        )
 
     def run(self, target: float, patience: Callable[[int], float]) -> None:
         """Improve β until the gap meets the target, or only rounding is left. Raises ``Halt``.
@@ -115,16 +117,17 @@ class CoordinateDescent:
 @compiled
 def _passes(
     starts: Index, features: Index, values: Vector, variables: Matrix, w: Vector,
-    multipliers: Vector, excesses: Vector, sigmas: Vector, goal: float, most_steps: int, seed: int,
+    centres: Vector, excesses: Vector, sigmas: Vector, goal: float, most_steps: int, seed: int,
 ) -> int:  # fmt: skip
     """Until no variable of a pass violates the KKT conditions by more than ``goal``. Returns the steps.
 
-    Each row of ``variables`` is β, y, Hᵢᵢ and the dual box. ``excesses`` are Σβ, and ‖β‖₁ less the budget.
+    ``centres`` are b₀ and the tube's. Each row of ``variables`` is
+    β, y, Hᵢᵢ and the dual box. ``excesses`` are Σβ, and ‖β‖₁ less the budget.
     """
     runs, steps, violation = np.arange(0, len(variables), _RUN), 0, np.inf
     while violation > goal and steps < most_steps:
         violation = 0.0
-        b, tube = _shifted(multipliers, excesses, sigmas)
+        b, tube = _shifted(centres, excesses, sigmas)
         for k in range(len(runs)):
             seed = (seed * 6364136223846793005 + 1442695040888963407) & (2**63 - 1)  # Knuth's generator.
             other = k + (seed >> 31) % (len(runs) - k)
@@ -143,15 +146,15 @@ def _passes(
                         w[np.uintp(features[p])] += change * values[p]
                     variables[i, 0], violation = new, max(violation, abs(change) * bend)
                     excesses[0], excesses[1] = excesses[0] + change, excesses[1] + (abs(new) - abs(beta))
-                    b, tube = _shifted(multipliers, excesses, sigmas)
-        violation = max(violation, abs(b - multipliers[0]), abs(tube - multipliers[1]))
-        multipliers[0], multipliers[1] = b, tube
+                    b, tube = _shifted(centres, excesses, sigmas)
+        violation = max(violation, abs(b - centres[0]), abs(tube - centres[1]))
+        centres[0], centres[1] = b, tube
     return steps
 
 
 @inlined
-def _shifted(multipliers: Vector, excesses: Vector, sigmas: Vector) -> tuple[float, float]:
-    return multipliers[0] + sigmas[0] * excesses[0], max(multipliers[1] + sigmas[1] * excesses[1], 0.0)
+def _shifted(centres: Vector, excesses: Vector, sigmas: Vector) -> tuple[float, float]:
+    return centres[0] + sigmas[0] * excesses[0], max(centres[1] + sigmas[1] * excesses[1], 0.0)
 
 
 @summing

@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -41,9 +41,10 @@ class SharedHold:
             if self.users == 0:
                 self._give_back()
                 self.allowed = [library.num_threads for library in _controller().lib_controllers]
-                for library in _libraries(per_thread=False):
-                    if (count := library.num_threads) > 1 and _set(library, 1):
-                        self._owed[library] = count
+                with _changing():
+                    for library in _libraries(per_thread=False):
+                        if (count := library.num_threads) > 1 and _set(library, 1):
+                            self._owed[library] = count
             self.users += 1
 
     def leave(self) -> None:
@@ -61,12 +62,15 @@ class SharedHold:
 
     def _give_back(self) -> bool:
         """Whether nothing is owed any more."""
-        for library, count in list(self._owed.items()):
-            now = library.num_threads
-            # Only a change shows whether this thread is heeded. A count other than 1 is somebody's choice.
-            if _set(library, count if now == 1 else 1):
-                _set(library, count if now == 1 else now)
-                del self._owed[library]
+        with _changing() if self._owed else nullcontext():
+            for library, count in list(self._owed.items()):
+                now = library.num_threads
+                # Only a change shows whether this thread is heeded. A count other than 1 is somebody's
+                # choice.
+                if _set(library, count if now == 1 else 1):
+                    if now != 1:
+                        _set(library, now)
+                    del self._owed[library]
         return not self._owed
 
     def _watch(self) -> None:
@@ -92,13 +96,16 @@ def own_blas_on_one_thread() -> Iterator[None]:
             library.set_num_threads(count)
 
 
+def _changing() -> Any:
+    """After a change threadpoolctl ignores every other thread, until this one leaves a limit's block. The fit
+    that ends last, and so restores the count, may well be on another."""
+    return _no_libraries().limit()
+
+
 def _set(library: Any, count: int) -> bool:
     """Whether the library took the count."""
-    # After a change threadpoolctl ignores every other thread, until this one leaves a limit's block. The fit
-    # that ends last, and so restores the count, may well be on another.
-    with _no_libraries().limit():
-        library.set_num_threads(count)
-        return bool(library.num_threads == count)
+    library.set_num_threads(count)
+    return bool(library.num_threads == count)
 
 
 @cache

@@ -8,7 +8,7 @@ fit slower, and never changes what is certified.
 #: Reading one stored entry of a matrix, as part of a whole row.
 READ_COST = 32.0
 #: Storing one entry, in memory that the system has yet to supply.
-WRITE_COST = 300.0
+WRITE_COST = 400.0
 #: Picking one entry out of a stored row: beside the last one, and far from it.
 NEAR_PICK_COST, FAR_PICK_COST = 50.0, 300.0
 #: A kernel entry that costs less than this is computed again rather than copied across the diagonal.

@@ -28,9 +28,8 @@ from .step import Face, NewtonStep
 _LEAST_RIDGE = 1e3 * EPS
 #: Far from the optimum, the Newton rounds that it takes to halve the gap.
 _ROUNDS_PER_HALVING = 0.6
-#: The rounds that are left near the end: so many, and so many more times the share of variables that ask to
-#: enter.
-_LAST_ROUNDS, _ROUNDS_FOR_ENTERING = 1.5, 60
+#: When this share of the free variables asks to enter, the rounds will cost as much as a second factor.
+_ONE_MORE_FACTOR = 0.015
 #: The free set has settled when a round changes no more than this share of it.
 _SETTLED = 0.03
 #: Rounds that may fail to halve the violation before SMO gets one.
@@ -130,9 +129,9 @@ class NewtonFinish:
         if entering > 0.7 * free + 32:
             # Most will go straight to a bound, which SMO does well unless it crawls.
             return halving > 2 * (price + size * len(sub) * sub.cache.entry_cost)
-        # Once the free set has nearly settled, a few rounds replace all the halvings that are left.
-        rounds = _LAST_ROUNDS + _ROUNDS_FOR_ENTERING * entering / max(free, 1)
-        return halving * math.log2(gap / self.tol) > rounds * price or halving > _ROUNDS_PER_HALVING * price
+        # Once the free set has nearly settled, a factor or two replace all the halvings that are left.
+        factors = 1 + (entering / max(free, 1) / _ONE_MORE_FACTOR) ** 2
+        return halving * math.log2(gap / self.tol) > factors * price or halving > _ROUNDS_PER_HALVING * price
 
     def _round(self, sub: Subproblem, kkt: KKTState, wanted: Index) -> None:
         self.monitor.spend(ROUND_OVERHEAD)

@@ -68,6 +68,9 @@ class Descent:
         self.second_order, self.shrinking = second_order, shrinking
         self._working_sets = WorkingSets(max(512, math.isqrt(int(block_memory / 8))))
         self._phase = "smo"
+        #: The last gap, violation and numbers of free and active variables. A working set's own would
+        #: mislead.
+        self._standing = math.nan, math.nan, 0, 0
         self._patience, self._rounds = 0.0, 0
         #: The training rows of the last working set, and its block of H.
         self._block_rows: Index = np.empty(0, dtype=np.intp)
@@ -112,7 +115,8 @@ class Descent:
         while True:
             kkt = sub.kkt_state()
             gap, steps = sub.gap(kkt), monitor.steps
-            monitor.report(gap, kkt.violation, len(kkt.free), len(sub), self._phase)
+            self._standing = gap, kkt.violation, len(kkt.free), len(sub)
+            monitor.report(*self._standing, self._phase)
             if gap <= target * _OVERSHOOT or (gap <= target and not self._polishes(sub, kkt, outside)):
                 return kkt.violation
             if kkt.violation <= max(sub.noise(kkt), sub.drift):
@@ -167,7 +171,7 @@ class Descent:
                 inner, before = part.kkt_state(), monitor.steps
                 if before > first and inner.violation <= max(goal, part.drift):
                     break
-                monitor.report(sub.gap(kkt), kkt.violation, len(kkt.free), len(sub), self._phase)
+                monitor.report(*self._standing, "smo")
                 monitor.check_limits()
                 self._round(part, inner)
 
@@ -180,14 +184,14 @@ class Descent:
         block = block_of(self._H_of(sub, chosen, dtype), chosen, *columns, kkt.b, unit)
 
         take_steps = pair_steps if sub.balanced else single_steps
+        step_cost = STEP_OVERHEAD + STEP_COST * size * block.H.itemsize / 8
         most_steps = int(min(max(4 * size, 1000), self.monitor.max_iter - self.monitor.steps))
-        steps = take_steps(block, sub.slack / unit, goal / unit, most_steps, self.second_order)
+        # Steps that cost less than the Python around a round are worth taking, and may be all that is needed.
+        least_steps = int(ROUND_OVERHEAD / step_cost) if self.finish and size == len(sub) else 0
+        goals = min(max(sub.noise(kkt), sub.drift) / 2, goal) / unit, goal / unit
+        steps = take_steps(block, sub.slack / unit, goals, (least_steps, most_steps), self.second_order)
         self.monitor.steps += steps
-        self.monitor.spend(
-            ROUND_OVERHEAD
-            + steps * (STEP_OVERHEAD + STEP_COST * size * block.H.itemsize / 8)
-            + len(sub) * VARIABLE_COST
-        )
+        self.monitor.spend(ROUND_OVERHEAD + steps * step_cost + len(sub) * VARIABLE_COST)
         beta = unit * block.beta[:size]
         if not np.abs(beta).max() < _DIVERGED * sub.gauge.span / (
             float(sub.gauge.entry_sizes.max()) or 1e-300

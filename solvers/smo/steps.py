@@ -83,20 +83,25 @@ def _least_bend(like: Floats, curvature: Any) -> Any:
 
 
 @compiled
-def pair_steps(block: Block, slack: float, goal: float, max_steps: int, second_order: bool) -> int:
-    """Step until the violation is at most ``goal``. ``slack`` is what is left of the ν budget."""
+def pair_steps(
+    block: Block, slack: float, goals: tuple[float, float], limits: tuple[int, int], second_order: bool
+) -> int:
+    """Step until the violation is at most the goal. The first goal holds up to the first limit on steps.
+
+    ``slack`` is what is left of the ν budget. Returns the steps.
+    """
     H, curvature, g, up, down, beta = block[:6]
     steps, idle = 0, 0
     i, j, length = 0, 0, 0.0
     rising, falling = ANY, ANY
-    while steps < max_steps and idle < 2:
+    while steps < limits[1] and idle < 2:
         if slack > 0:
             rising, falling = ANY, ANY
         else:  # The two take turns at being the one that shrinks, so it takes two idle turns to stop.
             rising, falling = 1 - rising, rising
         slope, i = _move_gradient_and_find_steepest(g, H[i], H[j], length, up[rising])
         violation, j = _find_partner(g, down[falling], H[i], curvature, i, slope, second_order)
-        if not violation > goal:
+        if not violation > goals[int(steps >= limits[0])]:
             idle, length = idle + 1, 0.0
             continue
 
@@ -149,14 +154,16 @@ def _find_partner(
 
 
 @compiled
-def single_steps(block: Block, slack: float, goal: float, max_steps: int, second_order: bool) -> int:
+def single_steps(
+    block: Block, slack: float, goals: tuple[float, float], limits: tuple[int, int], second_order: bool
+) -> int:
     """``pair_steps`` without an intercept, where (10) is gone and one variable can move alone.
 
     Only under a spent ν budget does a growing variable need a partner, which shrinks to pay for it.
     """
     H, curvature, g, up, down, beta = block[:6]
     steps = 0
-    while steps < max_steps:
+    while steps < limits[1]:
         descent, i, way_i = _steepest_single(g, up[ANY], down[ANY])
         growth = 1 if way_i * beta[i] >= 0 else -1
         j, way_j, room = i, 0.0, np.inf
@@ -165,7 +172,7 @@ def single_steps(block: Block, slack: float, goal: float, max_steps: int, second
             descent, growth, room = descent + rebate, 0, abs(beta[j])
             if rebate > descent / 2:  # It gains more by shrinking alone.
                 descent, i, way_i, way_j, growth = rebate, j, way_j, 0.0, -1
-        if not descent > goal:
+        if not descent > goals[int(steps >= limits[0])]:
             break
         bend = curvature[i] + way_j * (way_j * curvature[j] + 2 * way_i * H[i, j])
         stop = _next_stop(block, i, way_i)
@@ -178,7 +185,7 @@ def single_steps(block: Block, slack: float, goal: float, max_steps: int, second
             _move(block, j, way_j * length, 0.0)
         _move_gradient(g, H[i], length * way_i, H[j], length * way_j)
         steps += 1
-        if second_order and slack == np.inf and beta[i] != stop and curvature[i] > 0 and steps < max_steps:
+        if second_order and slack == np.inf and beta[i] != stop and curvature[i] > 0 and steps < limits[1]:
             steps += _conjugate_step(block, i)
     return steps
 

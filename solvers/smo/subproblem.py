@@ -121,7 +121,7 @@ class Subproblem:
 
     @contextmanager
     def part(self, positions: Index) -> Iterator[Subproblem]:
-        """The problem in these variables alone. The others' gradient is brought up to date when it is left."""
+        """The problem in these variables alone. The others' gradient is brought up to date afterwards."""
         part = replace(
             self,
             cache=self.cache.subset(positions),

@@ -13,7 +13,6 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import LocalCluster
 
 import experiments
 from experiments import provenance, runner, sparsity
@@ -116,9 +115,8 @@ def tables(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, env={"PYTHONPATH": str(ROOT)}, **options) as local:
+def cluster(start_cluster):
+    with start_cluster(2, env={"PYTHONPATH": str(ROOT)}) as local:
         yield local
 
 

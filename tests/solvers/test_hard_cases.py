@@ -35,6 +35,7 @@ def problem_of(case):
 
 
 @cases("objective")
+@pytest.mark.usefixtures("either_precision")
 def test_the_default_fit_is_the_exact_optimum(case):
     X, table = read(case)
     with warnings.catch_warnings(record=True) as caught:

@@ -156,6 +156,7 @@ def allowance(problem, solution, planted):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.usefixtures("either_precision")
 @pytest.mark.parametrize("kind", [Hybrid, SMO])
 def test_no_certificate_is_false_no_fit_hangs_and_most_are_certified(kind):
     counts = Counter(str(outcome(seed, kind)) for seed in range(DRAWS))

@@ -5,7 +5,9 @@ import pytest
 from scipy import sparse
 
 from qpsvr import RBF, Laplacian, Linear, Polynomial, Problem, Sigmoid
+from qpsvr._numerics.arrays import EPS, EPS32
 from qpsvr._numerics.threads import using_threads
+from qpsvr.core.kernels import KernelOperator
 from qpsvr.core.kernels.stored import PlainOperator, StoredOperator
 
 KERNELS = [RBF(0.1), Laplacian(0.1), Linear(), Polynomial(3, 0.1, 1), Polynomial(2, 0.1, -1), Sigmoid(0.1)]
@@ -69,3 +71,55 @@ def test_a_symmetric_product_has_the_same_bits_on_any_number_of_threads():
         with using_threads(threads):
             products.append(K @ beta)
     np.testing.assert_array_equal(*products)
+
+
+def far_apart(columns):
+    """Timestamps in one column, and two tight clusters that are a thousand length scales apart."""
+    X = np.random.default_rng(1).normal(size=(300, columns))
+    X[:, 0] += 1.7e9 + 3000 * (np.arange(300) % 2)
+    return X
+
+
+@pytest.mark.parametrize("columns", [1, 7, 70])
+@pytest.mark.parametrize("kind", [RBF, Laplacian])
+@pytest.mark.parametrize("unit", [1, 1e-30, 1e30])
+@pytest.mark.parametrize("points", [far_apart, lambda columns: random.standard_t(2, (300, columns))])
+def test_a_float32_tile_errs_by_a_few_roundings_wherever_the_points_lie(points, unit, kind, columns):
+    X = unit * points(columns)
+    kernel = kind(1 / columns / unit ** (2 if kind is RBF else 1))
+    K, tile = Problem(X, X[:, 0], kernel).tested_kernel().operator, np.full((301, 303), np.nan, np.float32)
+    K.fill_square(tile, np.arange(300))
+    # The expansion is allowed s = 12, and each of its terms rounds.
+    np.testing.assert_allclose(tile[:300, :300], kernel.plain_tile(X, X), rtol=0, atol=48 * EPS32)
+    assert np.isnan(tile[300:]).all()
+    assert np.isnan(tile[:, 300:]).all()
+
+
+@pytest.mark.parametrize("kernel", [RBF(0.01), Polynomial(2, 0.01, 1)], ids=repr)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_square_that_is_filled_by_symmetry_is_whole(kernel, dtype):
+    X, square = random.normal(size=(700, 90)), np.empty((700, 700), dtype)
+    Problem(X, X[:, 0], kernel).tested_kernel().operator.fill_square(square, np.arange(700))
+    np.testing.assert_allclose(square, kernel.plain_tile(X, X), rtol=16 * np.finfo(dtype).eps)
+
+
+def test_common_and_rare_words_give_the_plain_formula():
+    chances = np.append([0.9, 0.5, 0.1], np.full(2000, 0.002))
+    X = sparse.csr_array(random.normal(size=(200, 2003)) * (random.random((200, 2003)) < chances))
+    for kernel in RBF(0.1), Linear(), Laplacian(0.1):
+        np.testing.assert_allclose(kernel.tile(X, X), kernel.plain_tile(X, X), **ROUNDING)
+
+
+def test_a_remembered_product_stays_within_the_error_allowed_to_a_fresh_one(monkeypatch):
+    X, beta = random.normal(size=(900, 3)), random.normal(size=900)
+    K, expected = Problem(X, beta, RBF()).tested_kernel().operator.remembering(), RBF().plain_tile(X, X)
+    whole, calls = KernelOperator._product, []
+    monkeypatch.setattr(KernelOperator, "_product", lambda *given: calls.append(1) or whole(*given))
+    # A change of 1e9 and back would leave its rounding behind, if it were simply added.
+    for step in [0, 0, 1e-3, 1e-3, 1e9, -1e9, *[1e-6] * 40]:
+        beta[:20] += step
+        product = K @ beta
+        exact = (expected.astype(np.longdouble) @ beta).astype(float)
+        np.testing.assert_allclose(product, exact, rtol=0, atol=EPS * np.abs(beta).sum())
+        product[:] = 0  # What a caller does with it is not remembered.
+    assert 3 < len(calls) < 12

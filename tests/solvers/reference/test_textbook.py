@@ -54,7 +54,7 @@ def test_the_compiled_steps_on_one_block_are_the_textbooks(loss, rule):
 
     def select(state):
         before = block.beta.copy()
-        assert pair_steps(block, np.inf, 0.0, 1, rule is second_order) == 1
+        assert pair_steps(block, np.inf, (0.0, 0.0), (0, 1), rule is second_order) == 1
         i, j = (block.beta - before).argmax(), (block.beta - before).argmin()
         compiled.append((i, j, block.beta[:n].copy()))
         # A step leaves its pair with equal slopes. Rounding breaks such a tie, so it goes the same way here.

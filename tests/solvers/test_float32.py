@@ -1,0 +1,95 @@
+"""The search is in float32 where that helps, and the answer is what float64 would have given."""
+
+import numpy as np
+import pytest
+from qpsvr.solvers.newton.factor import FreeFactor
+from qpsvr.solvers.smo import cache, descent, working_set
+from sklearn.datasets import make_friedman1
+from sklearn.preprocessing import scale
+
+from qpsvr import RBF, EpsilonInsensitive, HardTube, Laplacian, NuTube, Problem, Status, certify
+from qpsvr import SquaredEpsilonInsensitive as Squared
+from qpsvr.solvers import SMO, Hybrid
+
+X, y = map(scale, make_friedman1(1500, 8, noise=1, random_state=0))
+LINE = np.linspace(0, 10, 1500)[:, None]
+WAVE = np.sin(LINE[:, 0]) + 0.1 * np.random.default_rng(0).normal(size=1500)
+
+PROBLEMS = {
+    "ordinary": lambda: Problem(X, y, RBF(0.1), C=10),
+    "no intercept": lambda: Problem(X, y, RBF(0.1), C=10, fit_intercept=False),
+    "ν": lambda: Problem(X, y, RBF(0.1), NuTube(0.2), C=10),
+    "hard tube": lambda: Problem(X, y, RBF(0.5), HardTube(0.2)),
+    "squared": lambda: Problem(X, y, Laplacian(0.1), Squared(0.1), C=1e4),
+    "y of 1e-30": lambda: Problem(X, 1e-30 * y, RBF(0.1), EpsilonInsensitive(1e-31), C=1e-29),
+    "y of 1e60": lambda: Problem(X, 1e60 * y, RBF(0.1), EpsilonInsensitive(1e59), C=1e61),
+    "K of 1e50": lambda: Problem(X, y, 1e50 * RBF(0.1), C=1e-49),
+    "C of 1e-40": lambda: Problem(X, y, RBF(0.1), Squared(0.1), C=1e-40),
+    "far target": lambda: Problem(X, np.append(1e20, y[1:]), RBF(0.1), C=10),
+    "near twins": lambda: Problem(np.vstack([X[:750], X[:750] + 1e-5]), y, RBF(0.3), C=100),
+    "almost singular": lambda: Problem(LINE, WAVE, RBF(1.0), C=1e5),
+    "faint eigenvalues": lambda: Problem(X, y, RBF(0.003), Squared(0.0), C=1e6),
+}
+
+
+@pytest.fixture
+def precisions(monkeypatch):
+    """The precision of each Newton factor, and of each block of SMO steps."""
+    seen = {"factors": set(), "blocks": set()}
+    extend, block_of = FreeFactor.extend, descent.block_of
+    monkeypatch.setattr(
+        FreeFactor,
+        "extend",
+        lambda self, *given: seen["factors"].add(self.dtype.name) or extend(self, *given),
+    )
+    monkeypatch.setattr(
+        descent, "block_of", lambda H, *given: seen["blocks"].add(H.dtype.name) or block_of(H, *given)
+    )
+    return seen
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_the_answer_is_that_of_a_search_in_float64(name, monkeypatch):
+    problem = PROBLEMS[name]()
+    found = Hybrid().solve(problem)
+    assert certify(problem, found.beta, found.intercept).certified  # With no product remembered.
+    monkeypatch.setattr(cache, "ROWS_FOR_FLOAT32", np.inf)
+    assert found.objective == pytest.approx(Hybrid().solve(problem).objective, rel=1e-8)
+
+
+def test_an_ordinary_problem_is_searched_in_float32_alone(precisions):
+    Hybrid().solve(Problem(X, y, RBF(0.2), C=30))
+    assert precisions == {"factors": {"float32"}, "blocks": {"float32"}}
+
+
+def test_a_matrix_with_eigenvalues_below_float32s_rounding_gets_a_float64_factor(precisions):
+    Hybrid().solve(PROBLEMS["faint eigenvalues"]())
+    assert "float64" in precisions["factors"]
+
+
+def test_a_matrix_beyond_the_range_of_float32_never_meets_it(precisions):
+    Hybrid().solve(PROBLEMS["K of 1e50"]())
+    assert precisions["blocks"] == precisions["factors"] == {"float64"}
+
+
+def test_smo_alone_goes_far_below_the_precision_of_its_blocks(precisions):
+    assert SMO(tol=1e-12).solve(Problem(X, y, RBF(1.0))).status is Status.OPTIMAL
+    assert precisions["blocks"] == {"float32"}
+
+
+@pytest.mark.parametrize("loss", [EpsilonInsensitive(), NuTube(0.3)], ids=str)
+@pytest.mark.parametrize("kind", [SMO, Hybrid])
+def test_working_sets_within_working_sets_reach_the_same_optimum(kind, loss, monkeypatch):
+    problem = Problem(*map(scale, make_friedman1(7000, 5, noise=1, random_state=0)), RBF(0.2), loss, C=0.1)
+    optimum = Hybrid().solve(problem).objective
+    for module in descent, working_set:
+        monkeypatch.setattr(module, "MANY_ROWS", 1500)
+    solution = kind(trace=True).solve(problem)
+    assert solution.objective == pytest.approx(optimum, rel=1e-8)
+    assert (
+        solution.trace[1][2:6] == solution.trace[0][2:6]
+    )  # It shows the whole problem, and no sample of it.
+    with pytest.warns(match="max_iter"):
+        stopped = kind(max_iter=700).solve(problem)
+    assert stopped.iterations == 700
+    assert stopped.certificate.dual_objective > 0  # The steps within a working set were kept.
