@@ -50,10 +50,9 @@ class CoordinateDescent:
         self.longest_wait = _PATIENT_PASSES * (
             VALUE_COST * self._X.nnz + ROW_COST * len(beta) + ROUND_OVERHEAD
         )
+        box = dual.lower, dual.upper, dual.epsilon
         #: b, and the half-width that a spent ν budget adds to the tube.
-        self._multipliers = np.array(
-            multipliers(whole.beta, whole.g, *dual.table[:3], whole.balanced, whole.slack)
-        )
+        self._multipliers = np.array(multipliers(whole.beta, whole.g, *box, whole.balanced, whole.slack))
 
     def run(self, target: float, patience: Callable[[int], float]) -> None:
         """Improve β until the gap meets the target, or only rounding is left. Raises ``Halt``.
@@ -76,17 +75,17 @@ class CoordinateDescent:
                 return
             if gap < best_gap / 2:
                 best_gap, work_at_best = gap, monitor.work
-            if not monitor.work - work_at_best < patience(len(kkt.free)):
+            if not (work_left := patience(len(kkt.free)) - (monitor.work - work_at_best)) > 0:
                 raise Halt(Status.STALLED)
             monitor.check_limits()
-            self._round(np.flatnonzero(kkt.row_violations > -violation), w, _REDUCTION * violation)
+            self._round(np.flatnonzero(kkt.row_violations > -violation), w, _REDUCTION * violation, work_left)
 
     def _excess(self, tube: float) -> float:
         """How far β is from meeting Σβ = 0 and the ν budget."""
         overspent = float(np.abs(self.beta).sum()) - self._whole.dual.budget
         return max(abs(float(self.beta.sum())) * self._whole.balanced, overspent, -overspent if tube else 0.0)
 
-    def _round(self, active: Index, w: Vector, goal: float) -> None:
+    def _round(self, active: Index, w: Vector, goal: float, most_work: float) -> None:
         """Passes over these variables, in a random order."""
         monitor, dual, rows = self._monitor, self._whole.dual, self._random.permutation(active)
         X, columns = self._X[rows], (self.beta, self._y, self._curvature, *dual.table)
@@ -94,7 +93,10 @@ class CoordinateDescent:
         sigmas = self._sigma * np.array([self._whole.balanced, math.isfinite(dual.budget)])
         excesses = np.array([self.beta.sum(), np.abs(self.beta).sum() - min(dual.budget, 1e300)])
         cost = VALUE_COST * X.nnz + ROW_COST * len(rows) + 1
-        most_steps = min(len(rows) * int(4 + 4 * LARGEST_TILE_TASK / cost), monitor.max_iter - monitor.steps)
+        most_steps = min(
+            len(rows) * int(2 + min(4 * LARGEST_TILE_TASK, most_work) / cost),
+            monitor.max_iter - monitor.steps,
+        )
         seed = int(self._random.integers(2**62))
         steps = _passes(
             X.indptr,

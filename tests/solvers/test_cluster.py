@@ -123,7 +123,8 @@ def test_a_loss_costs_only_time(lost, address, start_cluster, sent):
 
         solution = Hybrid(scheduler=cluster.scheduler_address, callback=strike).solve(PROBLEM)
     np.testing.assert_array_equal(solution.beta, undisturbed.beta)
-    assert sum(sent["rows"]) == (3000 if lost == 1 else 2000)
+    # Only the lost shard is sent again, and not even that if Dask had copied it to the other worker.
+    assert sum(sent["rows"]) in ((2000, 3000) if lost == 1 else (2000,))
     assert any("scheduler was lost" in str(each.message) for each in said) == (lost == "scheduler")
 
 
