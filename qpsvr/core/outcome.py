@@ -66,7 +66,7 @@ class Progress(NamedTuple):
     free: int = 0
     #: Variables that shrinking has not set aside.
     active: int = 0
-    #: "smo", "newton" or "interior".
+    #: "smo", "newton", "interior" or "coordinate".
     phase: str = ""
 
 
