@@ -9,7 +9,8 @@ from pathlib import Path
 #: Each is a module here with a ``STUDY``.
 STUDIES = (
     "agreement", "convergence", "sparsity", "formulations", "boston", "surface", "scaling",
-    "speed", "estimator_speed", "formulation_speed", "tuning_speed", "startup", "peak",
+    "speed", "speed_limits", "linear_speed", "estimator_speed", "formulation_speed", "tuning_speed",
+    "cluster_speed", "startup", "peak",
 )  # fmt: skip
 FULL = Path(__file__).resolve().parent / "results"
 QUICK = FULL.parents[1] / "build" / "results"

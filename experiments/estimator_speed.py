@@ -1,4 +1,4 @@
-"""The speed of the rest of the estimators' work: prediction, ν-SVR and the classifier."""
+"""The speed of the rest of the estimators' work: prediction, a tiny fit, ν-SVR and the classifier."""
 
 from __future__ import annotations
 
@@ -38,6 +38,7 @@ def tasks(quick: bool) -> list[Task]:
             budget=[budget],
             training_rows=[vectors],
         ),
+        *grid(fit, work=["SVR"], rows=[100], library=LIBRARIES, budget=[budget]),
         *grid(fit, work=["NuSVR", "SVC"], rows=sizes, library=["qpsvr", "LIBSVM"], budget=[budget]),
     ]
 

@@ -1,6 +1,6 @@
 """How near do the kernel pass and the factorisation come to the machine's peak, taken as a large dgemm?
 
-This study alone imports private names: the factorisation has no public one, and no fit isolates it.
+This study imports private names: the factorisation has no public one, and no fit isolates it.
 """
 
 from __future__ import annotations
@@ -22,6 +22,15 @@ from .timing import timed
 from .workloads import SEED, friedman
 
 
+def factor(matrix: Floats) -> None:
+    L = Cholesky(size := len(matrix), matrix.dtype)
+    with using_threads():
+        for rows in L.bands(size):
+            L.write(rows, matrix[: rows.stop, rows].copy(), np.zeros(rows.stop - rows.start))
+        if not L.grow(size):
+            raise ArithmeticError("The factorisation of a positive definite matrix failed.")
+
+
 def rates(size: int, budget: float) -> Iterator[Row]:
     def rate(call: Callable[[], object], operations: float) -> Row:
         _, time = timed(call, call, budget)
@@ -36,14 +45,6 @@ def rates(size: int, budget: float) -> Iterator[Row]:
     yield row("dgemm", product)
 
     K = A @ A.T / size + np.eye(size)
-
-    def factor(matrix: Floats) -> None:
-        L = Cholesky(size, matrix.dtype)
-        with using_threads():
-            for rows in L.bands(size):
-                L.write(rows, matrix[: rows.stop, rows].copy(), np.zeros(rows.stop - rows.start))
-            if not L.grow(size):
-                raise ArithmeticError("The factorisation of a positive definite matrix failed.")
 
     # Each time includes one copy of the matrix.
     yield row("Cholesky, qpsvr", rate(partial(factor, K), size**3 / 3))

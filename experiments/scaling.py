@@ -43,7 +43,7 @@ def fit_afresh(kernel: str, library: str, rows: int, budget: float) -> Iterator[
 def tasks(quick: bool) -> list[Task]:
     # For each kernel, qpsvr's sizes and the peers'.
     sizes: dict[str, tuple[list[int], list[int]]] = {
-        "rbf": ([1000, 3000, 10_000, 30_000, 100_000], [1000, 3000, 10_000]),
+        "rbf": ([1000, 3000, 10_000, 30_000, 100_000, 1_000_000], [1000, 3000, 10_000]),
         "linear": ([1500, 5000, 50_000, 500_000], [1500, 5000]),
     }
     if quick:

@@ -71,10 +71,10 @@ def spectra() -> Data:
     return r_table("modeldata/meats", "fat", without="water protein")
 
 
-def documents() -> Data:
+def documents(rows: int = 6000, words: int = 20_000) -> Data:
     """Unit-length word counts, in which a few words are common and most are rare."""
     random = np.random.default_rng(SEED)
-    rows, words, length = 6000, 20_000, 60
+    length = 60
     frequency = 1 / np.arange(10, words + 10)
     chosen = random.choice(words, rows * length, p=frequency / frequency.sum()).astype(np.int32)
     places = np.repeat(np.arange(rows, dtype=np.int32), length), chosen

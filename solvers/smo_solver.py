@@ -149,16 +149,17 @@ class SMO:
             return problem.tested_kernel(self.test_memory)  # Refuses an indefinite kernel.
 
     def _kernel_for_path(self, tested: TestedKernel) -> tuple[TestedKernel, KernelCache]:
-        """K for the certificates and K for the steps. Each keeps its own entries, where that pays."""
+        """K for the certificates, and the steps' own cache of it. Each keeps its entries, where that pays."""
         memory, size = self._memory(self._KERNEL_SHARE), 8 * len(tested.operator.diagonal) ** 2
         # Storing all of K cannot be cut short, and would leave a cluster idle.
         if self.max_time is not None or self.scheduler is not None:
             return tested, KernelCache.of(tested.semidefinite, memory)
-        is_kept = 2 * size <= memory and pays_to_store(tested.operator, _PATH_CERTIFICATES)
         with using_threads(self.n_jobs):
-            cache = KernelCache.of(tested.semidefinite, memory - size * is_kept)
+            if 2 * size <= memory and pays_to_store(tested.operator, _PATH_CERTIFICATES):
+                tested, memory = tested.stored(), memory - size
+            cache = KernelCache.of(tested.semidefinite, memory)
             cache.expect_passes(_PATH_PASSES)
-            return tested.stored() if is_kept else tested, cache
+        return tested, cache
 
     def _solve(self, problem: Problem, cache: KernelCache, start: Any, monitor: Monitor) -> Solution:
         dual = problem.require_box(self.name)

@@ -84,7 +84,7 @@ def _decay(
     left, exponents = aligned(len(A) + HEIGHT, depth, out.dtype), aligned(HEIGHT, groups * WIDTH, out.dtype)
     sums, mirrored = np.zeros(len(A)), np.zeros(len(coef))
     centre, root = _centre(B), math.sqrt(-2 * rate)
-    if expand:
+    if expand and len(A):
         _expand_rows(A, centre, root, stretch, left)
     for start in range(0, len(B), groups * WIDTH):
         width = min(groups * WIDTH, len(B) - start)
