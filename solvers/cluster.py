@@ -7,131 +7,184 @@ the steps and the Newton factor stay with the caller.
 
 from __future__ import annotations
 
+import pickle
 import threading
+import time
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 import qpsvr
 from qpsvr._numerics.arrays import Floats, Index, Points, Vector, rows_of
-from qpsvr._numerics.costs import SMALLEST_REMOTE_TASK
-from qpsvr._numerics.threads import pieces
+from qpsvr._numerics.costs import SECONDS_PER_OPERATION, SMALLEST_REMOTE_TASK
+from qpsvr._numerics.interruptible import interruptibly
+from qpsvr._numerics.threads import check, pieces
 from qpsvr.core.kernels import Kernel, KernelOperator
 from qpsvr.core.kernels.definiteness import TestedKernel
 from qpsvr.core.kernels.derivatives import Functionals
 from qpsvr.core.kernels.items import joined
 from qpsvr.core.kernels.tiles import kernel_sums
 
-#: The seconds to wait for the scheduler, and then for its first worker.
+#: The seconds to wait for the scheduler, and then for each first answer of its workers.
 _WAIT = 5
+#: After the workers have failed to answer, products are computed here for so many seconds.
+_REST = 60
 #: The most columns in one request, which bounds the other shards' points that a worker holds.
 _BAND = 2**16
-#: A product that has lost its workers so many times is computed by the caller.
+#: A request that has lost its workers so many times has failed.
 _TRIES = 3
 _one_at_a_time = threading.Lock()
+
+Result = TypeVar("Result")
 
 
 @contextmanager
 def on_cluster(scheduler: str | None) -> Iterator[Callable[[TestedKernel], TestedKernel]]:
     """Gives a function that moves a kernel's products to the cluster, if there is one.
 
-    Raises ``ConnectionError`` if it cannot be reached or used.
+    Raises ``ConnectionError`` if the cluster cannot be used. The function raises ``ValueError`` if the kernel
+    cannot be sent to it.
     """
     if scheduler is None:
         yield lambda tested: tested
         return
-    with _connected(scheduler) as client:
 
-        def spread(tested: TestedKernel) -> TestedKernel:
-            K = tested.operator
-            if type(K) is not KernelOperator or K.is_linear or type(K.kernel).anchors is not Kernel.anchors:
-                return tested  # It has no entries to compute.
-            shards = _Shards(client, K.kernel, K.points)
-            return replace(
-                tested,
-                operator=ClusterOperator(K.kernel, K.points, K.diagonal, K.entry_bounds, shards=shards),
-            )
+    def sharded(tested: TestedKernel) -> TestedKernel:
+        K = tested.operator
+        _check_kernel(
+            client, K.kernel
+        )  # Even if it is not needed: a small trial should fail as a large fit would.
+        if not K.computes_from_points:
+            return tested
+        operator = ClusterOperator(K.kernel, K.points, K.diagonal, K.entry_bounds, shards=_Shards(client, K))
+        return replace(tested, operator=operator)
 
-        yield spread
+    client = _connect(scheduler)
+    try:
+        _check_workers(client, scheduler)
+        yield sharded
+    finally:
+        with suppress(OSError):
+            _within(_WAIT, client.close)
 
 
-@contextmanager
-def _connected(scheduler: str) -> Iterator[Any]:
+def _within(seconds: float, call: Callable[[], Result]) -> Result:
+    """Raises ``TimeoutError``. Dask would wait for ever on a peer that connects and then says nothing."""
+    end = time.monotonic() + seconds
+
+    def checkpoint() -> None:
+        check()
+        if time.monotonic() > end:
+            raise TimeoutError(f"there was no answer in {seconds:.0f} seconds")
+
+    return interruptibly(call, checkpoint)
+
+
+def _connect(scheduler: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
         raise ValueError('A scheduler needs Dask. Install it with pip install "dask[distributed]".') from None
     try:
-        client = Client(scheduler, timeout=_WAIT, set_as_default=False, name="qpsvr")
-    except (OSError, ValueError) as error:
+        return _within(
+            _WAIT + 1, lambda: Client(scheduler, timeout=_WAIT, set_as_default=False, name="qpsvr")
+        )
+    except Exception as error:  # What is no scheduler may answer with anything.
         raise ConnectionError(
             f"No Dask scheduler answers at {scheduler}: {error}. Check the address, and that it is running."
         ) from None
+
+
+def _check_workers(client: Any, scheduler: str) -> None:
     try:
-        try:
-            client.wait_for_workers(1, timeout=_WAIT)
-        except TimeoutError:
-            raise ConnectionError(f"The Dask scheduler at {scheduler} has no workers.") from None
-        versions = [*client.run(_version, on_error="return").values()]
-        if any(version != qpsvr.__version__ for version in versions):
+        _within(_WAIT + 1, lambda: client.wait_for_workers(1, timeout=_WAIT))
+    except TimeoutError:
+        raise ConnectionError(f"The Dask scheduler at {scheduler} has no workers.") from None
+    for version in _ask_workers(client, _version):
+        if version != qpsvr.__version__:
             raise ConnectionError(
                 f"Every worker of {scheduler} needs qpsvr {qpsvr.__version__}, but one of them reports "
-                f"{next(version for version in versions if version != qpsvr.__version__)!r}."
+                f"{version!r}."
             )
-        yield client
-    finally:
-        client.close()
+
+
+def _check_kernel(client: Any, kernel: Kernel) -> None:
+    import cloudpickle
+
+    try:
+        errors = _ask_workers(client, _load, cloudpickle.dumps(kernel))
+    except (TypeError, pickle.PicklingError) as error:
+        errors = [error]
+    for cause in filter(None, errors):
+        raise ValueError(
+            f"The workers cannot load the kernel {kernel}: {cause!r}. It must be one that can be pickled, "
+            f"and "
+            "the modules that it uses must be installed on every worker."
+        )
+
+
+def _ask_workers(client: Any, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+    """Each one's answer or error. A worker may first have to import qpsvr."""
+    try:
+        return [*_within(6 * _WAIT, lambda: client.run(function, *arguments, on_error="return")).values()]
+    except TimeoutError as error:
+        raise ConnectionError(f"A worker of the Dask cluster does not respond: {error}.") from None
 
 
 class _Shards:
     """The rows of X, in one run for each thread of the workers. Nothing is sent until a product needs it."""
 
-    def __init__(self, client: Any, kernel: Kernel, points: Points) -> None:
-        self._client, self._kernel, self._points = client, kernel, points
-        count = points.shape[0]
+    def __init__(self, client: Any, K: KernelOperator) -> None:
+        self._client, self._K, count = client, K, len(K.diagonal)
         self._runs = pieces(count, -(-count // max(sum(client.nthreads().values()), 1)))
         self._starts = [*(run.start for run in self._runs), count]
         self._held: list[Any] = [None] * len(self._runs)
-        self._is_connected = True
+        self._resting_until = 0.0
 
-    def sums(self, columns: Index, coef: Floats, rows: Index | None) -> Vector | None:
+    def sums(self, columns: Index, coef: Floats, rows: Index | None) -> Floats | None:
         """K[rows, columns] @ coef, for sorted rows and columns. ``None`` if the cluster cannot do it now."""
-        from distributed import KilledWorker
-
-        for _ in range(_TRIES * self._is_connected):
-            try:
-                if self._send_what_is_missing():
-                    return self._request(columns, coef, rows)
-            except (CancelledError, KilledWorker, OSError):
-                pass  # A shard was lost with its worker.
-            if self._client.status != "running":
-                self._is_connected = False
-                warnings.warn(
-                    "The Dask scheduler was lost, so the fit goes on in this process.", stacklevel=2
-                )
-                break
+        if time.monotonic() < self._resting_until:
+            return None
+        # Several times what one core would take, and time for the workers to compile.
+        work = len(columns) * len(self._K.diagonal if rows is None else rows) * self._K.entry_cost
+        try:
+            return _within(
+                6 * _WAIT + 10 * work * SECONDS_PER_OPERATION, lambda: self._persist(columns, coef, rows)
+            )
+        except OSError as error:
+            warnings.warn(
+                f"The Dask cluster has failed: {error}. The fit goes on in this process.", stacklevel=2
+            )
+        self._resting_until = time.monotonic() + _REST
         return None
 
-    def _send_what_is_missing(self) -> bool:
-        """Whether every shard is then with a worker."""
-        if self._client.status != "running":
-            return False
-        missing = [k for k, held in enumerate(self._held) if held is None or held.status != "finished"]
-        if missing and not self._client.nthreads():
-            return False
-        shards = [_Shard(self._kernel, self._points[self._runs[k]]) for k in missing]
-        for k, held in zip(missing, shards and self._client.scatter(shards, hash=False), strict=True):
-            self._held[k] = held
-        return True
+    def _persist(self, columns: Index, coef: Floats, rows: Index | None) -> Floats:
+        from distributed import KilledWorker
 
-    def _request(self, columns: Index, coef: Floats, rows: Index | None) -> Vector:
+        for _ in range(_TRIES):
+            with suppress(CancelledError, KilledWorker):  # A shard was lost with its worker.
+                self._send_what_is_missing()
+                return self._request(columns, coef, rows)
+        raise ConnectionError("its workers keep dying")
+
+    def _send_what_is_missing(self) -> None:
+        if self._client.status != "running":
+            raise ConnectionError("its scheduler was lost")
+        if missing := [k for k, held in enumerate(self._held) if held is None or held.status != "finished"]:
+            if not self._client.nthreads():
+                raise ConnectionError("all its workers were lost")
+            shards = [_Shard(self._K.kernel, self._K.points[self._runs[k]]) for k in missing]
+            for k, held in zip(missing, self._client.scatter(shards, hash=False), strict=True):
+                self._held[k] = held
+
+    def _request(self, columns: Index, coef: Floats, rows: Index | None) -> Floats:
         """As one graph, since each message to the scheduler waits some milliseconds for others."""
         from dask import delayed
 
@@ -139,7 +192,7 @@ class _Shards:
         terms = delayed(_join)(picked, coef)
         wanted = [(held, None) for held in self._held] if rows is None else self._by_shard(rows)
         sums = self._client.compute([delayed(_sums)(*pair, terms) for pair in wanted], optimize_graph=False)
-        return np.concatenate(self._client.gather(sums), dtype=np.float64)
+        return np.concatenate(self._client.gather(sums))
 
     def _by_shard(self, rows: Index) -> list[tuple[Any, Any]]:
         """The shards that have some of these rows, and which they are, as one bit for each row of a shard."""
@@ -168,7 +221,8 @@ class ClusterOperator(KernelOperator):
         for band in pieces(len(order), _BAND):
             terms = columns[order[band]], coef[order[band]], wanted
             sums = self.shards.sums(*terms)
-            product += super().times(*terms) if sums is None else sums
+            # It is rounded as the workers round it, so that a failure changes no bit.
+            product += super().times(*terms).astype(coef.dtype) if sums is None else sums
         return product[places]
 
     def _product(self, beta: Floats) -> Vector:
@@ -187,6 +241,10 @@ class _Shard:
 
 def _version() -> str:
     return qpsvr.__version__
+
+
+def _load(kernel: bytes) -> None:
+    pickle.loads(kernel)
 
 
 def _pick(shard: _Shard, mask: bytes | None) -> Points:

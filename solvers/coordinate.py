@@ -24,15 +24,19 @@ from qpsvr.core.scales import median
 from .centred import CentredProblem
 from .monitor import Halt, Monitor
 from .smo.cache import KernelCache
-from .smo.kkt import KKTState, multipliers
+from .smo.kkt import KKTState
+from .smo.kkt import multipliers as estimated_multipliers
 
-#: σ, as a share of the mean ‖x‖². More keeps Σβ nearer to 0, but shortens the steps.
+#: σ, as a share of the median ‖x‖². More keeps Σβ nearer to 0, but shortens the steps.
 _STIFFNESS = 0.1
 #: A round ends when the violation has fallen by this factor.
 _REDUCTION = 0.15
 #: So many rows that lie together in memory are visited together, since reading at random is far slower.
 _RUN = 16
+#: If so many passes do not halve the gap, more are hopeless.
 _PATIENT_PASSES = 2000
+#: The most work in a round, during which Ctrl-C has to wait.
+_LONGEST_ROUND = 4 * LARGEST_TILE_TASK
 
 
 class CoordinateDescent:
@@ -46,13 +50,15 @@ class CoordinateDescent:
         self._sigma = max(_STIFFNESS * median(cache.diagonal), centred.length / all_beta)
         self._sigma = self._sigma or _STIFFNESS * float(cache.diagonal.max()) or 1.0
         self._curvature = np.maximum(self._whole.curvature, EPS * self._sigma)  # A row may be empty.
-        #: The operations of so many passes that, if they do not halve the gap, more are hopeless.
+        #: The most operations that halving the gap may take.
         self.longest_wait = _PATIENT_PASSES * (
             VALUE_COST * self._X.nnz + ROW_COST * len(beta) + ROUND_OVERHEAD
         )
         box = dual.lower, dual.upper, dual.epsilon
         #: b, and the half-width that a spent ν budget adds to the tube.
-        self._multipliers = np.array(multipliers(whole.beta, whole.g, *box, whole.balanced, whole.slack))
+        self._multipliers = np.array(
+            estimated_multipliers(whole.beta, whole.g, *box, whole.balanced, whole.slack)
+        )
 
     def run(self, target: float, patience: Callable[[int], float]) -> None:
         """Improve β until the gap meets the target, or only rounding is left. Raises ``Halt``.
@@ -93,48 +99,32 @@ class CoordinateDescent:
         sigmas = self._sigma * np.array([self._whole.balanced, math.isfinite(dual.budget)])
         excesses = np.array([self.beta.sum(), np.abs(self.beta).sum() - min(dual.budget, 1e300)])
         cost = VALUE_COST * X.nnz + ROW_COST * len(rows) + 1
-        most_steps = min(
-            len(rows) * int(2 + min(4 * LARGEST_TILE_TASK, most_work) / cost),
-            monitor.max_iter - monitor.steps,
-        )
-        seed = int(self._random.integers(2**62))
-        steps = _passes(
-            X.indptr,
-            X.indices,
-            X.data,
-            variables,
-            w,
-            self._multipliers,
-            excesses,
-            sigmas,
-            goal,
-            int(most_steps),
-            seed,
-        )
+        most, seed = int(2 + min(_LONGEST_ROUND, most_work) / cost), int(self._random.integers(2**62))
+        arrays = X.indptr, X.indices, X.data, variables, w, self._multipliers, excesses, sigmas
+        passes = _passes(*arrays, goal, most, seed)
         self.beta[rows] = variables[:, 0]
-        monitor.steps += steps
-        monitor.spend(ROUND_OVERHEAD + VALUE_COST * self._X.nnz + cost * steps / max(len(rows), 1))
+        monitor.steps += 1
+        monitor.spend(ROUND_OVERHEAD + VALUE_COST * self._X.nnz + cost * passes)
 
 
 @compiled
 def _passes(
     starts: Index, features: Index, values: Vector, variables: Matrix, w: Vector,
-    centres: Vector, excesses: Vector, sigmas: Vector, goal: float, most_steps: int, seed: int,
+    multipliers: Vector, excesses: Vector, sigmas: Vector, goal: float, most: int, seed: int,
 ) -> int:  # fmt: skip
-    """Until no variable of a pass violates the KKT conditions by more than ``goal``. Returns the steps.
+    """Until no variable of a pass violates the KKT conditions by more than ``goal``. Returns their number.
 
-    ``centres`` are b₀ and the tube's. Each row of ``variables`` is
-    β, y, Hᵢᵢ and the dual box. ``excesses`` are Σβ, and ‖β‖₁ less the budget.
+    Each row of ``variables`` is β, y, Hᵢᵢ and the dual box. ``excesses`` are Σβ, and ‖β‖₁ less the budget.
     """
-    runs, steps, violation = np.arange(0, len(variables), _RUN), 0, np.inf
-    while violation > goal and steps < most_steps:
-        violation = 0.0
-        b, tube = _shifted(centres, excesses, sigmas)
+    runs, passes, violation = np.arange(0, len(variables), _RUN), 0, np.inf
+    while violation > goal and passes < most:
+        violation, passes = 0.0, passes + 1
+        b, tube = _shifted(multipliers, excesses, sigmas)
         for k in range(len(runs)):
             seed = (seed * 6364136223846793005 + 1442695040888963407) & (2**63 - 1)  # Knuth's generator.
             other = k + (seed >> 31) % (len(runs) - k)
             runs[k], runs[other] = runs[other], runs[k]
-            for i in range(runs[k], min(runs[k] + _RUN, len(variables), runs[k] + most_steps - steps)):
+            for i in range(runs[k], min(runs[k] + _RUN, len(variables))):
                 beta, y, curvature, lower, upper, epsilon, d = variables[i]
                 slope = _dot(features, values, starts[i], starts[i + 1], w) + b + d * beta - y
                 bend = curvature + sigmas[0] + sigmas[1]
@@ -142,21 +132,21 @@ def _passes(
                 pull = bend * beta - slope
                 size = max(abs(pull) - epsilon - tube, 0.0) / bend
                 new = min(size, upper) if pull > 0 else max(-size, lower)
-                change, steps = new - beta, steps + 1
+                change = new - beta
                 if change != 0:
                     for p in range(np.uintp(starts[i]), np.uintp(starts[i + 1])):
                         w[np.uintp(features[p])] += change * values[p]
                     variables[i, 0], violation = new, max(violation, abs(change) * bend)
                     excesses[0], excesses[1] = excesses[0] + change, excesses[1] + (abs(new) - abs(beta))
-                    b, tube = _shifted(centres, excesses, sigmas)
-        violation = max(violation, abs(b - centres[0]), abs(tube - centres[1]))
-        centres[0], centres[1] = b, tube
-    return steps
+                    b, tube = _shifted(multipliers, excesses, sigmas)
+        violation = max(violation, abs(b - multipliers[0]), abs(tube - multipliers[1]))
+        multipliers[0], multipliers[1] = b, tube
+    return passes
 
 
 @inlined
-def _shifted(centres: Vector, excesses: Vector, sigmas: Vector) -> tuple[float, float]:
-    return centres[0] + sigmas[0] * excesses[0], max(centres[1] + sigmas[1] * excesses[1], 0.0)
+def _shifted(multipliers: Vector, excesses: Vector, sigmas: Vector) -> tuple[float, float]:
+    return multipliers[0] + sigmas[0] * excesses[0], max(multipliers[1] + sigmas[1] * excesses[1], 0.0)
 
 
 @summing

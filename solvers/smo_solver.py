@@ -120,26 +120,26 @@ class SMO:
                 raise ValueError("start is for a Problem. A Formulation is always solved from 0.")
             with using_threads(self.n_jobs):
                 statement = problem.lowered().within_fast_class(self.name)
-            with on_cluster(self.scheduler) as spread:
-                answer = self._solve_form(statement.with_kernels(spread), monitor)
+            with on_cluster(self.scheduler) as sharded:
+                answer = self._solve_form(statement.with_kernels(sharded), monitor)
             return answer.published().warn_if_uncertified()
         check_problem(problem)
-        with on_cluster(self.scheduler) as spread:
+        with on_cluster(self.scheduler) as sharded:
             self._tested(problem)
-            problem = problem.with_kernels(lambda tested: spread(tested).remembering())
+            problem = problem.with_kernels(lambda tested: sharded(tested).remembering())
             cache = KernelCache.of(problem.tested_kernel().semidefinite, self._memory(self._KERNEL_SHARE))
             return self._solve(problem, cache, start, monitor).warn_if_uncertified()
 
     def solve_path(self, problems: Iterable[Problem]) -> Iterator[Solution]:
         """Solve problems made by ``Problem.replace``, each from the last one's answer and kernel entries."""
         points, start = None, None
-        with on_cluster(self.scheduler) as spread:
+        with on_cluster(self.scheduler) as sharded:
             for problem in problems:
                 check_problem(problem)
                 monitor = Monitor(self.max_iter, self.max_time)
                 if points is not problem.X:
                     points, start = problem.X, None
-                    tested, cache = self._kernel_for_path(spread(self._tested(problem)).remembering())
+                    tested, cache = self._kernel_for_path(sharded(self._tested(problem)).remembering())
                 solution = self._solve(problem.with_tested_kernel(tested), cache, start, monitor)
                 start = solution.beta
                 yield solution.warn_if_uncertified()

@@ -64,4 +64,4 @@ def test_each_layer_imports_only_from_those_below_it():
 def test_tiles_are_computed_only_for_the_operator_and_for_predictions():
     tiles = {f"qpsvr.core.kernels.{name}" for name in ("tiles", "distances", "sparse_tiles")}
     callers = {module for module in FILES if IMPORTS[module] & tiles and ".kernels." not in module}
-    assert callers == {"qpsvr.core.models"}
+    assert callers == {"qpsvr.core.models", "qpsvr.solvers.cluster"}  # The latter is an operator too.

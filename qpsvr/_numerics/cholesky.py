@@ -14,7 +14,7 @@ import numpy as np
 from . import panels
 from .arrays import Floats, Index, Matrix, Vector
 from .costs import LARGEST_FACTOR_TASK, SMALLEST_FACTOR_TASK
-from .simd import WIDTH, aligned, padded
+from .simd import WIDTH, aligned, padded, padded_columns
 from .threads import for_each, pieces
 
 #: The rows of the matrix that are asked for at once, and the most rows in one task.
@@ -27,6 +27,14 @@ _NO_STARTS = np.empty(0, dtype=np.intp)
 def lines_of(size: int) -> int:
     """What a factor of so many rows holds."""
     return padded(size) * (padded(size) // WIDTH + 1) // 2
+
+
+def weighted_square(A: Matrix, more: Matrix, weights: Vector) -> Matrix:
+    """The triangle of Mᵀ diag(weights) M, where M is the columns of A and then those of ``more``."""
+    square: Any = aligned(lines_of(A.shape[1] + more.shape[1]), WIDTH, np.float64)
+    # Numba would compile once more for a read-only array, and once more for a strided one.
+    panels.write_weighted_square(square, A if A.flags.carray else A.copy(), more.copy(), weights)
+    return np.asarray(square)
 
 
 class Cholesky:
@@ -58,7 +66,7 @@ class Cholesky:
     def of_square(
         cls, square: Matrix, diagonal: Vector, least_pivot: float, checkpoint: Callable[[], object]
     ) -> Cholesky | None:
-        """The factor of a ``panels.weighted_square`` plus a diagonal, in the square's memory.
+        """The factor of a ``weighted_square`` plus a diagonal, in the square's memory.
 
         It is ``None`` unless each pivot is at least this share of the length of its column.
         """
@@ -80,10 +88,14 @@ class Cholesky:
     def grow(self, size: int, checkpoint: Callable[[], object] = lambda: None) -> bool:
         """Factor the rows just written. False if A is not positive definite. ``checkpoint`` may raise."""
         first, stop = self.size // WIDTH, padded(size) // WIDTH
-        tasks, self.size = _tasks(first, stop, (size**3 - (first * WIDTH) ** 3) / 3, size), 0
-        if self._factor(tasks[0], 0, stop) if len(tasks) == 1 else self._factor_together(tasks, checkpoint):
+        tasks = _tasks(first, stop, (size**3 - (first * WIDTH) ** 3) / 3, size)
+        self.size = 0  # If it fails or is interrupted, nothing is left.
+        is_definite = (
+            self._factor(tasks[0], 0, stop) if len(tasks) == 1 else self._factor_together(tasks, checkpoint)
+        )
+        if is_definite:
             self.size = size
-        return self.size == size
+        return is_definite
 
     def _factor(self, own: slice, first: int, stop: int) -> bool:
         """The columns of the panels ``first`` to ``stop``, in the rows of the panels ``own``."""
@@ -103,7 +115,8 @@ class Cholesky:
                     ended[running].wait()
                 if (ready := finished[-1]) == done:  # That task failed.
                     break
-                self._factor(own, done, done := ready)
+                self._factor(own, done, ready)
+                done = ready
             if done == own.start and self._factor(own, done, own.stop):
                 finished.append(own.stop)
             ended[number].set()
@@ -115,7 +128,8 @@ class Cholesky:
 
     def solve(self, b: Vector, transposed: bool = False) -> Vector:
         """L⁻¹b, or L⁻ᵀb."""
-        return panels.solve(self.lines, b, transposed)
+        panels.solve(self.lines, x := padded_columns(b), transposed)
+        return np.asarray(x[: len(b)])
 
 
 class Constraints:
@@ -166,11 +180,15 @@ class Constraints:
 
     def times(self, u: Vector, first: int = 0) -> Vector:
         """V[first:] @ u."""
-        return panels.times(self._V, self._starts, u, first, self._R.size)
+        panels.times(self._V, self._starts, u, first, product := np.empty(padded(self._R.size)))
+        return product[first : self._R.size]
 
     def nearest(self, u: Vector, shortfalls: Vector) -> Vector:
         """The point nearest to u that makes up these shortfalls of Vu."""
-        return panels.nearest(self._V, self._starts, self._R.lines, u, shortfalls)
+        panels.move_nearest(
+            self._V, self._starts, self._R.lines, point := u.copy(), padded_columns(shortfalls)
+        )
+        return point
 
     def _set_row(self, row: int, a: Vector, start: int) -> None:
         panel, lane = divmod(row, WIDTH)

@@ -64,3 +64,5 @@ SMALLEST_TILE_TASK, SMALLEST_FACTOR_TASK = 1.5e7, 5e7
 LARGEST_TILE_TASK, LARGEST_FACTOR_TASK = 2e9, 4e9
 #: The least work that pays for the way to a cluster's workers and back.
 SMALLEST_REMOTE_TASK = 4e9
+#: The unit in seconds. It only tells how long to wait for a cluster.
+SECONDS_PER_OPERATION = 5e-12

@@ -20,7 +20,11 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def compiled(function: Function) -> Function:
-    """Compile on first call, release the GIL, and keep the machine code for later processes."""
+    """Compile on first call, release the GIL, and keep the machine code for later processes.
+
+    The function must return numbers, never arrays. Numba runs Python to hand an array back, and a Ctrl-C that
+    arrives there becomes a ``SystemError``.
+    """
     if numba.config.DISABLE_JIT:
         return _as_plain_python(function)
     # Numba renews its cache when the function's own file changes, but not when a function that it calls

@@ -9,7 +9,6 @@ gives the column before which each of its panels is all 0.
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from .simd import (
     WIDTH,
     absolute,
     aligned,
-    is_single,
+    is_float32,
     load,
     multiply,
     negligible_exponent,
@@ -88,12 +87,11 @@ def write_products(L: Floats, V: Floats, starts: Index, size: int, first: int, s
 
 
 @compiled
-def weighted_square(A: Matrix, more: Matrix, weights: Vector) -> Any:
+def write_weighted_square(L: Matrix, A: Matrix, more: Matrix, weights: Vector) -> None:
     """The triangle of Mᵀ diag(weights) M, where M is the columns of A and then those of ``more``."""
     columns, size = A.shape[1], A.shape[1] + more.shape[1]
     count, whole = (size + WIDTH - 1) // WIDTH, columns - columns % WIDTH
-    L, block = aligned(first_line(count), WIDTH, np.float64), aligned(HEIGHT, WIDTH, np.float64)
-    V = aligned(count * _LINES, WIDTH, np.float64)
+    V, block = aligned(count * _LINES, WIDTH, np.float64), aligned(HEIGHT, WIDTH, np.float64)
     L.fill(0)
     V.fill(0)
     for start in range(0, len(A), _LINES):
@@ -110,7 +108,6 @@ def weighted_square(A: Matrix, more: Matrix, weights: Vector) -> Any:
             for j in range(0, min((own + 1) * WIDTH, size), HEIGHT):
                 multiply(block, 0, V.T, j % WIDTH, j // WIDTH * _LINES, V, own * _LINES, depth)
                 _add(L, first_line(own) + j, 1.0, block)
-    return L
 
 
 @compiled
@@ -124,32 +121,37 @@ def eliminate(
     those panels. Returns whether every pivot was positive.
     """
     block, rows_of_L = aligned(HEIGHT, WIDTH, L.dtype), L.T
+    is_factor = length == 0
     for panel in range(first, stop):
         at, column = first_line(panel), panel * WIDTH
-        unfinished = range(own if length else max(own, panel), after)
+        unfinished = range(max(own, panel) if is_factor else own, after)
         for k in range(0, column, _LINES):
             for x in unfinished:
-                line, start = (x * length, starts[x]) if length else (first_line(x), 0)
+                line, start = (first_line(x), 0) if is_factor else (x * length, starts[x])
                 begin, end = max(k, start), min(k + _LINES, column)
-                for i in range(0, WIDTH * (begin < end), HEIGHT):
+                if begin >= end:
+                    continue
+                for i in range(0, WIDTH, HEIGHT):
                     multiply(block, 0, rows_of_L, i, at + begin, X, line + begin, end - begin)
                     _add(X, line + column + i, -1.0, block)
         for x in unfinished:
-            line, start = (x * length + column, starts[x]) if length else (first_line(x) + column, 0)
-            for i in range(0, WIDTH * (start < column + WIDTH), HEIGHT):
+            line, start = (first_line(x) + column, 0) if is_factor else (x * length + column, starts[x])
+            if start >= column + WIDTH:
+                continue
+            for i in range(0, WIDTH, HEIGHT):
                 multiply(block, 0, rows_of_L, i, at + column, X, line, i)
                 for j in range(i, i + HEIGHT):
                     value = load(X, (line + j, 0)) - load(block, (j - i, 0))
                     for k in range(i, j):
                         value -= L[at + column + k, j] * load(X, (line + k, 0))
                     pivot = L[at + column + j, j]
-                    if x == panel and not length:
+                    if is_factor and x == panel:
                         store(X, (line + j, 0), value)
                         if not 0 < X[line + j, j] < np.inf:
                             return False
                         pivot, value = math.sqrt(X[line + j, j]), where(j > positions(X), 0.0, value)
                     value = value * (1 / pivot)
-                    if is_single(X):  # Its entries often fade with distance, and would soon be subnormal.
+                    if is_float32(X):  # Its entries often fade with distance, and would soon be subnormal.
                         value = where(2.0 ** negligible_exponent(X) > absolute(value), 0.0, value)
                     store(X, (line + j, 0), value)
     return True
@@ -162,10 +164,10 @@ def _add(X: Floats, line: int, sign: float, block: Floats) -> None:
 
 
 @compiled
-def solve(L: Floats, b: Vector, transposed: bool) -> Vector:
-    """L⁻¹b or L⁻ᵀb, in float64 whatever the precision of L."""
-    panels, x, start = (len(b) + WIDTH - 1) // WIDTH, _padded(b), 0
-    while not transposed and start < len(b) and b[start] == 0:
+def solve(L: Floats, x: Vector, transposed: bool) -> None:
+    """x ← L⁻¹x or L⁻ᵀx, in float64 whatever the precision of L. x is padded to whole vectors."""
+    panels, start = len(x) // WIDTH, 0
+    while not transposed and start < len(x) and x[start] == 0:
         start += 1
     for step in range(start // WIDTH, panels):
         panel = panels - 1 - step if transposed else step
@@ -187,15 +189,6 @@ def solve(L: Floats, b: Vector, transposed: bool) -> Vector:
                 value = total(where(absolute(positions(x) - j) < 0.5, rests, 0.0))
                 x[column + j] = value = value * (1 / np.float64(L[at + column + j, j]))
                 rests -= spread(value, x) * load(L, (at + column + j, 0))
-    return x[: len(b)]
-
-
-@inlined
-def _padded(values: Vector) -> Vector:
-    copy = np.zeros(len(values) + WIDTH)
-    for k in range(len(values)):
-        copy[k] = values[k]
-    return copy
 
 
 @compiled
@@ -209,26 +202,21 @@ def set_unit_rows(V: Floats, starts: Index, first: int, columns: Index) -> None:
 
 
 @compiled
-def times(V: Floats, starts: Index, u: Vector, first: int, stop: int) -> Vector:
-    """V[first:stop] @ u."""
-    product = np.zeros(stop + WIDTH)
-    for panel in range(first // WIDTH, (stop + WIDTH - 1) // WIDTH):
+def times(V: Floats, starts: Index, u: Vector, first: int, product: Vector) -> None:
+    """Write Vu into a padded vector, at least from row ``first`` on."""
+    for panel in range(first // WIDTH, len(product) // WIDTH):
         lanes = spread(0.0, u)
         for k in range(starts[panel], len(u)):
             lanes += spread(u[np.uintp(k)], u) * load(V, (panel, k, 0))
         store(product, panel * WIDTH, lanes)
-    return product[first:stop]
 
 
 @compiled
-def nearest(V: Floats, starts: Index, R: Floats, u: Vector, shortfalls: Vector) -> Vector:
-    """The point nearest to u whose product with V is greater by ``shortfalls``, given RRᵀ = VVᵀ."""
-    point, weights = u.copy(), shortfalls
+def move_nearest(V: Floats, starts: Index, R: Floats, u: Vector, shortfalls: Vector) -> None:
+    """Move u by the least that adds the padded ``shortfalls`` to Vu, and overwrite those. RRᵀ = VVᵀ."""
     for transposed in False, True:
-        weights = solve(R, weights, transposed)
-    weights = _padded(weights)
+        solve(R, shortfalls, transposed)
     for row in range(0, len(shortfalls), WIDTH):
-        lanes = load(weights, row)
+        weights = load(shortfalls, row)
         for k in range(starts[row // WIDTH], len(u)):
-            point[np.uintp(k)] += total(lanes * load(V, (row // WIDTH, k, 0)))
-    return point
+            u[np.uintp(k)] += total(weights * load(V, (row // WIDTH, k, 0)))

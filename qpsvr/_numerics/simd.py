@@ -40,7 +40,7 @@ class _VectorType(types.Type):  # type: ignore[misc]
         self.dtype, self.llvm_type = dtype, ir.VectorType(element, WIDTH)
 
 
-_single, _double = _VectorType(types.float32, ir.FloatType()), _VectorType(types.float64, ir.DoubleType())
+_float32, _float64 = _VectorType(types.float32, ir.FloatType()), _VectorType(types.float64, ir.DoubleType())
 _flags = _VectorType(types.boolean, ir.IntType(1))
 register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.llvm_type))
 
@@ -68,18 +68,18 @@ def aligned(rows: int, columns: int, dtype: Any) -> Floats:
 
 def _lanes_of(kind: Any) -> Any:
     """For an array or for lanes."""
-    return {types.float32: _single, types.float64: _double}[kind.dtype]
+    return {types.float32: _float32, types.float64: _float64}[kind.dtype]
 
 
 def _common(*kinds: Any) -> Any:
-    return _double if _double in kinds else _single if _single in kinds else None
+    return _float64 if _float64 in kinds else _float32 if _float32 in kinds else None
 
 
 def _converted(context: Any, builder: Any, value: Any, kind: Any, lanes: Any) -> Any:
     if kind in (lanes, _flags):
         return value
     if isinstance(kind, _VectorType):
-        return (builder.fpext if lanes == _double else builder.fptrunc)(value, lanes.llvm_type)
+        return (builder.fpext if lanes == _float64 else builder.fptrunc)(value, lanes.llvm_type)
     number = context.cast(builder, value, kind, lanes.dtype)
     first = builder.insert_element(lanes.llvm_type(ir.Undefined), number, ir.IntType(32)(0))
     return _shuffled(builder, first, [0] * WIDTH)
@@ -92,7 +92,7 @@ def _shuffled(builder: Any, lanes: Any, positions: Any) -> Any:
 
 
 def _as_integers(builder: Any, lanes: Any) -> Any:
-    bits = 64 if lanes.type == _double.llvm_type else 32
+    bits = 64 if lanes.type == _float64.llvm_type else 32
     return builder.bitcast(lanes, ir.VectorType(ir.IntType(bits), WIDTH))
 
 
@@ -145,7 +145,7 @@ def positions(_: Any, like: Any) -> Any:
 
 
 @_intrinsic(lambda like: like.dtype == np.float32)
-def is_single(_: Any, like: Any) -> Any:
+def is_float32(_: Any, like: Any) -> Any:
     """Whether an array or lanes are float32. The compiler drops the branch that is not taken."""
     return types.boolean(like), lambda *_: ir.IntType(1)(like.dtype == types.float32)
 
@@ -282,7 +282,7 @@ def _add_to_exponent(_: Any, value: Any, shifted: Any) -> Any:
 
     def emit(builder: Any, lanes: Any, shifted: Any) -> Any:
         bits = _as_integers(builder, shifted)
-        exponent = builder.shl(bits, bits.type(23 if value == _single else 52))
+        exponent = builder.shl(bits, bits.type(23 if value == _float32 else 52))
         return builder.bitcast(builder.add(_as_integers(builder, lanes), exponent), lanes.type)
 
     return value(value, shifted), _lanewise(emit)
@@ -291,13 +291,13 @@ def _add_to_exponent(_: Any, value: Any, shifted: Any) -> Any:
 @inlined
 def _rounder(like: Lanes) -> float:
     """Floats near this one are whole numbers, so adding it rounds, and leaves the integer in the low bits."""
-    return 1.5 * 2.0**23 if is_single(like) else 1.5 * 2.0**52
+    return 1.5 * 2.0**23 if is_float32(like) else 1.5 * 2.0**52
 
 
 @inlined
 def negligible_exponent(like: Any) -> float:
     """About 1e-15 or 1e-100. Products of less become subnormal, which many processors are slow at."""
-    return -50.0 if is_single(like) else -332.0
+    return -50.0 if is_float32(like) else -332.0
 
 
 # (2ʳ − 1)/r interpolated at the 11 Chebyshev points of [−½, ½], or at 5 for float32. Lowest power first.
@@ -306,7 +306,7 @@ _EXP2 = (
     0.0013333558146416936, 0.0001540353044173605, 1.525273382983612e-05, 1.321544258792169e-06,
     1.0178062445845774e-07, 7.072585949269223e-09, 4.4549605981865186e-10,
 )  # fmt: skip
-_EXP2_SINGLE = 0.693147181, 0.24022349, 0.0555038101, 0.00966636852, 0.00133813025
+_EXP2_FLOAT32 = 0.693147181, 0.24022349, 0.0555038101, 0.00966636852, 0.00133813025
 
 
 @inlined
@@ -314,8 +314,8 @@ def exp2(x: Lanes) -> Lanes:
     """2ˣ for x ≤ 0, to one unit in the last place (four in float32), and 0 where that is negligible."""
     shifted = x + _rounder(x)
     r = x - (shifted - _rounder(x))
-    if is_single(x):
-        s = _EXP2_SINGLE
+    if is_float32(x):
+        s = _EXP2_FLOAT32
         power = ((((s[4] * r + s[3]) * r + s[2]) * r + s[1]) * r + s[0]) * r + 1.0
     else:
         c, r2 = _EXP2, r * r

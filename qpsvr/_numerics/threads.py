@@ -1,6 +1,6 @@
 """Ordinary threads for compiled code and BLAS calls that release the GIL.
 
-Work is cut into tasks by its size alone, so that the number of threads never changes a result.
+A sum is cut into tasks by its size alone, so that the number of threads never changes a result.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _allowed: ContextVar[int | None] = ContextVar("threads", default=None)
+_checkpoint: ContextVar[Callable[[], object] | None] = ContextVar("checkpoint", default=None)
 if sys.platform == "linux":
     _current_core = ctypes.PyDLL(None).sched_getcpu
 
@@ -103,6 +104,22 @@ def using_threads(n_jobs: int | None = None) -> Iterator[None]:
         _blas.leave()
 
 
+@contextmanager
+def checking(checkpoint: Callable[[], object]) -> Iterator[None]:
+    """Have the work inside call ``checkpoint`` between its tasks. It may raise."""
+    token = _checkpoint.set(checkpoint)
+    try:
+        yield
+    finally:
+        _checkpoint.reset(token)
+
+
+def check() -> None:
+    """Call the checkpoint of this thread's work, if it has one."""
+    if checkpoint := _checkpoint.get():
+        checkpoint()
+
+
 def available_threads() -> int:
     """Those that the caller may use now. Fits that run at once share the cores."""
     allowed = _allowed.get() or 1
@@ -124,6 +141,8 @@ def for_each(
         _on_threads(function, tasks, threads, abandon)
     else:
         for task in tasks:
+            if len(tasks) > 1:
+                check()
             function(task)
 
 
@@ -140,6 +159,7 @@ def _on_threads(
                     task = pending.popleft()
                 except IndexError:  # Another thread took the last task.
                     return
+                check()
                 function(task)
         except BaseException as error:
             pending.clear()

@@ -114,7 +114,8 @@ class Dual:
     def row_gaps(self, beta: Vector, r: Vector) -> Vector:
         """``losses`` less what this β gains."""
         # One new array, since Numba would compile again for each read-only one.
-        return _row_gaps(np.array([beta, r]), self.table)
+        _set_row_gaps(gaps := np.empty(len(r)), np.array([beta, r]), self.table)
+        return gaps
 
     @cached_property
     def table(self) -> Matrix:
@@ -229,11 +230,9 @@ def row_gap(
 
 
 @compiled
-def _row_gaps(answer: Matrix, box: Matrix) -> Vector:
-    gaps = np.empty(box.shape[1])
+def _set_row_gaps(gaps: Vector, answer: Matrix, box: Matrix) -> None:
     for i in range(len(gaps)):
         gaps[i] = row_gap(answer[0, i], answer[1, i], box[0, i], box[1, i], box[2, i], box[3, i])[0]
-    return gaps
 
 
 @compiled

@@ -58,9 +58,11 @@ class RankSVM(Variant):
     def score(self, X: Any, y: Any) -> float:
         """The share of all pairs within a query that are put in the right order. A tie counts half."""
         scores = self.predict(X)
-        right, count = 0.0, 0
+        # Rows that lie on the margin of the same other row tie exactly, and rounding must not order them.
+        right, count, tie = 0.0, 0, 1e-6 * min(float(np.ptp(scores)), 1.0)
         for row, below in _lower_rows(self.read_y(y, len(scores))):
-            right += (np.sign(scores[row] - scores[below]).sum() + len(below)) / 2
+            leads = scores[row] - scores[below]
+            right += (np.sign(leads[np.abs(leads) > tie]).sum() + len(below)) / 2
             count += len(below)
         return right / count if count else np.nan
 

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from qpsvr._numerics.arrays import Index, Matrix, Points, Vector, is_sparse
-from qpsvr._numerics.cholesky import Cholesky
+from qpsvr._numerics.cholesky import Cholesky, weighted_square
 from qpsvr._numerics.orthogonal import principal_axes, triangle
-from qpsvr._numerics.panels import weighted_square
 from qpsvr._numerics.threads import for_each, map_in_order, pieces
 from qpsvr.core.kernels.features import Monomials
 
@@ -76,9 +75,8 @@ class FeatureMatrix:
             np.multiply(more_columns[rows], roots, out=block[:, self.size :])
             return block
 
-        def square(piece: Matrix, rows: slice) -> Any:
-            turned = np.require(_times(piece, self._pending_turn), requirements=["C", "W"])
-            return weighted_square(turned, more_columns[rows].copy(), weights[rows])
+        def square(piece: Matrix, rows: slice) -> Matrix:
+            return weighted_square(_times(piece, self._pending_turn), more_columns[rows], weights[rows])
 
         if L := Cholesky.of_square(self._sum(square), diagonal, _LEAST_PIVOT, self.checkpoint):
             return L

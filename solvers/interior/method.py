@@ -137,7 +137,9 @@ class InteriorPoint:
         """
         d, beta, size = self.dual.diagonal, point.beta, self.features.size
         # ``give`` is how far an α yields to a unit of force. It is huge if α is free, and tiny if not.
-        give, inverses = _give(point.sides, self.live)
+        give, push = np.empty((2, *self.live.shape))
+        inverses, wanted = np.empty((2, 2, *self.live.shape))
+        _set_give(give, inverses, point.sides, self.live)
         both, net = give[0] + give[1], give[0] - give[1]
         softening = 1 / (1 + d * both)
         columns = np.column_stack([self.B, net / both]) if self.budgeted else self.B
@@ -149,9 +151,9 @@ class InteriorPoint:
         edges = self._epsilon + point.tube
 
         def direction(mu: float, earlier: Iterate, share: float) -> Iterate:
-            wanted = _wanted_products(point.sides, self.live, self.capped, mu, earlier.sides, share)
+            _set_wanted(wanted, point.sides, self.live, self.capped, mu, earlier.sides, share)
             for_budget = mu - point.tube * point.unspent - share * earlier.tube * earlier.unspent
-            push = _push(point.sides, give, inverses, wanted, error, edges)
+            _set_push(push, point.sides, give, inverses, wanted, error, edges)
             target = beta + softening * (push[0] - push[1])
             right: list[Any] = [self.features.transposed_times(target) - point.w, target @ self.B - self.c]
             if self.budgeted:
@@ -162,9 +164,9 @@ class InteriorPoint:
             tube = float(solved[-1]) if self.budgeted else 0.0
             f = self.features.times(w) + self.B.dot(u)
             beta_change = target - beta - softening * (both * f + net * tube)
-            forces = f + d * beta_change
-            sides = _changes(
-                point.sides, self.capped, give, inverses, wanted, push, forces, tube, beta_change
+            forces, sides = f + d * beta_change, np.empty(point.sides.shape)
+            _set_changes(
+                sides, point.sides, self.capped, give, inverses, wanted, push, forces, tube, beta_change
             )
             unspent = (for_budget - point.unspent * tube) / point.tube if self.budgeted else 0.0
             return Iterate(w, u, sides, tube, unspent)
@@ -187,54 +189,47 @@ def _fastest_fall(values: Vector, changes: Vector) -> float:
 
 
 @compiled
-def _give(sides: Matrix, live: Mask) -> tuple[Matrix, Matrix]:
+def _set_give(give: Matrix, inverses: Matrix, sides: Matrix, live: Mask) -> None:
     """1 / (room/α + ξ/spare), and the inverses of α and of the spare."""
-    give, inverses = np.empty(live.shape), np.empty((2, *live.shape))
     for s in range(2):
         alpha, room, spare, xi = sides[0, s], sides[1, s], sides[2, s], sides[3, s]
         for i in range(len(alpha)):
             by_alpha, by_spare = 1 / (alpha[i] + (not live[s, i])), 1 / spare[i]
             inverses[0, s, i], inverses[1, s, i] = by_alpha, by_spare
             give[s, i] = live[s, i] / (room[i] * by_alpha + xi[i] * by_spare)
-    return give, inverses
 
 
 @compiled
-def _wanted_products(
-    sides: Matrix, live: Mask, capped: Mask, mu: float, earlier: Matrix, share: float
-) -> Matrix:
+def _set_wanted(
+    wanted: Matrix, sides: Matrix, live: Mask, capped: Mask, mu: float, earlier: Matrix, share: float
+) -> None:
     """The changes of α·room and of spare·ξ that would make each of them μ."""
-    wanted = np.empty((2, *live.shape))
     for pair in range(2):
         k, counts = 2 * pair, capped if pair else live
         for s in range(2):
             for i in range(live.shape[1]):
                 second_order = share * earlier[k, s, i] * earlier[k + 1, s, i]
                 wanted[pair, s, i] = counts[s, i] * (mu - sides[k, s, i] * sides[k + 1, s, i] - second_order)
-    return wanted
 
 
 @compiled
-def _push(
-    sides: Matrix, give: Matrix, inverses: Matrix, wanted: Matrix, error: Vector, edges: Vector
-) -> Matrix:
+def _set_push(
+    push: Matrix, sides: Matrix, give: Matrix, inverses: Matrix, wanted: Matrix, error: Vector, edges: Vector
+) -> None:
     """Δα if f, β and the tube stayed as they are."""
-    push = np.empty(give.shape)
     for s in range(2):
         for i in range(len(error)):
             imbalance = (1 - 2 * s) * error[i] + edges[i] + sides[3, s, i] - sides[1, s, i]
             pull = wanted[0, s, i] * inverses[0, s, i] - wanted[1, s, i] * inverses[1, s, i]
             push[s, i] = give[s, i] * (pull - imbalance)
-    return push
 
 
 @compiled
-def _changes(
-    sides: Matrix, capped: Mask, give: Matrix, inverses: Matrix, wanted: Matrix, push: Matrix,
-    forces: Vector, tube: float, beta_change: Vector,
-) -> Matrix:  # fmt: skip
+def _set_changes(
+    changes: Matrix, sides: Matrix, capped: Mask, give: Matrix, inverses: Matrix, wanted: Matrix,
+    push: Matrix, forces: Vector, tube: float, beta_change: Vector,
+) -> None:  # fmt: skip
     """The direction of ``sides``, given Δf + dΔβ, Δtube and Δβ."""
-    changes = np.empty(sides.shape)
     for s in range(2):
         sign, other = 1.0 - 2 * s, 1 - s
         for i in range(len(forces)):
@@ -247,4 +242,3 @@ def _changes(
         for i in range(len(forces)):
             changes[2, s, i] = -changes[0, s, i] * capped[s, i]
             changes[3, s, i] = (wanted[1, s, i] + sides[3, s, i] * changes[0, s, i]) * inverses[1, s, i]
-    return changes

@@ -160,16 +160,18 @@ class NewtonFinish:
         """Make the factor cover the wanted variables. Returns the positions of all its members."""
         factor, face = self.factor, Face.of(sub, kkt, wanted)
         sizes = np.maximum(sub.curvature[wanted], sub.gauge.entry_sizes[sub.cache.rows[wanted]])
-        ridge, room = _ridge_and_room(*face, sub.dual.diagonal[wanted], sizes, self._caution, sub.gauge.shift)
+        ridge, room = np.empty((2, len(wanted)))
+        _set_ridge_and_room(
+            ridge, room, *face, sub.dual.diagonal[wanted], sizes, self._caution, sub.gauge.shift
+        )
         dtype = self._dtype(sub, len(kkt.free))
         if dtype == np.float32 and not ridge.max() < FLOAT32_RANGE:
             dtype = np.float64
         if len(wanted) > factor.capacity(dtype):
             raise Breakdown
         is_at_limit = False
-        if (
-            dtype == np.float32
-        ):  # Independent roundings of the entries move an eigenvalue by √n times as much.
+        if dtype == np.float32:
+            # Independent roundings of the entries move an eigenvalue by √n times as much.
             least = EPS32 * math.sqrt(len(wanted)) * sizes
             is_at_limit, ridge = bool(ridge.sum() < 2 * least.sum()), np.maximum(ridge, least)
         mean = float(ridge.sum()) / len(ridge)
@@ -205,12 +207,12 @@ class NewtonFinish:
 
 
 @compiled
-def _ridge_and_room(
-    beta: Vector, sign: Vector, low: Vector, high: Vector, slope: Vector,
+def _set_ridge_and_room(
+    ridge: Vector, room: Vector, beta: Vector, sign: Vector, low: Vector, high: Vector, slope: Vector,
     d: Vector, sizes: Vector, caution: float, shift: float,
-) -> tuple[Vector, Vector]:  # fmt: skip
+) -> None:  # fmt: skip
     """For the variables of a ``Face``: the ridge, and the distance to the nearer end."""
-    ridge, room, squares, largest = np.empty(len(beta)), np.empty(len(beta)), 0.0, 0.0
+    squares, largest = 0.0, 0.0
     for k in range(len(beta)):
         squares, largest = squares + slope[k] ** 2, max(largest, abs(beta[k]))
     typical = caution * math.sqrt(squares / len(beta))
@@ -219,7 +221,6 @@ def _ridge_and_room(
         reach = min(high[k] - low[k], 10 * largest if largest else np.inf)
         ridge[k] = max(typical / reach - d[k], 0) + _LEAST_RIDGE * caution * sizes[k] + shift
         room[k] = min(beta[k] - low[k], high[k] - beta[k])
-    return ridge, room
 
 
 def _price(size: int, factorisation: float, share: float = 1.0) -> float:

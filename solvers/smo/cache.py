@@ -53,10 +53,10 @@ class KernelCache:
         self._begin(entries, dtype)
 
     def _begin(self, entries: int, dtype: Any) -> None:
-        self._entries, self.dtype, self.is_rough = entries, dtype, dtype == np.float32
+        self._entries, self.dtype, self.is_float32 = entries, dtype, dtype == np.float32
         share = np.dtype(dtype).itemsize / 8
         #: The operations to compute an entry, to read a stored one, and to store one.
-        self.entry_cost = self.K.entry_cost * (FLOAT32_SHARE if self.is_rough and self.K.is_fused else 1)
+        self.entry_cost = self.K.entry_cost * (FLOAT32_SHARE if self.is_float32 and self.K.is_fused else 1)
         self.read_cost, self._write_cost = share * READ_COST, share * WRITE_COST
         #: The nearest stored matrix that has these rows, and their positions in it.
         self._matrix: Floats | None = None
@@ -68,14 +68,14 @@ class KernelCache:
     def of(cls, K: KernelOperator, memory: float) -> KernelCache:
         """Within ``memory`` bytes, and in float32 unless K is small or out of its range."""
         rows = len(K.diagonal)
-        is_rough = rows > ROWS_FOR_FLOAT32 and not K.is_linear
-        is_rough = is_rough and 1 / FLOAT32_RANGE < K.largest_size**2 < FLOAT32_RANGE
-        entries = min(int(memory / 8), 2 * rows**2) * (1 + is_rough)
-        return cls(K, np.arange(rows), entries, np.float32 if is_rough else np.float64)
+        is_float32 = rows > ROWS_FOR_FLOAT32 and not K.is_linear
+        is_float32 = is_float32 and 1 / FLOAT32_RANGE < K.largest_size**2 < FLOAT32_RANGE
+        entries = min(int(memory / 8), 2 * rows**2) * (1 + is_float32)
+        return cls(K, np.arange(rows), entries, np.float32 if is_float32 else np.float64)
 
     def use_float64(self) -> None:
         """Forget what is stored, and use the same memory for float64 from now on."""
-        if self.is_rough:
+        if self.is_float32:
             if "_memory" in vars(self):
                 self._memory = self._memory.view(np.float64)
             self._begin(self._entries // 2, np.float64)
@@ -119,8 +119,8 @@ class KernelCache:
         if len(columns) == 0:
             return np.zeros(self.size)
         self.expect_passes(0)
-        unit = float(np.abs(coef).max()) if self.is_rough else 1.0
-        scaled = (coef / unit).astype(np.float32) if self.is_rough else coef
+        unit = float(np.abs(coef).max()) if self.is_float32 else 1.0
+        scaled = (coef / unit).astype(np.float32) if self.is_float32 else coef
         work = self.product_cost * len(columns) * self.size
         if self._matrix is not None and self.product_cost < self.entry_cost:
             product = self._stored_product(self._places[columns], scaled, work)
@@ -132,12 +132,12 @@ class KernelCache:
             product = self.K.times(self.rows[columns], scaled, self.rows if self._parent else None)
         self._lost += work * (1 - self.read_cost / self.product_cost)
         self.spend(self.entry_cost * READ_COST * (len(columns) + self.size) if self.K.is_linear else work)
-        return product * unit if self.is_rough else product
+        return product * unit if self.is_float32 else product
 
     def product(self, beta: Vector) -> Vector:
         """Kβ in float64."""
         support = np.flatnonzero(beta)
-        if not (self.is_rough and len(support)):
+        if not (self.is_float32 and len(support)):
             return self.times(support, beta[support])
         self.spend(self.K.entry_cost * len(support) * self.size / 2, once=True)
         return self.K @ beta

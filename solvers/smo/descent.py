@@ -10,6 +10,7 @@ import numpy as np
 from qpsvr._numerics.arrays import EPS32, Floats, Index
 from qpsvr._numerics.costs import ROUND_OVERHEAD, STEP_COST, STEP_OVERHEAD, VARIABLE_COST
 from qpsvr._numerics.simd import aligned, padded
+from qpsvr._numerics.threads import checking
 from qpsvr.core.outcome import Status
 
 from ..monitor import Halt, Monitor
@@ -26,6 +27,8 @@ _OVERSHOOT = 1e-3
 _PATIENCE, _PATIENT_PASSES = 5e11, 200
 #: Each stage in float32 must gain this factor, or float64 takes over.
 _LEAST_REFINEMENT = 10
+#: The share of the patience after which float32 is suspected of causing a stall.
+_FLOAT32_PATIENCE = 0.25
 #: The most steps on a working set that is too large for one block.
 _STEPS_PER_VARIABLE = 1.5
 #: By this round f has its rough shape, which shows whether most rows will be support vectors.
@@ -82,16 +85,22 @@ class Descent:
         Raises ``Halt``.
         """
         self._patience = _PATIENCE + _PATIENT_PASSES * len(whole) ** 2 * whole.cache.entry_cost
-        if whole.cache.is_rough and not whole.suits_float32:
-            self._use_float64(whole)
-        last_drift = math.inf
-        while self._descend(whole, target, goal, outside=0) <= (drift := whole.drift) > 0:
-            # float32 has given what it can. From an exact gradient the steps are shorter, and so err less.
-            if drift > min(last_drift, whole.gauge.length) / _LEAST_REFINEMENT:
+        with checking(self.monitor.check_time):  # One product of a large problem can take many seconds.
+            if whole.cache.is_float32 and not whole.suits_float32:
                 self._use_float64(whole)
-            else:
-                whole.remove_drift()
-            last_drift = drift
+            last_drift = whole.gauge.length
+            while True:
+                violation = self._descend(whole, target, goal, outside=0)
+                drift = whole.drift
+                if not (drift and violation <= drift):
+                    return
+                # float32 has given what it can. From an exact gradient the steps are shorter, and so err
+                # less.
+                if drift > last_drift / _LEAST_REFINEMENT:
+                    self._use_float64(whole)
+                else:
+                    whole.remove_drift()
+                last_drift = drift
 
     def _use_float64(self, whole: Subproblem) -> None:
         whole.remove_drift()
@@ -127,8 +136,8 @@ class Descent:
                     return kkt.violation
             if gap < best_gap / 2:
                 best_gap, work_at_best = gap, monitor.work
-            if sub.cache.is_rough and monitor.work > work_at_best + self._patience / 4:
-                sub.rough_terms = math.inf  # float32 may be the cause, so its gradient counts as all drift.
+            if sub.cache.is_float32 and monitor.work > work_at_best + self._patience * _FLOAT32_PATIENCE:
+                sub.distrust_gradient()
                 return kkt.violation
             if monitor.work > min(work_at_best + self._patience, self.work_limit):
                 raise Halt(Status.STALLED)
@@ -181,7 +190,7 @@ class Descent:
         # A power of two keeps the bounds exact, and the slopes within the range of float32.
         size, unit = len(chosen), 1.0 if dtype == np.float64 else 2.0 ** math.frexp(kkt.violation)[1]
         columns = sub.curvature, sub.beta, sub.g, sub.dual.lower, sub.dual.upper, sub.dual.epsilon
-        block = block_of(self._H_of(sub, chosen, dtype), chosen, *columns, kkt.b, unit)
+        block = block_of(self._H_of(sub, chosen, dtype), chosen, *columns, b=kkt.b, unit=unit)
 
         take_steps = pair_steps if sub.balanced else single_steps
         step_cost = STEP_OVERHEAD + STEP_COST * size * block.H.itemsize / 8
@@ -193,9 +202,8 @@ class Descent:
         self.monitor.steps += steps
         self.monitor.spend(ROUND_OVERHEAD + steps * step_cost + len(sub) * VARIABLE_COST)
         beta = unit * block.beta[:size]
-        if not np.abs(beta).max() < _DIVERGED * sub.gauge.span / (
-            float(sub.gauge.entry_sizes.max()) or 1e-300
-        ):
+        limit = _DIVERGED * sub.gauge.span / (float(sub.gauge.entry_sizes.max()) or 1e-300)
+        if not np.abs(beta).max() < limit:
             raise Halt(Status.INACCURATE)
         sub.move(chosen, beta)
 

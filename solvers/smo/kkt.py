@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Index, Mask, Vector
+from qpsvr._numerics.arrays import Index, Mask, Matrix, Vector
 from qpsvr._numerics.jit import compiled, inlined, summing
 from qpsvr._numerics.simd import greatest_of, sum_of
 from qpsvr.core.certificate.measures import Measure
@@ -39,9 +39,11 @@ class KKTState(NamedTuple):
     @classmethod
     def of(cls, beta: Vector, g: Vector, dual: Dual, balanced: bool, b: float, tube: float) -> KKTState:
         """g is the gradient (K + diag d)β − y."""
-        return cls(
-            b, tube, *_rates(beta, g, dual.lower, dual.upper, dual.epsilon, dual.diagonal, balanced, b, tube)
-        )
+        rising, falling, violations, row_gaps = rates = np.empty((4, len(beta)))
+        is_free, box = np.empty(len(beta), dtype=bool), (dual.lower, dual.upper, dual.epsilon, dual.diagonal)
+        up, down, gap, leak = _set_rates(rates, is_free, beta, g, *box, b, tube)
+        violation, free = max(up + down if balanced else max(up, down), 0.0), is_free.nonzero()[0]
+        return cls(b, tube, rising, falling, violations, is_free, free, violation, row_gaps, gap, leak)
 
     def relative_gap(self, measures: Iterable[Measure]) -> float:
         """The sum of the rows' terms, over the size of the objective with them."""
@@ -112,14 +114,16 @@ def _edge(total: float, count: int, limits: tuple[float, float]) -> float:
 
 
 @compiled
-def _rates(
-    beta: Vector, g: Vector, lower: Vector, upper: Vector, epsilon: Vector, diagonal: Vector,
-    balanced: bool, b: float, tube: float,
-) -> tuple[Vector, Vector, Vector, Mask, Index, float, Vector, float, float]:  # fmt: skip
-    """The rest of a ``KKTState``. The loops have no branches, so that the compiler can use vectors."""
-    n = len(beta)
-    rising, falling, violations, is_free = np.empty(n), np.empty(n), np.empty(n), np.empty(n, np.bool_)
-    row_gaps, leaks, free, count = np.empty(n), np.empty(n), np.empty(n, np.intp), 0
+def _set_rates(
+    rates: Matrix, is_free: Mask, beta: Vector, g: Vector,
+    lower: Vector, upper: Vector, epsilon: Vector, diagonal: Vector, b: float, tube: float,
+) -> tuple[float, float, float, float]:  # fmt: skip
+    """Fill in the arrays of a ``KKTState``. Returns the fastest rise and fall, the total gap and the leak.
+
+    The loops have no branches, so that the compiler can use vectors.
+    """
+    n, leaks = len(beta), np.empty(len(beta))
+    rising, falling, violations, row_gaps = rates[0], rates[1], rates[2], rates[3]
     for i in range(n):
         width, pull, value, low, high = epsilon[i] + tube, -(g[i] + b), beta[i], lower[i], upper[i]
         up = -np.inf if value >= high else pull - (width if value >= 0 else -width)
@@ -130,18 +134,4 @@ def _rates(
         r = diagonal[i] * beta[i] - (g[i] + b)
         gap, leaks[i] = row_gap(beta[i], r, lower[i], upper[i], epsilon[i] + tube, diagonal[i])
         row_gaps[i] = abs(gap)
-    for i in range(n):
-        free[np.uintp(count)], count = i, count + is_free[i]
-    up, down = greatest_of(rising), greatest_of(falling)
-    violation = max(up + down if balanced else max(up, down), 0.0)
-    return (
-        rising,
-        falling,
-        violations,
-        is_free,
-        free[:count],
-        violation,
-        row_gaps,
-        sum_of(row_gaps),
-        greatest_of(leaks),
-    )
+    return greatest_of(rising), greatest_of(falling), sum_of(row_gaps), greatest_of(leaks)

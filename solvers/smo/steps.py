@@ -24,7 +24,7 @@ from qpsvr._numerics.simd import (
     absolute,
     aligned,
     greatest,
-    is_single,
+    is_float32,
     keep_larger,
     largest,
     load,
@@ -55,31 +55,29 @@ class Block(NamedTuple):
     epsilon: Vector
 
 
-@compiled
-def block_of(
-    H: Floats, chosen: Index, curvature: Vector, beta: Vector, g: Vector, lower: Vector, upper: Vector,
-    epsilon: Vector, b: float, unit: float,
-) -> Block:  # fmt: skip
-    """For these positions of the vectors, with β and y in this ``unit``. b is taken out of the slopes."""
-    fast, exact = aligned(6, len(H), H.dtype), np.zeros((5, len(H)))
-    fast.fill(0)
-    block = Block(H, fast[0], fast[1], fast[2:4], fast[4:], exact[0], exact[1], exact[2], exact[3], exact[4])
-    for k, i in enumerate(chosen):
-        block.curvature[k], block.beta[k], block.first_gradient[k] = (
-            curvature[i],
-            beta[i] / unit,
-            (g[i] + b) / unit,
-        )
-        block.lower[k], block.upper[k], block.epsilon[k] = lower[i] / unit, upper[i] / unit, epsilon[i] / unit
-    for k in range(len(H)):
-        _set_offsets(block, k)
+def block_of(H: Floats, chosen: Index, *columns: Vector, b: float = 0.0, unit: float = 1.0) -> Block:
+    """For these positions of the curvature, β, g, the bounds and ε, with β and y in this ``unit``."""
+    (fast := aligned(6, len(H), H.dtype)).fill(0)
+    block = Block(H, fast[0], fast[1], fast[2:4], fast[4:], *np.zeros((5, len(H))))
+    _fill_block(block, chosen, columns, b, unit)
     return block
+
+
+@compiled
+def _fill_block(block: Block, chosen: Index, columns: tuple[Vector, ...], b: float, unit: float) -> None:
+    curvature, beta, g, lower, upper, epsilon = columns
+    for k, i in enumerate(chosen):
+        block.curvature[k], block.beta[k] = curvature[i], beta[i] / unit
+        block.first_gradient[k] = (g[i] + b) / unit  # With b, a violator's slope is small.
+        block.lower[k], block.upper[k], block.epsilon[k] = lower[i] / unit, upper[i] / unit, epsilon[i] / unit
+    for k in range(len(block.H)):
+        _set_offsets(block, k)
 
 
 @inlined
 def _least_bend(like: Floats, curvature: Any) -> Any:
     """Equal rows have no curvature between them. A few roundings of the diagonal keep the step finite."""
-    return curvature * (1e-6 if is_single(like) else 1e-14) + (1e-30 if is_single(like) else 1e-300)
+    return curvature * (1e-6 if is_float32(like) else 1e-14) + (1e-30 if is_float32(like) else 1e-300)
 
 
 @compiled

@@ -84,7 +84,7 @@ class Subproblem:
     #: tell, so a part keeps what it was given.
     measures: list[Measure] | None = None
     #: The root of Σ(‖φⱼ‖Δβⱼ)² over the float32 products since the gradient was last exact.
-    rough_terms: float = 0.0
+    float32_terms: float = 0.0
     #: Qᵀβ over the whole problem, and the z by which y has become y − Qz since it was made.
     Q_beta: Vector = field(default_factory=lambda: np.zeros(0))
     z: Vector = field(default_factory=lambda: np.zeros(0))
@@ -146,21 +146,23 @@ class Subproblem:
         cache, dual = self.cache, self.dual
         if self.gauge.shift:
             self.gauge.check(beta, cache.rows[positions])
-        moved, change, growth, rise, terms = _set_variables(
-            self.beta, positions, beta, self.g, dual.epsilon, dual.diagonal, cache.rows, cache.sizes
+        change = np.empty(len(beta))
+        growth, rise, terms = _set_variables(
+            self.beta, self.g, change, positions, beta, dual.epsilon, dual.diagonal, cache.rows, cache.sizes
         )
+        moved, change = positions[change != 0], change[change != 0]
         product = cache.times(moved, change, skip=None if part is None else positions)
         self.g += product
-        if cache.is_rough:
+        if cache.is_float32:
             self.K_beta += product
-            self.rough_terms = math.hypot(self.rough_terms, terms)
+            self.float32_terms = math.hypot(self.float32_terms, terms)
         if self.Q.size:
             along = change @ self.Q[moved]
             self.Q_beta = self.Q_beta + along
             self.g += self.Q @ along
         if part is not None:
             self.g[positions], self.K_beta[positions] = part.g, part.K_beta
-            self.rough_terms = max(self.rough_terms, part.rough_terms)
+            self.float32_terms = max(self.float32_terms, part.float32_terms)
         self.objective -= rise + float(change @ self.g[moved]) / 2
         self.set_slack(self.slack - growth)
 
@@ -173,14 +175,18 @@ class Subproblem:
     @property
     def drift(self) -> float:
         """The violation that the float32 products may have put into the gradient."""
-        return self.rough_terms and _DRIFT * self.rough_terms * self.cache.K.largest_size
+        return self.float32_terms and _DRIFT * self.float32_terms * self.cache.K.largest_size
+
+    def distrust_gradient(self) -> None:
+        """Count all of it as drift, which ends the search in float32."""
+        self.float32_terms = math.inf
 
     def remove_drift(self) -> None:
         """Correct the gradient of the whole problem by a float64 product."""
         exact = self.cache.product(self.beta)
         self.g += exact - self.K_beta
         self.objective -= float(self.beta @ (exact - self.K_beta)) / 2
-        self.K_beta, self.rough_terms = exact, 0.0
+        self.K_beta, self.float32_terms = exact, 0.0
 
     def shift_targets(self, z: Vector) -> None:
         """Make ``z`` this. The running ``objective`` then means nothing."""
@@ -235,25 +241,18 @@ def _free_size(beta: Vector, rows: Index, K_diagonal: Vector, d: Vector, free: I
 
 @compiled
 def _set_variables(
-    beta: Vector,
-    positions: Index,
-    new: Vector,
-    g: Vector,
-    epsilon: Vector,
-    d: Vector,
-    rows: Index,
-    sizes: Vector,
-) -> tuple[Index, Vector, float, float, float]:
-    """Set them, and add dΔβ to g.
+    beta: Vector, g: Vector, changes: Vector, positions: Index, new: Vector,
+    epsilon: Vector, d: Vector, rows: Index, sizes: Vector,
+) -> tuple[float, float, float]:  # fmt: skip
+    """Set them, note their ``changes``, and add dΔβ to g.
 
-    Returns which have moved and by how much, then Δ‖β‖₁, the first half of the change of the objective, and
-    the root of Σ(‖φⱼ‖Δβⱼ)².
+    Returns Δ‖β‖₁, the first half of the change of the objective, and the root of Σ(‖φⱼ‖Δβⱼ)².
     """
-    moved, changes, count = np.empty(len(new), np.intp), np.empty(len(new)), 0
     growth, rise, squares = 0.0, 0.0, 0.0
     for k, i in enumerate(positions):
-        change, grown = new[k] - beta[i], abs(new[k]) - abs(beta[i])
-        moved[count], changes[count], count = i, change, count + (change != 0)
-        growth, rise = growth + grown, rise + change * g[i] / 2 + grown * epsilon[i]
-        beta[i], g[i], squares = new[k], g[i] + d[i] * change, squares + (change * sizes[rows[i]]) ** 2
-    return moved[:count], changes[:count], growth, rise, math.sqrt(squares)
+        changes[k], grown = new[k] - beta[i], abs(new[k]) - abs(beta[i])
+        growth += grown
+        rise += changes[k] * g[i] / 2 + grown * epsilon[i]
+        squares += (changes[k] * sizes[rows[i]]) ** 2
+        beta[i], g[i] = new[k], g[i] + d[i] * changes[k]
+    return growth, rise, math.sqrt(squares)

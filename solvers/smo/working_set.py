@@ -64,10 +64,10 @@ class WorkingSets:
                 for rate, above in zip(moves, ends_above, strict=True)
                 for side in (True, False)
             ]
-        luck = self._draw(len(sub))
+        luck, scores = self._draw(len(sub)), np.empty(len(sub))
         for number, rate in enumerate(moves):
             share = (size - int(np.count_nonzero(chosen))) // (len(moves) - number)
-            scores = _scores(rate, luck, chosen)
+            _set_scores(scores, rate, luck, chosen)
             _take_best(chosen, scores, np.partition(scores, -share)[-share], share)
         return np.flatnonzero(chosen)
 
@@ -79,12 +79,11 @@ class WorkingSets:
 
 
 @compiled
-def _scores(rate: Vector, luck: Vector, chosen: Mask) -> Vector:
-    scores, worst = np.empty(len(rate)), greatest_of(rate)
+def _set_scores(scores: Vector, rate: Vector, luck: Vector, chosen: Mask) -> None:
+    worst = greatest_of(rate)
     for i in range(len(rate)):
         score = rate[i] if rate[i] == worst else min(rate[i] * luck[i], rate[i])
         scores[i] = -np.inf if chosen[i] else score
-    return scores
 
 
 @compiled

@@ -8,9 +8,8 @@ import pytest
 import scipy.linalg
 
 from qpsvr._numerics.arrays import EPS, EPS32
-from qpsvr._numerics.cholesky import Cholesky, Constraints
+from qpsvr._numerics.cholesky import Cholesky, Constraints, weighted_square
 from qpsvr._numerics.orthogonal import principal_axes, triangle
-from qpsvr._numerics.panels import weighted_square
 from qpsvr._numerics.simd import (
     HEIGHT,
     WIDTH,
@@ -27,7 +26,7 @@ from qpsvr._numerics.simd import (
     sum_of,
     total,
 )
-from qpsvr._numerics.threads import for_each, pieces, shares, using_threads
+from qpsvr._numerics.threads import checking, for_each, pieces, shares, using_threads
 
 both_precisions = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -202,3 +201,10 @@ def test_the_factorisations_by_panels_keep_every_faint_direction(shape):
     assert np.allclose(V.T @ V, np.eye(rank), rtol=0, atol=1e-13)
     assert np.allclose(A @ V @ V.T, A, rtol=0, atol=1e-13)
     assert np.linalg.cond(A @ V / np.linalg.norm(A @ V, axis=0)) < 1e3
+
+
+def test_a_checkpoint_is_called_between_tasks_and_can_end_them():
+    done = []
+    with pytest.raises(ZeroDivisionError), checking(lambda: 1 / (3 - len(done))):
+        for_each(done.append, range(9))
+    assert done == [0, 1, 2]

@@ -1,6 +1,8 @@
 """One fit on a Dask cluster of this machine."""
 
+import importlib
 import socket
+import threading
 import warnings
 
 import cvxpy as cp
@@ -58,8 +60,8 @@ def test_products_of_any_rows_and_columns_are_those_of_one_process(address, monk
     monkeypatch.setattr(module, "_BAND", 300)
     random, local = np.random.default_rng(0), PROBLEM.tested_kernel()
     columns, coef = random.permutation(2000)[:700], random.normal(size=700)
-    with module.on_cluster(address) as spread:
-        K = spread(local).operator
+    with module.on_cluster(address) as sharded:
+        K = sharded(local).operator
         for rows in None, np.array([5]), np.array([1999, 3, 3, 1000]):
             expected = local.operator.times(columns, coef, rows)
             np.testing.assert_allclose(
@@ -125,13 +127,41 @@ def test_a_loss_costs_only_time(lost, address, start_cluster, sent):
     np.testing.assert_array_equal(solution.beta, undisturbed.beta)
     # Only the lost shard is sent again, and not even that if Dask had copied it to the other worker.
     assert sum(sent["rows"]) in ((2000, 3000) if lost == 1 else (2000,))
-    assert any("scheduler was lost" in str(each.message) for each in said) == (lost == "scheduler")
+    assert any("cluster has failed" in str(each.message) for each in said) == (lost != 1)
 
 
-def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):
+def test_workers_that_stop_answering_cost_only_time(address, monkeypatch):
+    undisturbed, released = Hybrid(scheduler=address).solve(PROBLEM), threading.Event()
+
+    def freeze(_):
+        monkeypatch.setattr(module, "_WAIT", 0.1)
+        monkeypatch.setattr(module._Shards, "_request", lambda *_: released.wait())
+
+    with pytest.warns(match="cluster has failed: there was no answer"):
+        solution = Hybrid(scheduler=address, callback=freeze).solve(PROBLEM)
+    released.set()
+    np.testing.assert_array_equal(solution.beta, undisturbed.beta)
+
+
+def test_a_kernel_that_the_workers_cannot_load_is_refused_at_any_size(address, tmp_path, monkeypatch):
+    (tmp_path / "only_here.py").write_text("def k(A, B):\n    return A @ B.T")
+    monkeypatch.syspath_prepend(tmp_path)
+    lock = threading.Lock()
+    for kernel, cause in (
+        (importlib.import_module("only_here").k, "only_here"),
+        (lambda A, B: lock and A @ B.T, "lock"),
+    ):
+        with pytest.raises(ValueError, match=f"workers cannot load the kernel.*{cause}"):
+            Hybrid(scheduler=address).solve(Problem(X[:20], y[:20], kernel))
+
+
+@pytest.mark.parametrize("accepts", [False, True])
+def test_a_scheduler_that_does_not_answer_is_named(accepts, monkeypatch):
     monkeypatch.setattr(module, "_WAIT", 0.3)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
+        if accepts:
+            deaf.listen()
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
         with pytest.raises(ConnectionError, match=f"No Dask scheduler answers at {address}"):
             Hybrid(scheduler=address).solve(PROBLEM)

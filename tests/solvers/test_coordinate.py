@@ -83,11 +83,11 @@ def test_it_is_repeatable_and_starts_warm():
     problem = Problem(X, y, Linear())
     first = Hybrid().solve(problem)
     np.testing.assert_array_equal(first.beta, Hybrid(n_jobs=1).solve(problem).beta)
-    assert Hybrid().solve(problem, start=first.beta).iterations < first.iterations / 10
+    assert Hybrid().solve(problem, start=first.beta).iterations <= 1 < first.iterations < 50
 
 
 @pytest.mark.parametrize(
-    ("limit", "status"), [({"max_iter": 100}, Status.MAX_ITER), ({"max_time": 0}, Status.MAX_TIME)]
+    ("limit", "status"), [({"max_iter": 2}, Status.MAX_ITER), ({"max_time": 0}, Status.MAX_TIME)]
 )
 def test_a_limit_leaves_a_feasible_point(limit, status):
     with pytest.warns(match=status.value):

@@ -2,13 +2,16 @@
 
 import numpy as np
 import pytest
+from qpsvr.solvers.monitor import Monitor
 from qpsvr.solvers.newton.factor import FreeFactor
 from qpsvr.solvers.smo import cache, descent, working_set
 from sklearn.datasets import make_friedman1
 from sklearn.preprocessing import scale
 
-from qpsvr import RBF, EpsilonInsensitive, HardTube, Laplacian, NuTube, Problem, Status, certify
+from qpsvr import RBF, EpsilonInsensitive, HardTube, Laplacian, Linear, NuTube, Problem, Status, certify
 from qpsvr import SquaredEpsilonInsensitive as Squared
+from qpsvr._numerics import jit
+from qpsvr.core.kernels import KernelOperator
 from qpsvr.solvers import SMO, Hybrid
 
 X, y = map(scale, make_friedman1(1500, 8, noise=1, random_state=0))
@@ -43,7 +46,9 @@ def precisions(monkeypatch):
         lambda self, *given: seen["factors"].add(self.dtype.name) or extend(self, *given),
     )
     monkeypatch.setattr(
-        descent, "block_of", lambda H, *given: seen["blocks"].add(H.dtype.name) or block_of(H, *given)
+        descent,
+        "block_of",
+        lambda H, *given, **more: seen["blocks"].add(H.dtype.name) or block_of(H, *given, **more),
     )
     return seen
 
@@ -93,3 +98,29 @@ def test_working_sets_within_working_sets_reach_the_same_optimum(kind, loss, mon
         stopped = kind(max_iter=700).solve(problem)
     assert stopped.iterations == 700
     assert stopped.certificate.dual_objective > 0  # The steps within a working set were kept.
+
+
+def test_the_time_limit_is_heeded_within_a_product(monkeypatch):
+    fill = KernelOperator.fill_square
+
+    def out_of_time(self, out, rows):
+        if len(rows) == 1500:  # The whole matrix, in many tiles.
+            monkeypatch.setattr(Monitor, "seconds", np.inf)
+        fill(self, out, rows)
+        assert len(rows) < 1500
+
+    monkeypatch.setattr(KernelOperator, "fill_square", out_of_time)
+    with pytest.warns(match="max_time"):
+        solution = Hybrid(max_time=1e6).solve(Problem(np.tile(X, 40), y, RBF(0.003), C=10))
+    assert solution.certificate.dual_objective > 0  # The steps before it were kept.
+
+
+def test_no_compiled_function_returns_an_array():
+    """A Ctrl-C that arrived while it did would become a ``SystemError``."""
+    for kernel in RBF(0.1), Linear():
+        Hybrid().solve(Problem(X, y, kernel))
+    returned = {
+        str(each.return_type) for function in jit._notice.dispatchers for each in function.nopython_signatures
+    }
+    assert len(returned) > 3
+    assert [kind for kind in returned if "array" in kind.lower()] == []

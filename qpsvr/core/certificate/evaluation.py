@@ -1,7 +1,7 @@
 """What a certificate needs to know about w and β in feature space, each with its likely rounding error.
 
-Throughout, v = Σβφ(x) is the right side of (9). Every product with K is formed here, by the problem's own
-operator. Nothing that a solver has computed or stored is used.
+Throughout, v = Σβφ(x) is the right side of (9). Every product with K is asked of the problem's own float64
+operator, and none is taken from a solver. The operator may build on its own earlier product.
 """
 
 from __future__ import annotations

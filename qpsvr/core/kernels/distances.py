@@ -28,7 +28,7 @@ from qpsvr._numerics.simd import (
     every,
     exp2,
     greatest,
-    is_single,
+    is_float32,
     load,
     multiply,
     padded,
@@ -56,33 +56,33 @@ class Decay(NamedTuple):
 
     def fill(self, A: Matrix, B: Matrix, out: Floats, rows: Index, column: int) -> None:
         """Write the tile into these rows of ``out``, from this column on."""
-        self._run(A, B, out, rows, column, np.empty(0, out.dtype), np.empty(0, out.dtype))
+        no_coef, no_sums = np.empty(0, out.dtype), np.empty(0)
+        self._run(A, B, out, rows, column, no_coef, no_sums, no_coef, no_sums)
 
     def sums(self, A: Matrix, B: Matrix, coef: Floats, mirror_coef: Floats) -> tuple[Vector, Vector]:
         """tile @ coef and, unless that is empty, mirror_coef @ tile. No tile is stored."""
-        no_tile = np.empty((0, 0), coef.dtype)
-        sums, mirrored = self._run(A, B, no_tile, _NO_ROWS, 0, padded_columns(coef), mirror_coef.copy())
+        no_tile, sums, mirrored = np.empty((0, 0), coef.dtype), np.zeros(len(A)), np.zeros(padded(len(B)))
+        self._run(A, B, no_tile, _NO_ROWS, 0, padded_columns(coef), sums, mirror_coef.copy(), mirrored)
         return sums, mirrored[: len(B)]
 
-    def _run(self, A: Matrix, B: Matrix, *outputs: Any) -> tuple[Vector, Vector]:
+    def _run(self, A: Matrix, B: Matrix, *outputs: Any) -> None:
         # Numba would compile once more for read-only arrays, and once more for strided ones.
         A, B = (X if X.flags.carray else X.copy() for X in (A, B))
         groups = min(_PANEL_ROWS, padded(_PANEL_ENTRIES // A.shape[1] + 1), padded(len(B))) // WIDTH
-        return _decay(A, B, -self.gamma * LOG2_E, self.stretch, self.squared, max(groups, 1), *outputs)
+        _decay(A, B, -self.gamma * LOG2_E, self.stretch, self.squared, max(groups, 1), *outputs)
 
 
 @compiled
 def _decay(
     A: Matrix, B: Matrix, rate: float, stretch: Vector, squared: bool, groups: int,
-    out: Floats, rows: Index, column: int, coef: Floats, mirror_coef: Floats,
-) -> tuple[Vector, Vector]:  # fmt: skip
+    out: Floats, rows: Index, column: int, coef: Floats, sums: Vector, mirror_coef: Floats, mirrored: Vector,
+) -> None:  # fmt: skip
     """2^(rate·distance), stored in ``out`` or else summed. B is taken so many groups of lanes at a time."""
     features, depth = A.shape[1], A.shape[1] + 2
-    expand = squared and (is_single(out) or features >= FEATURES_TO_EXPAND)
-    harmless = -LOG2_E * (_HARMLESS_IN_FLOAT32 if is_single(out) else HARMLESS_SIZE)
+    expand = squared and (is_float32(out) or features >= FEATURES_TO_EXPAND)
+    harmless = -LOG2_E * (_HARMLESS_IN_FLOAT32 if is_float32(out) else HARMLESS_SIZE)
     plain, right = aligned(groups * features, WIDTH, np.float64), aligned(groups * depth, WIDTH, out.dtype)
     left, exponents = aligned(len(A) + HEIGHT, depth, out.dtype), aligned(HEIGHT, groups * WIDTH, out.dtype)
-    sums, mirrored = np.zeros(len(A)), np.zeros(len(coef))
     centre, root = _centre(B), math.sqrt(-2 * rate)
     if expand and len(A):
         _expand_rows(A, centre, root, stretch, left)
@@ -91,7 +91,7 @@ def _decay(
         used = (width + WIDTH - 1) // WIDTH
         least = _pack(B, start, used, centre, root, stretch, plain, right)
         for first in range(0, len(A), HEIGHT):
-            for group in range(used * expand):
+            for group in range(used if expand else 0):
                 multiply(exponents, group * WIDTH, left, first, 0, right, group * depth, depth)
             for i in range(first, min(first + HEIGHT, len(A))):
                 row = i - first
@@ -122,7 +122,6 @@ def _decay(
                         store(exponents, (row, 0), exp2(load(exponents, (row, whole))))
                         for k in range(width - whole):
                             out[target, column + start + whole + k] = exponents[row, k]
-    return sums, mirrored
 
 
 @inlined

@@ -1,7 +1,7 @@
 """The kernel matrix of a set of points, addressed by row number.
 
-Solvers and certificates meet K only through this interface. An operator is immutable. As in BLAS, it works in
-the precision of the array that it fills or multiplies, which for a certificate is always float64.
+Solvers and certificates meet K only through this interface. Nothing can change an operator's matrix. It
+works in the precision of the array that it fills or multiplies, which for a certificate is always float64.
 ``KernelOperator`` computes each entry when it is asked for, and ``stored`` has two that hold all of K.
 """
 
@@ -75,6 +75,11 @@ class KernelOperator:
     @cached_property
     def is_linear(self) -> bool:
         return self.kernel.is_linear(self.points.shape[1])
+
+    @property
+    def computes_from_points(self) -> bool:
+        """Whether a product computes its entries, and needs only the points of its rows and columns."""
+        return not self.is_linear and type(self.kernel).anchors is Kernel.anchors
 
     def tile(self, rows: Index, columns: Index) -> Matrix:
         """``block`` of a modest size, on the calling thread."""

@@ -46,6 +46,10 @@ class StoredOperator(KernelOperator):
         return False
 
     @property
+    def computes_from_points(self) -> bool:
+        return False
+
+    @property
     def thread_safe(self) -> bool:
         return True
 

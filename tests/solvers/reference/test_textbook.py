@@ -48,7 +48,7 @@ def test_the_compiled_steps_on_one_block_are_the_textbooks(loss, rule):
     box, H = problem.dual, np.zeros((padded(n), padded(n)))
     H[:n, :n] = problem.kernel(X) + np.diag(box.diagonal)
     columns = H.diagonal()[:n], np.zeros(n), -problem.y, box.lower, box.upper, box.epsilon
-    block = block_of(H, np.arange(n), *np.array(columns), 0.0, 1.0)
+    block = block_of(H, np.arange(n), *np.array(columns))
 
     compiled = []
 
