@@ -27,6 +27,8 @@ from .smo_solver import SMO
 _FEW_PASSES = 3
 #: Operations that are over in a moment.
 _BRIEF_TRY = 5e9
+#: Two or three interior-point steps, as a share of that method's price.
+_FEW_STEPS = 1 / 8
 #: The answers of coordinate descent that may fail to be certified.
 _CERTIFICATES = 3
 #: The share of ``cache_size`` for a factor, or for explicit features.
@@ -112,7 +114,9 @@ class Hybrid(SMO):
             """What a few steps of the other method cost. If there is none, the solve has stalled."""
             rows = free if free <= largest_factor else len(beta)
             by_kernel = rows**3 + 3 * rows**2 * cache.entry_cost + _BRIEF_TRY / 10
-            return min(by_kernel, descent.longest_wait, math.inf if route is None else route.price / 8)
+            return min(
+                by_kernel, descent.longest_wait, math.inf if route is None else route.price * _FEW_STEPS
+            )
 
         for _ in range(_CERTIFICATES):
             status = Status.INACCURATE

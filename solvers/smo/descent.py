@@ -23,6 +23,8 @@ from .working_set import MANY_ROWS, ONE_BLOCK, WorkingSets, undecided
 _REDUCTION = 0.15
 #: The last digits come almost free by Newton rounds, and make β exact and not merely good.
 _OVERSHOOT = 1e-3
+#: So many of those rounds may fail to halve the gap.
+_IDLE_POLISHING = 3
 #: A solve has stalled when this many operations, and passes over K, have not halved its gap.
 _PATIENCE, _PATIENT_PASSES = 5e11, 200
 #: Each stage in float32 must gain this factor, or float64 takes over.
@@ -120,7 +122,7 @@ class Descent:
         """
         monitor, start = self.monitor, sub.beta.copy()
         work_at_start = work_at_best = monitor.work
-        best_gap = math.inf
+        best_gap, idle = math.inf, 0
         while True:
             kkt = sub.kkt_state()
             gap, steps = sub.gap(kkt), monitor.steps
@@ -128,7 +130,8 @@ class Descent:
             monitor.report(*self._standing, self._phase)
             if gap <= target * _OVERSHOOT or (gap <= target and not self._polishes(sub, kkt, outside)):
                 return kkt.violation
-            if kkt.violation <= max(sub.noise(kkt), sub.drift):
+            idle += best_gap / 2 <= gap <= target
+            if idle > _IDLE_POLISHING or kkt.violation <= max(sub.noise(kkt), sub.drift):
                 return kkt.violation
             if kkt.violation <= goal:
                 catching_up = outside * np.count_nonzero(sub.beta != start) * sub.cache.entry_cost

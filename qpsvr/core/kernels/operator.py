@@ -110,7 +110,7 @@ class KernelOperator:
         change = beta - last.beta
         moved, support = np.flatnonzero(change), np.count_nonzero(beta)
         size = float(np.abs(beta) @ self.sizes)
-        # Each addition rounds too, which limits their number.
+        # Each addition rounds too, so there may be at most eight.
         travelled = last.travelled + float(np.abs(change) @ self.sizes) + bool(len(moved)) * size / 32
         if not (travelled <= size / 4 and len(moved) < support * (1 - support / len(beta) / 2)):
             last.beta, last.product, last.travelled = beta.copy(), self._product(beta), 0.0

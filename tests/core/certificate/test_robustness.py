@@ -35,6 +35,8 @@ MOST_ROUNDS = {Hybrid: 5000, SMO: 300}
 LEAST_SETTLED = {Hybrid: 0.85, SMO: 0.78}
 #: A draw in which a point is clear of its edge by little more than its rounding, at a C of 1e17 times β.
 JUST_INSIDE_THE_MARGIN = 9940
+#: A draw on a rounded Gram matrix, in which Newton rounds go round in a circle after meeting ``tol``.
+CIRCLING = 15468
 
 
 def draw(seed):
@@ -181,3 +183,8 @@ def test_a_certified_bound_is_not_blurred_by_the_rounding_of_the_objective():
     assert proof.certified
     assert proof.dual_objective == pytest.approx(2 * C - 6 * C**2, rel=1e-9)
     assert not certify(Problem(X, y, lambda A, B: A @ B.T, Hinge(), C), [-C, C]).certified
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_polishing_ends_when_it_gains_nothing():
+    assert len(Hybrid(trace=True).solve(dirty(CIRCLING)[0]).trace) < 100
