@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, overload
 
@@ -120,29 +120,35 @@ class SMO:
                 raise ValueError("start is for a Problem. A Formulation is always solved from 0.")
             with using_threads(self.n_jobs):
                 statement = problem.lowered().within_fast_class(self.name)
-            with on_cluster(self.scheduler) as sharded:
-                answer = self._solve_form(statement.with_kernels(sharded), monitor)
+            with self._operators() as for_this_solve:
+                answer = self._solve_form(statement.with_kernels(for_this_solve), monitor)
             return answer.published().warn_if_uncertified()
         check_problem(problem)
-        with on_cluster(self.scheduler) as sharded:
+        with self._operators() as for_this_solve:
             self._tested(problem)
-            problem = problem.with_kernels(lambda tested: sharded(tested).remembering())
+            problem = problem.with_kernels(for_this_solve)
             cache = KernelCache.of(problem.tested_kernel().semidefinite, self._memory(self._KERNEL_SHARE))
             return self._solve(problem, cache, start, monitor).warn_if_uncertified()
 
     def solve_path(self, problems: Iterable[Problem]) -> Iterator[Solution]:
         """Solve problems made by ``Problem.replace``, each from the last one's answer and kernel entries."""
         points, start = None, None
-        with on_cluster(self.scheduler) as sharded:
+        with self._operators() as for_this_solve:
             for problem in problems:
                 check_problem(problem)
                 monitor = Monitor(self.max_iter, self.max_time)
                 if points is not problem.X:
                     points, start = problem.X, None
-                    tested, cache = self._kernel_for_path(sharded(self._tested(problem)).remembering())
+                    tested, cache = self._kernel_for_path(for_this_solve(self._tested(problem)))
                 solution = self._solve(problem.with_tested_kernel(tested), cache, start, monitor)
                 start = solution.beta
                 yield solution.warn_if_uncertified()
+
+    @contextmanager
+    def _operators(self) -> Iterator[Callable[[TestedKernel], TestedKernel]]:
+        """Gives a function that makes a kernel's operator for this solve, which its certificate shares."""
+        with on_cluster(self.scheduler) as sharded:
+            yield lambda tested: sharded(tested).remembering()
 
     def _tested(self, problem: Problem) -> TestedKernel:
         with using_threads(self.n_jobs):

@@ -68,7 +68,7 @@ class Multipliers:
 
     def __init__(self, form: StandardForm, sizes: Sizes, memory: float, tol: float) -> None:
         self.form, self._linear = form, LinearTerms(form, sizes, tol)
-        self.cache = KernelCache.of(gram(form).remembering(), memory)
+        self.cache = KernelCache.of(gram(form), memory)
         self.length = float(sizes.rows[0])
         self.span = max(self.length, float(np.abs(self._linear.y).max()))
         # Steps on pairs keep Σβ = 0 by themselves.
