@@ -126,7 +126,8 @@ class SMO:
         check_problem(problem)
         with self._operators() as for_this_solve:
             self._tested(problem)
-            problem = problem.with_kernels(for_this_solve)
+            with using_threads(self.n_jobs):  # The kernel may have to be tested on the shape points too.
+                problem = problem.with_kernels(for_this_solve)
             cache = KernelCache.of(problem.tested_kernel().semidefinite, self._memory(self._KERNEL_SHARE))
             return self._solve(problem, cache, start, monitor).warn_if_uncertified()
 

@@ -121,9 +121,11 @@ class Cholesky:
                 finished.append(own.stop)
             ended[number].set()
 
-        for_each(
-            factor, range(len(tasks)), abandon=lambda: for_each(threading.Event.set, ended, parallel=False)
-        )
+        def release_all() -> None:
+            for event in ended:
+                event.set()
+
+        for_each(factor, range(len(tasks)), abandon=release_all)
         return len(finished) > len(tasks)
 
     def solve(self, b: Vector, transposed: bool = False) -> Vector:

@@ -1,6 +1,7 @@
 """Each trick against its plain version."""
 
 import itertools
+import time
 
 import numba
 import numpy as np
@@ -139,6 +140,15 @@ def test_a_factorisation_that_is_interrupted_leaves_no_thread_waiting(turn):
     calls = itertools.count(1)
     with using_threads(), pytest.raises(ZeroDivisionError):
         Cholesky.of(np.eye(1200), checkpoint=lambda: 1 / (next(calls) - turn))
+
+
+def test_a_time_limit_that_passes_between_two_tasks_leaves_no_thread_waiting():
+    def out_of_time():
+        time.sleep(0.05)  # Meanwhile another thread takes the next task, and waits for this one.
+        raise TimeoutError
+
+    with using_threads(), pytest.raises(TimeoutError), checking(out_of_time):
+        Cholesky.of(np.eye(1200))
 
 
 @pytest.mark.parametrize("batches", [[1], [2, 1, 50], [WIDTH, WIDTH], [5, 300, 3, 40]])
