@@ -23,11 +23,8 @@ from .workloads import SEED, friedman
 
 
 def factor(matrix: Floats) -> None:
-    L = Cholesky(size := len(matrix), matrix.dtype)
     with using_threads():
-        for rows in L.bands(size):
-            L.write(rows, matrix[: rows.stop, rows].copy(), np.zeros(rows.stop - rows.start))
-        if not L.grow(size):
+        if Cholesky.of(matrix) is None:
             raise ArithmeticError("The factorisation of a positive definite matrix failed.")
 
 

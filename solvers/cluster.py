@@ -58,9 +58,8 @@ def on_cluster(scheduler: str | None) -> Iterator[Callable[[TestedKernel], Teste
 
     def sharded(tested: TestedKernel) -> TestedKernel:
         K = tested.operator
-        _check_kernel(
-            client, K.kernel
-        )  # Even if it is not needed: a small trial should fail as a large fit would.
+        # Even if it is not needed: a small trial should fail as a large fit would.
+        _check_kernel(client, K.kernel)
         if not K.computes_from_points:
             return tested
         operator = ClusterOperator(K.kernel, K.points, K.diagonal, K.entry_bounds, shards=_Shards(client, K))
@@ -125,8 +124,7 @@ def _check_kernel(client: Any, kernel: Kernel) -> None:
     for cause in filter(None, errors):
         raise ValueError(
             f"The workers cannot load the kernel {kernel}: {cause!r}. It must be one that can be pickled, "
-            f"and "
-            "the modules that it uses must be installed on every worker."
+            "and the modules that it uses must be installed on every worker."
         )
 
 

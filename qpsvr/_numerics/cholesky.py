@@ -46,10 +46,10 @@ class Cholesky:
 
     @classmethod
     def of(
-        cls, A: Matrix, shift: float = 0.0, checkpoint: Callable[[], object] = lambda: None
+        cls, A: Floats, shift: float = 0.0, checkpoint: Callable[[], object] = lambda: None
     ) -> Cholesky | None:
-        """The factor of A + shift·I, or ``None`` if that is not positive definite."""
-        factor = cls(len(A))
+        """The factor of A + shift·I in A's precision, or ``None`` if that is not positive definite."""
+        factor = cls(len(A), A.dtype)
         for rows in factor.bands(len(A)):
             factor.write(rows, A[: rows.stop, rows].copy(), np.full(rows.stop - rows.start, shift))
         return factor if factor.grow(len(A), checkpoint) else None

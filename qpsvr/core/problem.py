@@ -192,15 +192,14 @@ class Problem:
         """The standard form: the training rows, and then the inequalities of the shape constraints."""
         wide, n = self.with_shape_points, self.n_rows
         y, dual, sums = self.y, self.require_box("The standard form"), np.ones(n)
-        A = _one_per_row(sums, np.arange(n, dtype=np.int32), wide.n_rows)
+        A = sparse.eye_array(n, wide.n_rows, format="csr")
         if self.constraints:  # Mf ≤ limits says that the residual limits − Mf is not negative.
             M = self.shapes.matrix
             A = stack([A, sparse.hstack([sparse.csr_array((M.shape[0], n)), M])])
             y, sums = np.append(y, self.shapes.limits), np.append(sums, self.shapes.sums)
             dual = Dual.joined(dual, Dual.filled(M.shape[0], -np.inf, 0.0))
         part = Part(self.kernel, wide.X, wide.tested_kernel(), 1.0, A, np.zeros(wide.n_rows))
-        B = _one_per_row(sums.copy(), np.zeros(len(y), dtype=np.int32), 1)
-        B.eliminate_zeros()
+        B = sparse.csr_array(sums[:, None])
         columns = int(self.fit_intercept)
         return StandardForm((part,), y, dual, B if columns else B[:, :0], np.zeros(columns))
 
@@ -320,12 +319,6 @@ class Problem:
         parts += ["no intercept"] * (not self.fit_intercept)
         with np.printoptions(threshold=6):
             return f"Problem({', '.join(map(str, [*parts, *self.constraints]))})"
-
-
-def _one_per_row(values: Vector, columns: Any, width: int) -> Any:
-    """A sparse matrix. SciPy's other constructors would take a tenth of a small fit."""
-    starts = np.arange(len(values) + 1, dtype=np.int32)
-    return sparse.csr_array((values, columns, starts), shape=(len(values), width))
 
 
 def _check_call(kernel: Kernel, X: Points) -> None:

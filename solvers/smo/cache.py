@@ -164,7 +164,7 @@ class KernelCache:
         if rows is columns:
             self.K.fill_square(out, self.rows[rows])
         else:
-            self.K.fill_rows(out, np.arange(len(rows)), self.rows[rows], self.rows[columns])
+            self.K.fill_rows(out, self.rows[rows], self.rows[columns])
         self._lost += entries * max(computing - FAR_PICK_COST, 0)
         return float(entries * computing)
 
@@ -202,14 +202,14 @@ class KernelCache:
 
 
 @compiled
-def _add_rows(store: Floats, slots: Index, coef: Floats, start: int, out: Vector) -> None:
-    """out += Σ coefₖ·store[slotₖ, start:]. Reading four rows at a time keeps the memory bus busy."""
-    last = len(slots) - 1
-    for k in range(0, len(slots), 4):
+def _add_rows(store: Floats, rows: Index, coef: Floats, start: int, out: Vector) -> None:
+    """out += Σ coefₖ·store[rowₖ, start:]. Reading four rows at a time keeps the memory bus busy."""
+    last = len(rows) - 1
+    for k in range(0, len(rows), 4):
         k1, k2, k3 = min(k + 1, last), min(k + 2, last), min(k + 3, last)
         c0, c1, c2, c3 = coef[k], coef[k1] * (k1 > k), coef[k2] * (k2 > k1), coef[k3] * (k3 > k2)
-        r0, r1 = store[slots[k], start:], store[slots[k1], start:]
-        r2, r3 = store[slots[k2], start:], store[slots[k3], start:]
+        r0, r1 = store[rows[k], start:], store[rows[k1], start:]
+        r2, r3 = store[rows[k2], start:], store[rows[k3], start:]
         for j in range(len(out)):
             out[j] += (c0 * r0[j] + c1 * r1[j]) + (c2 * r2[j] + c3 * r3[j])
 

@@ -89,9 +89,9 @@ class Kernel(ABC):
         """What stands for these training rows as the B of ``tile``."""
         return rows_of(X, rows)
 
-    def fill_tile(self, A: Points, B: Points, out: Floats, rows: Index, column: int) -> None:
-        """Write ``tile`` into these rows of ``out``, from this column on, to the precision of ``out``."""
-        out[rows, column : column + B.shape[0]] = self.tile(A, B)
+    def fill_tile(self, A: Points, B: Points, out: Floats, row: int, column: int) -> None:
+        """Write ``tile`` into ``out`` from this row and column on, to the precision of ``out``."""
+        out[row : row + A.shape[0], column : column + B.shape[0]] = self.tile(A, B)
 
     def tile_sums(self, A: Points, B: Points, coef: Floats) -> Vector:
         """``tile`` @ coef, which need only have the precision of coef."""

@@ -13,7 +13,6 @@ from scipy import sparse
 
 from qpsvr._numerics.arrays import (
     Floats,
-    Index,
     Matrix,
     Points,
     Vector,
@@ -97,17 +96,17 @@ class _Decay(Kernel):
     def tile(self, A: Points, B: Points) -> Matrix:
         A, B = same_kind(A, B)
         if not is_sparse(A):
-            self._decay(A.shape[1]).fill(A, B, tile := np.empty((len(A), len(B))), np.arange(len(A)), 0)
+            self._decay(A.shape[1]).fill(A, B, tile := np.empty((len(A), len(B))), 0, 0)
             return tile
         gamma, stretch, squared = self._decay(0)  # The columns may be millions.
         return sparse_decay_tile(A, B, gamma, stretch if len(stretch) else None, squared)
 
-    def fill_tile(self, A: Points, B: Points, out: Floats, rows: Index, column: int) -> None:
+    def fill_tile(self, A: Points, B: Points, out: Floats, row: int, column: int) -> None:
         A, B = same_kind(A, B)
         if is_sparse(A):
-            super().fill_tile(A, B, out, rows, column)
+            super().fill_tile(A, B, out, row, column)
         else:
-            self._decay(A.shape[1]).fill(A, B, out, rows, column)
+            self._decay(A.shape[1]).fill(A, B, out, row, column)
 
     def tile_sums(self, A: Points, B: Points, coef: Floats) -> Vector:
         return self.mirrored_sums(A, B, coef, coef[:0])[0]

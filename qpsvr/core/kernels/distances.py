@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Floats, Index, Matrix, Vector
+from qpsvr._numerics.arrays import Floats, Matrix, Vector
 from qpsvr._numerics.costs import FEATURES_TO_EXPAND
 from qpsvr._numerics.jit import compiled, inlined
 from qpsvr._numerics.simd import (
@@ -44,7 +44,6 @@ HARMLESS_SIZE, _HARMLESS_IN_FLOAT32 = 4.0, 12.0
 LOG2_E = math.log2(math.e)
 #: The rows of B that are worked on at once, and the most coordinates among them. They stay in the cache.
 _PANEL_ROWS, _PANEL_ENTRIES = 512, 2**15
-_NO_ROWS = np.empty(0, dtype=np.intp)
 
 
 class Decay(NamedTuple):
@@ -54,15 +53,15 @@ class Decay(NamedTuple):
     stretch: Vector
     squared: bool
 
-    def fill(self, A: Matrix, B: Matrix, out: Floats, rows: Index, column: int) -> None:
-        """Write the tile into these rows of ``out``, from this column on."""
+    def fill(self, A: Matrix, B: Matrix, out: Floats, row: int, column: int) -> None:
+        """Write the tile into ``out``, from this row and column on."""
         no_coef, no_sums = np.empty(0, out.dtype), np.empty(0)
-        self._run(A, B, out, rows, column, no_coef, no_sums, no_coef, no_sums)
+        self._run(A, B, out, row, column, no_coef, no_sums, no_coef, no_sums)
 
     def sums(self, A: Matrix, B: Matrix, coef: Floats, mirror_coef: Floats) -> tuple[Vector, Vector]:
         """tile @ coef and, unless that is empty, mirror_coef @ tile. No tile is stored."""
         no_tile, sums, mirrored = np.empty((0, 0), coef.dtype), np.zeros(len(A)), np.zeros(padded(len(B)))
-        self._run(A, B, no_tile, _NO_ROWS, 0, padded_columns(coef), sums, mirror_coef.copy(), mirrored)
+        self._run(A, B, no_tile, 0, 0, padded_columns(coef), sums, mirror_coef.copy(), mirrored)
         return sums, mirrored[: len(B)]
 
     def _run(self, A: Matrix, B: Matrix, *outputs: Any) -> None:
@@ -75,7 +74,7 @@ class Decay(NamedTuple):
 @compiled
 def _decay(
     A: Matrix, B: Matrix, rate: float, stretch: Vector, squared: bool, groups: int,
-    out: Floats, rows: Index, column: int, coef: Floats, sums: Vector, mirror_coef: Floats, mirrored: Vector,
+    out: Floats, top: int, column: int, coef: Floats, sums: Vector, mirror_coef: Floats, mirrored: Vector,
 ) -> None:  # fmt: skip
     """2^(rate·distance), stored in ``out`` or else summed. B is taken so many groups of lanes at a time."""
     features, depth = A.shape[1], A.shape[1] + 2
@@ -115,7 +114,7 @@ def _decay(
                         lanes += load(coef, start + k) * exp2(load(exponents, (row, k)))
                     sums[i] += total(lanes)
                 else:
-                    whole, target = width - width % WIDTH, rows[i]
+                    whole, target = width - width % WIDTH, top + i
                     for k in range(0, whole, WIDTH):
                         store(out, (target, column + start + k), exp2(load(exponents, (row, k))))
                     if whole < width:

@@ -89,9 +89,9 @@ class KernelOperator:
         """K[rows, columns]."""
         return kernel_matrix(self.kernel, rows_of(self.points, rows), self._anchors(columns))
 
-    def fill_rows(self, out: Floats, targets: Index, rows: Index, columns: Index) -> None:
-        """Write K[rows, columns] into the beginning of the rows ``targets`` of a C-ordered array."""
-        fill_kernel_rows(self.kernel, rows_of(self.points, rows), self._anchors(columns), out, targets)
+    def fill_rows(self, out: Floats, rows: Index, columns: Index) -> None:
+        """Write K[rows, columns] into the corner of a C-ordered array."""
+        fill_kernel_rows(self.kernel, rows_of(self.points, rows), self._anchors(columns), out)
 
     def fill_square(self, out: Floats, rows: Index) -> None:
         """Write K[rows, rows] into the corner of a C-ordered array."""

@@ -57,17 +57,17 @@ class StoredOperator(KernelOperator):
         return self.matrix[np.ix_(rows, columns)]
 
     def block(self, rows: Index, columns: Index) -> Matrix:
-        self.fill_rows(out := np.empty((len(rows), len(columns))), np.arange(len(rows)), rows, columns)
+        self.fill_rows(out := np.empty((len(rows), len(columns))), rows, columns)
         return out
 
-    def fill_rows(self, out: Floats, targets: Index, rows: Index, columns: Index) -> None:
+    def fill_rows(self, out: Floats, rows: Index, columns: Index) -> None:
         def fill(band: slice) -> None:
-            out[targets[band], : len(columns)] = self.tile(rows[band], columns)
+            out[band, : len(columns)] = self.tile(rows[band], columns)
 
         for_each(fill, self._bands(len(rows)))
 
     def fill_square(self, out: Floats, rows: Index) -> None:
-        self.fill_rows(out, np.arange(len(rows)), rows, rows)
+        self.fill_rows(out, rows, rows)
 
     def times(self, columns: Index, coef: Floats, rows: Index | None = None) -> Vector:
         if self.is_linear:  # Going through w = Σβx keeps digits that the entries of K have lost.

@@ -10,7 +10,6 @@ import numpy as np
 from qpsvr._numerics.arrays import (
     EPS,
     Floats,
-    Index,
     Matrix,
     Points,
     Vector,
@@ -33,7 +32,7 @@ class Tiled(Protocol):
     @property
     def thread_safe(self) -> bool: ...
     def tile(self, A: Points, B: Points) -> Matrix: ...
-    def fill_tile(self, A: Points, B: Points, out: Floats, rows: Index, column: int) -> None: ...
+    def fill_tile(self, A: Points, B: Points, out: Floats, row: int, column: int) -> None: ...
     def tile_sums(self, A: Points, B: Points, coef: Floats) -> Vector: ...
     def mirrored_sums(
         self, A: Points, B: Points, coef: Floats, mirror_coef: Floats
@@ -48,15 +47,15 @@ class Tiled(Protocol):
 def kernel_matrix(kernel: Tiled, A: Points, B: Points) -> Matrix:
     """K(A, B), where B holds anchors."""
     matrix = np.empty((A.shape[0], B.shape[0]))
-    fill_kernel_rows(kernel, A, B, matrix, np.arange(len(matrix)))
+    fill_kernel_rows(kernel, A, B, matrix)
     return matrix
 
 
-def fill_kernel_rows(kernel: Tiled, A: Points, B: Points, out: Floats, targets: Index) -> None:
-    """Write the rows of K(A, B) into the beginning of the rows ``targets`` of a C-ordered array."""
+def fill_kernel_rows(kernel: Tiled, A: Points, B: Points, out: Floats) -> None:
+    """Write K(A, B) into the corner of a C-ordered array."""
     down, across = _edges(kernel, A, B)
     for_each(
-        lambda task: kernel.fill_tile(A[task[0]], B[task[1]], out, targets[task[0]], task[1].start),
+        lambda task: kernel.fill_tile(A[task[0]], B[task[1]], out, task[0].start, task[1].start),
         [(rows, columns) for rows in down for columns in across],
         parallel=kernel.thread_safe,
     )
@@ -65,12 +64,12 @@ def fill_kernel_rows(kernel: Tiled, A: Points, B: Points, out: Floats, targets: 
 def fill_kernel_square(kernel: Tiled, A: Points, B: Points, out: Floats) -> None:
     """For a B that stands for the points of A: write K into the corner of ``out``."""
     if kernel.entry_cost(A) * out.itemsize / 8 < MIRROR_COST or A.shape[0] <= _TILE_ROWS:
-        fill_kernel_rows(kernel, A, B, out, np.arange(A.shape[0]))
+        fill_kernel_rows(kernel, A, B, out)
         return
 
     def fill(task: _Tile) -> None:
         rows, points, columns, anchors = task
-        kernel.fill_tile(points, anchors, out, np.arange(rows.start, rows.stop), columns.start)
+        kernel.fill_tile(points, anchors, out, rows.start, columns.start)
         if rows != columns:
             _mirror(out, rows.start, rows.stop, columns.start, columns.stop)
 
