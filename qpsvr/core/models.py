@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Points, Vector, is_sparse
+from qpsvr._numerics.arrays import Matrix, Points, Vector, is_sparse
 from qpsvr._numerics.threads import using_threads
 
 from .kernels import Kernel, is_function
 from .kernels.derivatives import Differentiated, Functionals
 from .kernels.features import Monomials
-from .kernels.tiles import kernel_sums
+from .kernels.tiles import kernel_matrix, kernel_sums
 from .validation import as_points
 
 
@@ -87,6 +87,10 @@ class KernelModel(Model):
         if isinstance(X, Functionals) and not isinstance(kernel, Differentiated):
             kernel = Differentiated(kernel)
         return kernel_sums(kernel, X, self.anchors, self.coef)
+
+    def terms(self, X: Points) -> Matrix:
+        """k(x, anchorⱼ) for each row of checked input, and each anchor."""
+        return kernel_matrix(self.kernel, X, self.anchors)
 
 
 @dataclass(frozen=True, eq=False)

@@ -145,6 +145,11 @@ class Problem:
         other._set_objective(self.y if y is None else y, loss, self.C if C is None else C)
         return other
 
+    def reweighted(self, sample_weight: Any) -> Problem:
+        """The problem with other weights. Its kernel is tested again, since other rows may now count."""
+        shape: dict[str, Any] = {"fit_intercept": self.fit_intercept, "constraints": self.constraints}
+        return Problem(self.X, self.y, self.kernel, self.loss, self.C, sample_weight=sample_weight, **shape)
+
     def require_dual(self, solver: str) -> Dual:
         """The dual (14), for a solver of it. Raises ``ValueError`` if it does not state the problem."""
         if self.constraints:

@@ -19,6 +19,7 @@ from .certificate.indefinite import refuse_if_spoilt
 from .certificate.measures import answer_length
 from .certificate.report import Certificate
 from .certificate.support import support_vectors
+from .models import KernelModel
 from .outcome import CAUSES, Outcome, Progress, Status
 from .problem import Problem
 from .validation import as_count
@@ -110,6 +111,13 @@ class Solution(Variables, Outcome):
     def support(self) -> Index:
         """The rows whose β is not exactly 0. See also ``is_support_vector``."""
         return np.flatnonzero(self.beta)
+
+    @property
+    def is_expansion(self) -> bool:
+        """Whether the model is Σβk(x, ·) + b. It may have its own w, or terms for constraints."""
+        return isinstance(self.model, KernelModel) and np.array_equal(
+            self.model.coef, self.beta[self.support]
+        )
 
     def predict(self, X: Any) -> Vector:
         """f at each row of X. Raises ``ValueError`` if the problem was infeasible."""

@@ -126,13 +126,9 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
         """Become fitted with a solution of ``build_problem``'s problem. ``more`` goes to ``restore``."""
         if solution.status is Status.INFEASIBLE:
             raise ValueError(solution.message)
-        model = solution.model
-        is_expansion = isinstance(model, KernelModel) and np.array_equal(
-            model.coef, solution.beta[solution.support]
-        )
         return self.restore(
-            model,
-            expansion=None if is_expansion else problem.expansion(solution.beta, solution.intercept),
+            solution.model,
+            expansion=None if solution.is_expansion else problem.expansion(solution.beta, solution.intercept),
             support=solution.support,
             certificate=solution.certificate,
             status=solution.status,

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from qpsvr._numerics.arrays import Vector
 from qpsvr._numerics.threads import using_threads
 from qpsvr.core.certificate.compute import DEFAULT_TOL
-from qpsvr.core.outcome import warnings_silenced
+from qpsvr.core.convergence_warning import ConvergenceWarning
+from qpsvr.core.outcome import Status, warnings_silenced
 from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution, Solver
 from qpsvr.solvers import build_solver
@@ -46,11 +48,25 @@ def solve_each(solver: Any, problems: Iterable[Problem]) -> Iterator[Solution]:
     yield from solver.solve_path(problems) if hasattr(solver, "solve_path") else map(solver.solve, problems)
 
 
+def takes_start(solver: Solver) -> bool:
+    return "start" in inspect.signature(solver.solve).parameters
+
+
 def require_warm_start(solver: Solver) -> None:
-    if "start" not in inspect.signature(solver.solve).parameters:
+    if not takes_start(solver):
         raise ValueError(f"{type(solver).__name__} cannot honour warm_start=True. Use solver='hybrid'.")
 
 
 def threads_of(solver: Solver, n_jobs: int | None) -> Any:
     """A context that bounds the threads by ``n_jobs``, or else by the solver's own."""
     return using_threads(getattr(solver, "n_jobs", None) if n_jobs is None else n_jobs)
+
+
+def is_uncertified(solution: Solution) -> bool:
+    return solution.status not in (Status.OPTIMAL, Status.FEASIBLE)
+
+
+def warn_of_uncertified(messages: Sequence[str], fits: int) -> None:
+    if messages:
+        summary = f"{len(messages)} of {fits} fits are not certified. The first: {messages[0]}"
+        warnings.warn(summary, ConvergenceWarning, stacklevel=3)

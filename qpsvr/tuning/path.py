@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +13,8 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import eigvalsh
 
-from qpsvr._numerics.arrays import Index, Mask
+from qpsvr._numerics.arrays import Index
 from qpsvr._numerics.threads import using_threads
-from qpsvr.core.convergence_warning import ConvergenceWarning
 from qpsvr.core.kernels.definiteness import DEFAULT_MEMORY
 from qpsvr.core.kernels.items import distinct_rows
 from qpsvr.core.losses import Loss
@@ -24,13 +22,12 @@ from qpsvr.core.outcome import Status, warnings_silenced
 from qpsvr.core.problem import Problem, check_problem
 from qpsvr.core.solution import Solution, Solver
 from qpsvr.core.validation import as_number
-from qpsvr.estimators.solving import solve_each
+from qpsvr.estimators.solving import is_uncertified, solve_each, warn_of_uncertified
+from qpsvr.sensitivity.active_set import is_free, rounded_beta
 from qpsvr.solvers import build_solver
 
 #: The largest matrix whose eigenvalues are taken, for a quadratic loss's degrees of freedom.
 MAX_SMOOTHER_SIZE = 4000
-#: A β this near its bound, relatively, is at it. Interior-point solvers never quite arrive.
-_AT_BOUND = 1e-6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,16 +107,6 @@ def walk(
     return zip(places, points, solve_each(solver, to_solve), strict=True)
 
 
-def is_uncertified(solution: Solution) -> bool:
-    return solution.status not in (Status.OPTIMAL, Status.FEASIBLE)
-
-
-def warn_of_uncertified(messages: Sequence[str], fits: int) -> None:
-    if messages:
-        summary = f"{len(messages)} of {fits} fits are not certified. The first: {messages[0]}"
-        warnings.warn(summary, ConvergenceWarning, stacklevel=3)
-
-
 def _describe(problem: Problem, solution: Solution) -> dict[str, Any]:
     epsilon = getattr(problem.loss, "epsilon", solution.epsilon)
     row = {
@@ -128,7 +115,7 @@ def _describe(problem: Problem, solution: Solution) -> dict[str, Any]:
         "status": str(solution.status),
     }
     support = solution.is_support_vector
-    free = support & _is_off_bounds(problem, solution)
+    free = support if problem.dual is None else is_free(problem.dual, rounded_beta(problem, solution))
     measures = {
         "objective": solution.objective,
         "relative_gap": solution.certificate.relative_gap,
@@ -138,13 +125,6 @@ def _describe(problem: Problem, solution: Solution) -> dict[str, Any]:
         "iterations": solution.iterations,
     }
     return row | (dict.fromkeys(measures, math.nan) if solution.status is Status.INFEASIBLE else measures)
-
-
-def _is_off_bounds(problem: Problem, solution: Solution) -> Mask:
-    if problem.dual is None:
-        return np.ones(problem.n_rows, dtype=bool)
-    bound = np.where(solution.beta > 0, problem.dual.upper, -problem.dual.lower)
-    return np.asarray(np.abs(solution.beta) < (1 - _AT_BOUND) * bound)
 
 
 def _degrees_of_freedom(problem: Problem, solution: Solution, free: Index) -> float:

@@ -27,11 +27,11 @@ from qpsvr.core.losses import Loss
 from qpsvr.core.validation import as_flag, as_points, as_vector, as_weights
 from qpsvr.estimators import SVR
 from qpsvr.estimators.inputs import column_names, is_precomputed, read_X, read_y
+from qpsvr.estimators.solving import warn_of_uncertified
 from qpsvr.tables import Columns, TableEstimator
 from qpsvr.tables.wild import is_outside
 
 from .grid import Grid, y_limits
-from .path import warn_of_uncertified
 from .scoring import MeanLoss, scorer_for, takes_weights
 from .tasks import Plan, TaskResult, configured, run_task
 

@@ -15,11 +15,11 @@ from qpsvr.core.losses import Loss
 from qpsvr.core.outcome import Status, warnings_silenced
 from qpsvr.estimators import SVR
 from qpsvr.estimators.inputs import column_names, is_precomputed
-from qpsvr.estimators.solving import threads_of
+from qpsvr.estimators.solving import is_uncertified, threads_of
 from qpsvr.tables import Columns, TableEstimator
 
 from .grid import Grid
-from .path import is_uncertified, walk, with_epsilon
+from .path import walk, with_epsilon
 
 #: What is recorded of each fit.
 RECORD = np.dtype(

@@ -1,0 +1,1 @@
+"""What follows from a solution's active set: exact leave-one-out, and derivatives by the parameters."""

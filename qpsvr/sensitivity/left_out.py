@@ -1,0 +1,224 @@
+"""``leave_one_out``: a path for each row, a check of where it ends, and a refit where that check fails."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from qpsvr._numerics.arrays import EPS, Index, Mask, Matrix, Vector, frozen
+from qpsvr._numerics.threads import for_each, pieces
+from qpsvr.core.dual import Dual, middle
+from qpsvr.core.models import KernelModel, Model
+from qpsvr.core.outcome import Status
+from qpsvr.core.problem import Problem, check_problem
+from qpsvr.core.solution import Solution, Solver
+from qpsvr.core.validation import as_number
+from qpsvr.estimators.solving import (
+    is_uncertified,
+    solve,
+    takes_start,
+    threads_of,
+    warn_of_uncertified,
+)
+from qpsvr.solvers import build_solver
+
+from .active_set import allowed_range
+from .family import ModelFamily
+from .homotopy import Homotopy, Reached
+
+#: For each pair of rows: an entry of K and of the tableau, and at worst two of the free rows or the changes.
+_BYTES_PER_PAIR = 32
+#: Relative to the range of y: the KKT violation that is always accepted, and the most that rounding may add.
+_VIOLATION, _ROUNDING = 1e-9, 1e-7
+_BAND = 32
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LeaveOneOutResult:
+    """Model i is the one fitted without row i. Each vector has one entry per training row."""
+
+    #: The fit to all the rows.
+    solution: Solution
+    #: What model i predicts for row i, and y less that.
+    predictions: Vector
+    residuals: Vector
+    #: How far f moves when the row is left out: the weighted root mean square over the training rows.
+    influence: Vector
+    #: Where the model came from a refit, and not from a path.
+    refitted: Mask
+    models: ModelFamily
+
+    def predict(self, X: Any) -> Matrix:
+        """One row per point of X. Column i holds the predictions of model i."""
+        return self.models.predict(X)
+
+    def __repr__(self) -> str:
+        rmse = math.hypot(*self.residuals.tolist()) / math.sqrt(len(self.residuals))
+        return (
+            f"LeaveOneOutResult({len(self.residuals)} rows, RMSE {rmse:.6g}, "
+            f"most influential row {self.influence.argmax()}, {self.refitted.sum()} refitted)"
+        )
+
+
+def most_rows(cache_size: float) -> int:
+    """The largest problem whose leave-one-out fits in so many MB."""
+    return math.isqrt(int(as_number(cache_size, "cache_size", above=0) * 2**20 / _BYTES_PER_PAIR))
+
+
+def leave_one_out(
+    problem: Problem,
+    *,
+    solver: Solver | str | None = None,
+    cache_size: float = 2000,
+    n_jobs: int | None = None,
+) -> LeaveOneOutResult:
+    """For each row, the exact model of the problem without it. The kernel and each other row's Cᵢ stay.
+
+    ``solver`` makes the first fit and any refits. The default is ``Hybrid``, or ``CvxpyPrimal`` for a loss
+    with no dual box. One ``ConvergenceWarning`` counts the refits that are not certified. Raises
+    ``ValueError`` if the problem is infeasible, or if it needs more than ``cache_size`` MB.
+    """
+    check_problem(problem)
+    n, limit = problem.n_rows, most_rows(cache_size)
+    if n > limit:
+        raise ValueError(
+            f"Leave-one-out on {n:,} rows needs cache_size={math.ceil(_BYTES_PER_PAIR * n * n / 2**20)} MB, "
+            f"and "
+            f"{cache_size:g} MB is enough for {limit:,} rows. Raise cache_size, or use folds."
+        )
+    if np.count_nonzero(problem.cost) < 2:
+        raise ValueError("Leave-one-out needs at least two rows with a weight above 0.")
+    chosen = build_solver(("primal" if problem.dual is None else "hybrid") if solver is None else solver)
+    with threads_of(chosen, n_jobs):
+        solution = solve(chosen, problem, None, None)
+        if solution.status is Status.INFEASIBLE:
+            raise ValueError(solution.message)
+        found = _Found(problem, solution)
+        if problem.dual is not None and not problem.constraints:
+            _follow_paths(found, problem.dual)
+        refitted = np.isnan(found.predictions)
+        messages = [_refit(found, row, chosen) for row in np.flatnonzero(refitted).tolist()]
+    warn_of_uncertified([message for message in messages if message], n)
+    return LeaveOneOutResult(
+        solution,
+        predictions=frozen(found.predictions),
+        residuals=frozen(problem.y - found.predictions),
+        influence=frozen(found.influence),
+        refitted=frozen(refitted),
+        models=found.family(),
+    )
+
+
+class _Found:
+    """The models as they are found. Threads may add different rows at once."""
+
+    def __init__(self, problem: Problem, solution: Solution) -> None:
+        self.problem, self.solution = problem, solution
+        #: What the changes are added to.
+        self.beta = solution.beta
+        self.predictions, self.influence = np.full((2, problem.n_rows), np.nan)
+        self.offsets = np.zeros(problem.n_rows)
+        self.changes: list[tuple[Index, Vector]] = [(np.arange(0), np.zeros(0))] * problem.n_rows
+        self.others: dict[int, Model] = {}
+
+    def add_sum(self, row: int, beta: Vector, offset: float) -> None:
+        changed = np.flatnonzero(beta != self.beta)
+        self.changes[row], self.offsets[row] = (changed, beta[changed] - self.beta[changed]), offset
+
+    def add_values(self, row: int, fitted: Vector) -> None:
+        moved, weights = fitted - self.solution.fitted, self.problem.sample_weight
+        unit = float(np.abs(moved).max()) or 1.0  # Keeps the squares in range.
+        self.influence[row] = unit * math.sqrt(weights @ (moved / unit) ** 2 / weights.sum())
+        self.predictions[row] = fitted[row]
+
+    def family(self) -> ModelFamily:
+        problem, (columns, values) = self.problem, zip(*self.changes, strict=True)
+        starts = np.append(0, np.cumsum([len(each) for each in columns]))
+        changes = sparse.csr_array(
+            (np.concatenate(values), np.concatenate(columns), starts), (len(columns),) * 2
+        )
+        used = np.union1d(np.flatnonzero(self.beta), changes.indices)
+        anchors = problem.kernel.anchors(problem.X, used)
+        shared = KernelModel(problem.kernel, anchors, self.beta[used], 0.0, problem.X.shape[1])
+        return ModelFamily(shared, changes[:, used], self.offsets, self.others)
+
+
+def _follow_paths(found: _Found, dual: Dual) -> None:
+    problem = found.problem
+    K, n = problem.tested_kernel().operator, problem.n_rows
+    K.fill_square(H := np.empty((n, n)), np.arange(n))
+    H[np.diag_indices(n)] += dual.diagonal
+    homotopy = Homotopy.of(problem, found.solution, H)
+    found.beta = homotopy.start.beta
+
+    def follow(band: slice) -> None:
+        ends = {}
+        for row in range(band.start, band.stop):
+            budget = _budget_without(problem, dual, row)
+            if budget is not None and (reached := homotopy.without(row, budget)) is not None:
+                ends[row] = reached, budget
+        # The check takes a fresh product, and nothing from the path but its β.
+        products = np.reshape([reached.beta for reached, _ in ends.values()], (-1, n)) @ H
+        for (row, (reached, budget)), product in zip(ends.items(), products, strict=True):
+            b = _checked_intercept(problem, replace(dual, budget=budget), row, reached, product)
+            if b is not None:
+                found.add_sum(row, reached.beta, b)
+                found.add_values(row, product - dual.diagonal * reached.beta + b)
+
+    for_each(follow, pieces(n, _BAND), parallel=problem.loss.is_built_in)
+
+
+def _budget_without(problem: Problem, dual: Dual, row: int) -> float | None:
+    """The bound on ‖β‖₁ without this row, or ``None`` if the box of another row depends on this one."""
+    if problem.loss.is_built_in and math.isinf(dual.budget):
+        return math.inf
+    others = np.arange(problem.n_rows) != row
+    box = problem.loss.dual_box(cost := problem.cost * others, problem.y)
+    assert box is not None
+    if problem.loss.is_built_in or np.array_equal(Dual.of(box, cost).table[:, others], dual.table[:, others]):
+        return float(box.budget)
+    return None
+
+
+def _checked_intercept(
+    problem: Problem, dual: Dual, row: int, reached: Reached, product: Vector
+) -> float | None:
+    """The b that a refit would choose, or ``None`` unless this β meets the KKT conditions without the row."""
+    beta, K, scales = reached.beta, problem.tested_kernel().operator, problem.scales
+    errors = problem.y - scales.centre - product
+    low, high = allowed_range(dual, *reached)
+    low[row], high[row] = -np.inf, np.inf
+    first, last = float(np.max(errors - high)), float(np.min(errors - low))
+    violation = (first - last) / 2 if problem.fit_intercept else max(first, -last)
+
+    length, size = max(scales.length, float(np.std(product))), float(np.abs(beta).sum())
+    rounding = EPS * K.largest_size * float(np.abs(beta) @ K.sizes)
+    misses = [abs(beta.sum()) * problem.fit_intercept, size - dual.budget]
+    misses += [dual.budget - size] if reached.found_epsilon > _VIOLATION * length else []
+    if not (
+        violation <= _VIOLATION * length + rounding
+        and rounding <= _ROUNDING * length
+        and max(misses) <= _VIOLATION * size / len(beta)
+    ):
+        return None
+    if problem.fit_intercept and math.isfinite(dual.budget):  # b may trade against ν-SVR's half-width.
+        others = np.arange(len(beta)) != row
+        first, last = dual.take(others).intercept_interval(errors[others])
+    return scales.centre + middle((first, last)) if problem.fit_intercept else 0.0
+
+
+def _refit(found: _Found, row: int, solver: Solver) -> str:
+    """Returns the solver's message if the fit is not certified."""
+    whole, others = found.problem, np.arange(found.problem.n_rows) != row
+    problem = whole.reweighted(whole.sample_weight * others)
+    solution = solve(solver, problem, found.beta * others if takes_start(solver) else None, None)
+    if solution.is_expansion:
+        found.add_sum(row, solution.beta, solution.intercept)
+    else:
+        found.others[row] = solution.model
+    found.add_values(row, solution.fitted)
+    return solution.message if is_uncertified(solution) else ""
