@@ -243,12 +243,15 @@ def _first_balance(above: Vector, below: Vector, lower: Vector, upper: Vector, d
         left, right = min(left, above[i]), max(right, below[i])
     # A far-out target can make the first interval any number of times too wide, so the steps are not counted.
     while True:
-        b, pull = left + (right - left) / 2, 0.0
+        b, pull, size = left + (right - left) / 2, 0.0, 0.0
         if not (left < b and b < right):
             return right
         for i in range(len(above)):
+            beta = 0.0
             if b < above[i]:
-                pull += min(upper[i], (above[i] - b) / diagonal[i]) if diagonal[i] else upper[i]
+                beta = min(upper[i], (above[i] - b) / diagonal[i]) if diagonal[i] else upper[i]
             elif b > below[i]:
-                pull += max(lower[i], (below[i] - b) / diagonal[i]) if diagonal[i] else lower[i]
-        left, right = (b, right) if pull > 0 else (left, b)
+                beta = max(lower[i], (below[i] - b) / diagonal[i]) if diagonal[i] else lower[i]
+            pull, size = pull + beta, size + abs(beta)
+        # Where every β is at a bound the pull is level, and its rounding must not choose an end.
+        left, right = (b, right) if pull > EPS * math.sqrt(len(above)) * size else (left, b)

@@ -107,7 +107,8 @@ def follow(tableau: Tableau, at: Point, line: Line) -> float:
             return taken
 
         if at.side[row]:
-            at.beta[row], at.side[row] = _end_of_piece(at, row, towards), 0.0
+            bound = at.upper[row] if towards > 0 else at.lower[row]
+            at.beta[row], at.side[row] = bound if at.side[row] == towards else 0.0, 0.0
         else:
             at.side[row] = np.sign(at.beta[row]) if at.beta[row] else towards
         if stuck < 0:
@@ -176,27 +177,23 @@ def _first_to_change(
     tableau: Tableau, at: Point, d_beta: Vector, d_g: Vector, widening: float, longest: float
 ) -> tuple[int, float, float]:
     """The ratio test: the row that ends this piece or −1, the step, and whether the row was rising (±1)."""
+    beta, g, side, lower, upper, width = at.beta, at.g, at.side, at.lower, at.upper, at.width
+    g_slack, beta_slack = tableau.g_slack, tableau.beta_slack
     row, step, towards, latest = -1, longest, 0.0, longest
-    for j in range(len(d_g)):
-        for sign in 1.0, -1.0:
-            if at.side[j]:
-                rate, slack = sign * d_beta[j], tableau.beta_slack[j]
-                room = sign * (_end_of_piece(at, j, sign) - at.beta[j])
-            elif at.lower[j] < at.upper[j] and at.beta[j] != (at.upper[j] if sign > 0 else at.lower[j]):
-                edge = -1.0 if sign * at.beta[j] < 0 else 1.0
-                rate, slack = sign * d_g[j] - edge * widening, tableau.g_slack
-                room = edge * at.width[j] - sign * at.g[j]
-            else:
-                continue
-            if rate > 0 and room + slack < rate * latest:
-                row, step, towards, latest = j, max(room, 0.0) / rate, sign, max(room + slack, 0.0) / rate
+    for sign in 1.0, -1.0:
+        bound = upper if sign > 0 else lower
+        for j in range(len(g)):
+            # Both cases are computed and one is chosen, since a branch on the row's role is seldom foreseen.
+            limit, edge = bound[j], -1.0 if sign * beta[j] < 0 else 1.0
+            end = limit if side[j] == sign else 0.0
+            g_rate, g_room = sign * d_g[j] - edge * widening, edge * width[j] - sign * g[j]
+            beta_rate, beta_room = sign * d_beta[j], sign * (end - beta[j])
+            is_free, can_move = side[j] != 0, (lower[j] < upper[j]) & (beta[j] != limit)
+            rate, room = beta_rate if is_free else g_rate * can_move, beta_room if is_free else g_room
+            reach = room + (beta_slack[j] if is_free else g_slack)
+            if max(reach, 0.0) < rate * latest:
+                row, step, towards, latest = j, max(room, 0.0) / rate, sign, max(reach, 0.0) / rate
     return row, step, towards
-
-
-@inlined
-def _end_of_piece(at: Point, j: int, direction: float) -> float:
-    """The bound or the 0 that a free β meets in this direction."""
-    return 0.0 if at.side[j] != direction else at.upper[j] if direction > 0 else at.lower[j]
 
 
 @inlined

@@ -14,7 +14,6 @@ from qpsvr.core.validation import as_count, as_nonnegative_vector
 from qpsvr.estimators import SVC, SVR, KernelMachine, NuSVR, QuantileSVR
 from qpsvr.tables import Columns, TableEstimator
 from qpsvr.tuning import SVRCV
-from qpsvr.tuning.scoring import scorer_for
 
 from . import records
 from .arguments import read_feature_names, read_parameters, write_feature_names, write_parameters
@@ -161,7 +160,7 @@ def _read_search(record: Record) -> SVRCV:
         best_score_=float(results["mean_test_score"][index]),
         best_estimator_=best,
         n_splits_=as_count(record["splits"], "splits", at_least=1),
-        scorer_=scorer_for(search, search.scoring),
+        scorer_=search.build_scorer(),
         certificate_=machine.certificate_,
         n_iter_=machine.n_iter_,
         n_features_in_=machine.n_features_in_,

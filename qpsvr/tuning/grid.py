@@ -2,74 +2,113 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+import itertools
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.preprocessing import StandardScaler
 
-from qpsvr._numerics.arrays import Matrix, Points, Vector, is_sparse, without_empty_columns
+from qpsvr._numerics.arrays import Index, Matrix, Points, Vector, is_sparse, without_empty_columns
 from qpsvr.core.kernels import DISTANCE_POWER, Precomputed
 from qpsvr.core.kernels.items import Items
+from qpsvr.core.losses.base import parameters_of
 from qpsvr.core.problem import Problem
 from qpsvr.core.validation import as_number
 from qpsvr.estimators import SVR
 from qpsvr.estimators.inputs import kernel_arguments
 from qpsvr.tables.scaling import ordinary_moments
-from qpsvr.tables.wild import clipped, far_limits, feature_limits, target_limits
+from qpsvr.tables.wild import clipped, far_limits, feature_limits, is_outside, target_limits
 
-from .path import as_list, grid_values, with_epsilon
+from .path import as_list, grid_values
 
 #: The default grid for standardised data, with γ in units of 1 / columns.
 _C = 4.0 ** np.arange(-2, 5)
 _EPSILON = np.array([0.0, 0.05, 0.2, 0.8])
 _GAMMA = 5.0 ** np.arange(-2, 3)
-#: Scores this near each other, relatively, are the same model but for the solver's tolerance.
-_TIE = 1e-6
+#: A default axis grows by this factor at a time, and by at most so many values.
+_GROWTH, _MOST_ADDED = {"C": 4.0, "epsilon": 2.0, "gamma": 5.0}, 8
+
+
+class Point(NamedTuple):
+    """A value is ``None`` where the loss or the kernel has nothing to vary."""
+
+    C: float
+    epsilon: float | None
+    gamma: float | str | None
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if value is not None}
 
 
 @dataclass(frozen=True)
 class Grid:
-    """An axis is ``None`` where the loss or the kernel has nothing to vary."""
-
-    C: list[float]
-    epsilon: list[float] | None
-    gamma: list[float | str] | None
+    #: The values of C, and of ε and γ where the loss and the kernel have them.
+    axes: dict[str, list[Any]]
+    #: How many more values each default axis may get.
+    room: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def of(cls, C: Any, epsilon: Any, gamma: Any, template: SVR, problem: Problem) -> Grid:
         """The values given, and for the rest a range that follows the scale of the template's problem."""
         [deviation] = ordinary_moments(problem.y[:, None], problem.sample_weight, y_limits(problem))[1]
         spread = float(deviation) or problem.y_scale
-        costs = _default_costs(problem, spread) if C is None else grid_values(C, "C", above=0)
-        widths = None
-        if epsilon is not None:
-            widths = grid_values(epsilon, "epsilon", at_least=0)
-            with_epsilon(problem.loss, widths[0])  # Refuses a loss that has none.
+        axes: dict[str, list[Any]] = {
+            "C": _default_costs(problem, spread) if C is None else grid_values(C, "C", above=0)
+        }
+        if epsilon is not None and "epsilon" in parameters_of(problem.loss):
+            axes["epsilon"] = grid_values(epsilon, "epsilon", at_least=0)
         elif isinstance(template.loss, str):  # A loss object brings its own.
-            widths = (spread * _EPSILON).tolist()
+            axes["epsilon"] = (spread * _EPSILON).tolist()
         if "gamma" in kernel_arguments(template.kernel):
-            return cls(costs, widths, _default_gammas(problem) if gamma is None else _given_gammas(gamma))
-        if gamma is not None:
-            raise ValueError(f"kernel={template.kernel!r} takes no gamma to vary. Leave gamma out.")
-        return cls(costs, widths, None)
+            axes["gamma"] = _default_gammas(problem) if gamma is None else _given_gammas(gamma)
+        given = {"C": C, "epsilon": epsilon, "gamma": gamma}
+        return cls(axes, {name: _MOST_ADDED for name in axes if given[name] is None})
 
     @property
-    def axes(self) -> dict[str, list[Any]]:
-        return {name: values for name, values in vars(self).items() if values is not None}
+    def points(self) -> list[Point]:
+        """In the order of ``GridSearchCV``."""
+        return [
+            Point(*each)
+            for each in itertools.product(*(self.axes.get(name, [None]) for name in Point._fields))
+        ]
 
-    def edges(self, scores: Any) -> list[str]:
-        """Where the best of these scores, one per point, might improve beyond the grid."""
-        scores = scores.reshape([len(values) for values in self.axes.values()])
-        best, found = np.unravel_index(np.nanargmax(scores), scores.shape), []
-        for axis, (name, values) in enumerate(self.axes.items()):
+    def edges(self, best: Point, ties: Collection[Point]) -> dict[str, str]:
+        """The axes on which the best point is the "smallest" or "largest", and might improve beyond that.
+
+        ``ties`` are the other points with its score.
+        """
+        found = {}
+        for name, values in self.axes.items():
             if any(isinstance(value, str) for value in values) or len(set(values)) == 1:
                 continue
-            line = scores[(*best[:axis], slice(None), *best[axis + 1 :])]
-            value, is_flat = values[best[axis]], np.isclose(line, scores[best], rtol=_TIE, atol=0).sum() > 1
+            value = getattr(best, name)
+            is_flat = any(best._replace(**{name: other}) in ties for other in values)
             if value in (min(values), max(values)) and value > 0 and not is_flat:
-                found.append(f"{name}={value:g} is the {'largest' if value == max(values) else 'smallest'}")
+                found[name] = "largest" if value == max(values) else "smallest"
         return found
+
+    def extended(self, edges: dict[str, str]) -> Grid:
+        """With one more value beyond each of these edges, where the axis has room."""
+        axes, room = dict(self.axes), dict(self.room)
+        for name in (name for name in edges if room.get(name)):
+            values, factor = axes[name], _GROWTH[name]
+            axes[name] = (
+                [*values, values[-1] * factor] if edges[name] == "largest" else [values[0] / factor, *values]
+            )
+            room[name] -= 1
+        return Grid(axes, room)
+
+    def around(self, point: Point) -> Grid:
+        """The point's neighbours. An axis that the user gave may be in any order."""
+        axes = {}
+        for name, values in self.axes.items():
+            rising = values if any(isinstance(value, str) for value in values) else sorted(set(values))
+            at = rising.index(getattr(point, name))
+            axes[name] = rising[max(at - 1, 0) : at + 2]
+        return Grid(axes)
 
 
 def _given_gammas(gamma: Any) -> list[float | str]:
@@ -85,7 +124,7 @@ def _default_costs(problem: Problem, spread: float) -> list[float]:
     _, factor = problem.loss.in_units_of(spread) or (None, 1.0)
     # Multiplying the kernel is the same as multiplying C, and an intercept absorbs a linear kernel's offset.
     if problem.kernel.is_linear(problem.X.shape[1]) and problem.fit_intercept:
-        size = _column_variances(problem).sum()
+        size = column_variances(problem).sum()
     else:
         diagonal, weights = problem.tested_kernel().semidefinite.diagonal[:, None], problem.sample_weight
         [size], _ = ordinary_moments(diagonal, weights, far_limits(diagonal, weights))
@@ -96,8 +135,15 @@ def _default_costs(problem: Problem, spread: float) -> list[float]:
 def _default_gammas(problem: Problem) -> list[float | str]:
     if (power := DISTANCE_POWER.get(type(problem.kernel))) is None:
         return ["scale"]  # In the other kernels γ does much the same as C.
-    gammas: list[float | str] = (_GAMMA / ((_column_variances(problem) ** (power / 2)).sum() or 1.0)).tolist()
+    gammas: list[float | str] = (_GAMMA / ((column_variances(problem) ** (power / 2)).sum() or 1.0)).tolist()
     return gammas
+
+
+def without_wild_targets(folds: list[tuple[Index, Index]], problem: Problem) -> list[tuple[Index, Index]]:
+    """One wild target in a test set would decide the score, and the model that errs towards it would win."""
+    scored = ~is_outside(problem.y, y_limits(problem))
+    counted = scored & (problem.sample_weight > 0)
+    return [(train, test[scored[test]] if counted[test].sum() > 1 else test) for train, test in folds]
 
 
 def y_limits(problem: Problem) -> Matrix:
@@ -105,7 +151,7 @@ def y_limits(problem: Problem) -> Matrix:
     return target_limits(_features(problem), problem.y, problem.sample_weight)
 
 
-def _column_variances(problem: Problem) -> Vector:
+def column_variances(problem: Problem) -> Vector:
     """Without the wild values."""
     X, weights = _features(problem), problem.sample_weight
     limits = feature_limits(X, problem.y, weights)

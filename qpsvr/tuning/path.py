@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -17,7 +16,7 @@ from qpsvr._numerics.arrays import Index
 from qpsvr._numerics.threads import using_threads
 from qpsvr.core.kernels.definiteness import DEFAULT_MEMORY
 from qpsvr.core.kernels.items import distinct_rows
-from qpsvr.core.losses import Loss
+from qpsvr.core.losses.base import with_parameters
 from qpsvr.core.outcome import Status, warnings_silenced
 from qpsvr.core.problem import Problem, check_problem
 from qpsvr.core.solution import Solution, Solver
@@ -56,10 +55,12 @@ def solution_path(
     if C is None and epsilon is None:
         raise ValueError("Give the values to walk: C=[...], epsilon=[...] or both.")
     costs = [problem.C] if C is None else grid_values(C, "C", above=0)
-    widths = None if epsilon is None else grid_values(epsilon, "epsilon", at_least=0)
+    widths: Any = [None] if epsilon is None else grid_values(epsilon, "epsilon", at_least=0)
     found = {}
     with warnings_silenced():
-        for place, point, solution in walk(problem, costs, widths, build_solver(solver)):
+        for place, point, solution in walk(
+            problem, list(itertools.product(costs, widths)), build_solver(solver)
+        ):
             found[place] = _describe(point, solution), solution
     rows, solutions = zip(*(found[place] for place in sorted(found)), strict=True)
     warn_of_uncertified(
@@ -80,31 +81,24 @@ def as_list(values: Any, name: str) -> list[Any]:
     return list(listed)
 
 
-def with_epsilon(loss: Loss, epsilon: float) -> Loss:
-    if not (dataclasses.is_dataclass(loss) and hasattr(loss, "epsilon")):
-        raise ValueError(f"{loss} has no epsilon to vary. Leave epsilon out.")
-    return dataclasses.replace(loss, epsilon=epsilon)
-
-
 def walk(
-    problem: Problem, costs: Sequence[float], widths: Sequence[float] | None, solver: Solver
-) -> Iterator[tuple[tuple[int, int], Problem, Solution]]:
-    """Each point's place in the C × ε grid, its problem and its solution. Use it in ``warnings_silenced``.
+    problem: Problem, points: Sequence[tuple[float, float | None]], solver: Solver
+) -> Iterator[tuple[int, Problem, Solution]]:
+    """For each pair of C and ε: its place in the list, its problem and its solution.
 
     C rises, since a small C is the cheap end. At each C the tube narrows or widens by turns, so that every
-    point follows a neighbour.
+    point follows a neighbour. An ε of ``None`` is the loss's own. Use it in ``warnings_silenced``.
     """
-    losses = [problem.loss] if widths is None else [with_epsilon(problem.loss, width) for width in widths]
-    widest_first = [0] if widths is None else np.argsort(widths)[::-1].tolist()
-    places = [
-        (i, j)
-        for turn, i in enumerate(np.argsort(costs).tolist())
-        for j in (widest_first[::-1] if turn % 2 else widest_first)
+    turn = {C: number for number, C in enumerate(sorted({C for C, _ in points}))}
+    keys = [(C, (width or 0.0) * (1 if turn[C] % 2 else -1)) for C, width in points]
+    places = sorted(range(len(points)), key=keys.__getitem__)
+    losses = [
+        with_parameters(problem.loss, {} if width is None else {"epsilon": width}) for _, width in points
     ]
     # Tested now, the kernel is not tested again at every point.
     problem.tested_kernel(getattr(solver, "test_memory", DEFAULT_MEMORY))
-    points, to_solve = itertools.tee(problem.replace(C=costs[i], loss=losses[j]) for i, j in places)
-    return zip(places, points, solve_each(solver, to_solve), strict=True)
+    problems, to_solve = itertools.tee(problem.replace(C=points[at][0], loss=losses[at]) for at in places)
+    return zip(places, problems, solve_each(solver, to_solve), strict=True)
 
 
 def _describe(problem: Problem, solution: Solution) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,14 +30,19 @@ class MeanLoss:
         return -float(np.average(self.loss.value(y - f, y), weights=sample_weight))
 
 
-def scorer_for(estimator: Any, scoring: Any) -> Any:
-    """R² rewards the mean of y. A loss that may aim elsewhere, as a quantile does, is its own score."""
-    loss = estimator.loss
-    if scoring is None and type(loss) is Pinball:
-        return MeanLoss(replace(loss, epsilon=0.0))  # A wider tube must not lower the score's own bar.
-    if scoring is None and isinstance(loss, Loss) and (isinstance(loss, Pinball) or not loss.is_built_in):
-        return MeanLoss(loss)
-    return check_scoring(estimator, scoring or "r2")
+def own_measure(loss: object) -> Loss | None:
+    """The squared error rewards the mean of y. A loss that may aim elsewhere is its own measure of error."""
+    if type(loss) is Pinball:
+        return replace(loss, epsilon=0.0)  # A wider tube must not lower the measure's own bar.
+    return loss if isinstance(loss, Loss) and (isinstance(loss, Pinball) or not loss.is_built_in) else None
+
+
+def scorer_for(estimators: Sequence[Any], scoring: Any) -> Any:
+    """One score for all of these. Different losses cannot each be judged by their own, so they get R²."""
+    first, *others = (own_measure(estimator.loss) for estimator in estimators)
+    if scoring is None and first is not None and all(other == first for other in others):
+        return MeanLoss(first)
+    return check_scoring(estimators[0], scoring or "r2")
 
 
 def takes_weights(scorer: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The unit of work that goes to joblib: one fold and one γ, over the whole C × ε grid."""
+"""The unit of work that goes to joblib: one fold and one γ, over many values of C and ε."""
 
 from __future__ import annotations
 
@@ -12,14 +12,15 @@ from sklearn.base import clone
 from qpsvr._numerics.arrays import Index, Points, Vector
 from qpsvr.core.kernels.items import Items
 from qpsvr.core.losses import Loss
+from qpsvr.core.losses.base import with_parameters
 from qpsvr.core.outcome import Status, warnings_silenced
 from qpsvr.estimators import SVR
 from qpsvr.estimators.inputs import column_names, is_precomputed
 from qpsvr.estimators.solving import is_uncertified, threads_of
 from qpsvr.tables import Columns, TableEstimator
 
-from .grid import Grid
-from .path import walk, with_epsilon
+from .grid import Point
+from .path import walk
 
 #: What is recorded of each fit.
 RECORD = np.dtype(
@@ -31,8 +32,6 @@ RECORD = np.dtype(
 class Plan:
     """What all the tasks of a search share, apart from the data."""
 
-    template: SVR
-    grid: Grid
     scorer: Any
     weighs_scores: bool
     #: The columns to standardise in each fold, if any.
@@ -44,10 +43,20 @@ class Plan:
 
 
 @dataclass(frozen=True, eq=False)
+class Task:
+    """The rows of one fold, and the points of one γ."""
+
+    number: int
+    template: SVR
+    points: list[Point]
+    train: Index
+    test: Index
+
+
+@dataclass(frozen=True, eq=False)
 class TaskResult:
-    fold: int
-    gamma_index: int
-    #: A ``RECORD`` for each C and ε.
+    number: int
+    #: A ``RECORD`` for each of the task's points.
     records: Any
     #: The message of the first uncertified fit, or "".
     message: str
@@ -56,16 +65,14 @@ class TaskResult:
 def configured(template: SVR, **point: Any) -> SVR:
     """An unfitted copy of the template at this point of the grid."""
     if isinstance(template.loss, Loss) and "epsilon" in point:
-        point["loss"] = with_epsilon(template.loss, point.pop("epsilon"))
+        point["loss"] = with_parameters(template.loss, {"epsilon": point.pop("epsilon")})
     model: SVR = clone(template).set_params(**point)
     return model
 
 
-def run_task(
-    plan: Plan, X: Points, y: Vector, weights: Vector, train: Index, test: Index, fold: int, gamma_index: int
-) -> TaskResult:
-    grid, started = plan.grid, time.perf_counter()
-    model = configured(plan.template, **({} if grid.gamma is None else {"gamma": grid.gamma[gamma_index]}))
+def run_task(plan: Plan, X: Points, y: Vector, weights: Vector, task: Task) -> TaskResult:
+    train, test, gamma, started = task.train, task.test, task.points[0].gamma, time.perf_counter()
+    model = configured(task.template, **({} if gamma is None else {"gamma": gamma}))
     X_train, X_test = (
         X[np.ix_(rows, train)] if is_precomputed(model.kernel) else X[rows] for rows in (train, test)
     )
@@ -78,11 +85,11 @@ def run_task(
         scaling, X_train, y_train = scored.standardise(X_train, y_train, weights[train])
         scored.restore(model, scaling)
     extras = {"sample_weight": weights[test]} if plan.weighs_scores else {}
-    records, message = np.zeros((len(grid.C), len(grid.epsilon or [0])), dtype=RECORD), ""
+    records, message = np.zeros(len(task.points), dtype=RECORD), ""
     solver, problem = model.build_solver(), model.build_problem(X_train, y_train, weights[train])
     del X_train  # The problem has its own copy, and a kernel matrix is large.
     with threads_of(solver, plan.n_jobs), warnings_silenced():
-        for place, point, solution in walk(problem, grid.C, grid.epsilon, solver):
+        for place, point, solution in walk(problem, [point[:2] for point in task.points], solver):
             solved, score = time.perf_counter(), np.nan
             if solution.status is not Status.INFEASIBLE:
                 # A scorer may read the parameters as well as the predictions.
@@ -99,4 +106,4 @@ def run_task(
             started, message = finished, message or solution.message * uncertified
             if plan.abandoned:
                 break
-    return TaskResult(fold, gamma_index, records, message)
+    return TaskResult(task.number, records, message)

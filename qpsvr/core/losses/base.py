@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import math
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -102,6 +104,25 @@ class Loss:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
+
+
+def parameters_of(loss: Loss) -> dict[str, Any]:
+    """The arguments of its constructor that it keeps under their own names."""
+    return {
+        name: getattr(loss, name) for name in inspect.signature(type(loss)).parameters if hasattr(loss, name)
+    }
+
+
+def with_parameters(loss: Loss, changes: Mapping[str, Any]) -> Loss:
+    """A new loss with some other arguments. Raises ``ValueError`` if it has no such argument."""
+    own, arguments = parameters_of(loss), inspect.signature(type(loss)).parameters
+    if unknown := [name for name in changes if name not in own]:
+        raise ValueError(f"{loss} has no {unknown[0]} to vary. Leave {unknown[0]} out.")
+    if changes and (lost := [name for name in arguments if name not in own]):
+        raise ValueError(
+            f"{loss} cannot be varied, since it does not keep its argument {lost[0]} as self.{lost[0]}."
+        )
+    return type(loss)(**(own | dict(changes))) if changes else loss
 
 
 def without_tube(program: Program) -> Program:
