@@ -54,6 +54,7 @@ from .storage import load as load
 from .storage import save as save
 from .tables import TableEstimator as TableEstimator
 from .tuning import SVRCV as SVRCV
+from .tuning import AutoSVR as AutoSVR
 from .tuning.objective import CrossValidatedLoss as CrossValidatedLoss
 from .tuning.path import SolutionPath as SolutionPath
 from .tuning.path import solution_path as solution_path

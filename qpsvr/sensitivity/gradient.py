@@ -1,4 +1,4 @@
-"""The exact derivative of a model's predictions by C, by the loss's parameters and by γ.
+"""The exact derivative of a model's predictions by C, by the loss's parameters and by the kernel.
 
 While the active set stays the same, the free β and b solve the ``KKTSystem``. One more solve with it, the
 adjoint, gives the derivative of Σ slopeᵢ·f(xᵢ) by every entry of K and of the dual box at once.
@@ -7,19 +7,15 @@ adjoint, gives the derivative of Σ slopeᵢ·f(xᵢ) by every entry of K and of
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import xlogy
 
-from qpsvr._numerics.arrays import Floats, Index, Matrix, Points, Vector, dense
-from qpsvr._numerics.jit import compiled, summing
-from qpsvr._numerics.threads import map_in_order, pieces
+from qpsvr._numerics.arrays import Floats, Index, Points, Vector
+from qpsvr._numerics.threads import pieces
 from qpsvr.core.dual import Dual
-from qpsvr.core.kernels import DISTANCE_POWER
 from qpsvr.core.losses.base import with_parameters
-from qpsvr.core.models import KernelModel
 from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution
 
@@ -30,7 +26,7 @@ from .system import KKTSystem
 _STEP = 1e-5
 #: A budget is spent if less than this share of it is left.
 _SPENT = 1e-6
-_TILE_ENTRIES = 2**17
+_ENTRIES_AT_ONCE = 2**22
 
 
 class _Adjoint(NamedTuple):
@@ -44,47 +40,59 @@ class _Adjoint(NamedTuple):
     by_budget: float = 0.0
 
 
-def log_gradient(
-    problem: Problem, solution: Solution, X: Points, slopes: Vector, names: Collection[str]
-) -> dict[str, Any]:
-    """∂ Σ slopesᵢf(Xᵢ) / ∂ log θ, for each name θ among "C", "gamma" and the loss's fields.
+@dataclass(frozen=True, eq=False)
+class Derivatives:
+    """Those of Σ slopesᵢf(Xᵢ). Where the active set changes f has a kink, and these are one of its slopes.
 
-    X is checked input. Where the active set changes f has a kink, and this is one of its slopes.
+    When the kernel changes, the sum changes by Σ slopesᵢδk(Xᵢ, xⱼ)βⱼ + Σ by_rowᵢδk(xᵢ, xⱼ)βⱼ.
     """
-    dual = problem.require_dual("A gradient")
-    beta = rounded_beta(problem, solution)
-    support, f = np.flatnonzero(beta), problem.expansion(beta, 0.0)
-    # The derivatives by each β with b held, by log γ, and by each entry of the box.
-    pull, by_gamma = _sums_over(f, X, slopes, "gamma" in names)
-    by_box, by_budget, total = np.zeros((4, problem.n_rows)), 0.0, float(slopes.sum())
 
-    def account_for(adjoint: _Adjoint) -> None:
-        nonlocal pull, by_gamma, by_budget, total
-        held, held_by_gamma = _sums_over(f, problem.X[adjoint.rows], adjoint.by_row, "gamma" in names)
-        held += (np.bincount(adjoint.rows, adjoint.by_row, len(beta)) * dual.diagonal)[support]
-        pull = pull - held - adjoint.by_sum - adjoint.by_budget * np.sign(f.coef)
-        by_gamma, by_budget = by_gamma - held_by_gamma, by_budget + adjoint.by_budget
-        total -= float(adjoint.by_row.sum())
-        np.subtract.at(by_box[2], adjoint.rows, adjoint.by_row * adjoint.side)
-        np.subtract.at(by_box[3], adjoint.rows, adjoint.by_row * beta[adjoint.rows])
+    problem: Problem
+    beta: Vector
+    by_row: Vector
+    #: By each entry of ``Dual.table``, and last by the budget.
+    by_box: Vector
 
-    spends_budget = bool(np.abs(beta).sum() > (1 - _SPENT) * dual.budget)
-    if problem.fit_intercept:
-        account_for(_limits_of_b(dual, solution, beta, total, spends_budget))
-    if is_free(dual, beta).any():
-        account_for(_free_rows(problem, dual, beta, pull, total, spends_budget))
-    # A β at its bound moves with the bound.
-    by_box[:2, support] = pull * (f.coef == dual.table[:2, support])
-    by_entry = np.append(by_box, by_budget)
-    return {
-        name: by_gamma if name == "gamma" else float(by_entry @ _box_slope(problem, name)) for name in names
-    }
+    @classmethod
+    def of(cls, problem: Problem, solution: Solution, X: Points, slopes: Vector) -> Derivatives:
+        """X is checked input."""
+        dual, K = problem.require_dual("A gradient"), problem.tested_kernel().operator
+        beta = rounded_beta(problem, solution)
+        support, by_row, by_table = np.flatnonzero(beta), np.zeros(len(beta)), np.zeros(dual.table.shape)
+        # The derivative by each β, with all the others and b held.
+        pull, f = np.zeros(len(beta)), problem.expansion(beta, 0.0)
+        for band in pieces(len(slopes), _ENTRIES_AT_ONCE // len(support)) if len(support) else []:
+            pull[support] += slopes[band] @ f.terms(X[band])
+
+        def account_for(adjoint: _Adjoint, needed: Index) -> None:
+            rows, multipliers = adjoint.rows, adjoint.by_row
+            if len(rows) and len(needed):
+                pull[needed] -= K.times(rows, multipliers, needed)
+            pull[needed] -= adjoint.by_sum + adjoint.by_budget * np.sign(beta[needed])
+            np.subtract.at(pull, rows, multipliers * dual.diagonal[rows])
+            np.subtract.at(by_row, rows, multipliers)
+            np.subtract.at(by_table[2], rows, multipliers * adjoint.side)
+            np.subtract.at(by_table[3], rows, multipliers * beta[rows])
+
+        spends_budget, by_budget = bool(np.abs(beta).sum() > (1 - _SPENT) * dual.budget), 0.0
+        if problem.fit_intercept:
+            account_for(_limits_of_b(dual, solution, beta, float(slopes.sum()), spends_budget), support)
+        if (free := is_free(dual, beta)).any():
+            adjoint = _free_rows(problem, dual, beta, pull, float(slopes.sum() + by_row.sum()), spends_budget)
+            account_for(adjoint, support[~free[support]])
+            by_budget = adjoint.by_budget
+        by_table[:2] = pull * ((beta != 0) & (beta == dual.table[:2]))  # A β at its bound moves with it.
+        return cls(problem, beta, by_row, np.append(by_table, by_budget))
+
+    def by_log(self, name: str) -> float:
+        """By the logarithm of "C", or of a parameter of the loss."""
+        return float(self.by_box @ _box_slope(self.problem, name))
 
 
 def _free_rows(
     problem: Problem, dual: Dual, beta: Vector, pull: Vector, total: float, spends_budget: bool
 ) -> _Adjoint:
-    """Given the derivative by each support vector's β, and that by b."""
+    """Given the derivative by each β, and that by b."""
     free = np.flatnonzero(is_free(dual, beta))
     problem.tested_kernel().operator.fill_square(H := np.empty((len(free), len(free))), free)
     H[np.diag_indices(len(free))] += dual.diagonal[free]
@@ -96,7 +104,7 @@ def _free_rows(
         H += np.outer(signs, signs * (H.diagonal().mean() or 1.0))
     system = KKTSystem.of(H, free, problem.fit_intercept)
     side = np.sign(beta[system.rows])
-    by_row, by_sum = system.solve(pull[np.searchsorted(np.flatnonzero(beta), system.rows)], total)
+    by_row, by_sum = system.solve(pull[system.rows], total)
     by_budget = 0.0
     if has_width:
         wider, shift = system.solve(side)
@@ -126,46 +134,6 @@ def _limits_of_b(dual: Dual, solution: Solution, beta: Vector, total: float, spe
             found += [(row, total / len(groups) / len(ends), side) for row, side in ends]
     rows, shares, sides = np.reshape(found, (-1, 3)).T
     return _Adjoint(rows.astype(np.intp), shares, sides)
-
-
-def _sums_over(f: KernelModel, X: Points, weights: Floats, by_gamma: bool) -> tuple[Vector, Any]:
-    """The derivatives of Σ weightsᵢf(Xᵢ) by f's coefficients and, if asked for, by log γ."""
-    gamma: Any = getattr(f.kernel, "gamma", 0.0)
-    per_feature = by_gamma and isinstance(gamma, tuple)
-    columns = np.ascontiguousarray(dense(f.anchors).T) if per_feature else None
-
-    def of_band(band: slice) -> tuple[Vector, Any]:
-        K = f.terms(X[band])
-        if columns is None:  # K is exp(−γ·distance), so γ·∂K/∂γ is K log K.
-            return weights[band] @ K, weights[band] @ xlogy(K, K) @ f.coef if by_gamma else 0.0
-        distances, squared = np.zeros(len(columns)), DISTANCE_POWER[type(f.kernel)] == 2
-        _add_distances(
-            distances, np.array(dense(X[band])), columns, weights[band, None] * K * f.coef, squared
-        )
-        return weights[band] @ K, -distances * gamma
-
-    by_coef, by_log_gamma = np.zeros(len(f.coef)), np.zeros(np.shape(gamma))
-    bands = pieces(len(weights), _TILE_ENTRIES // len(f.coef)) if len(f.coef) else []
-    for first, second in map_in_order(of_band, bands, batch=16, parallel=f.kernel.thread_safe):
-        by_coef, by_log_gamma = by_coef + first, by_log_gamma + second
-    return by_coef, by_log_gamma
-
-
-@compiled
-def _add_distances(totals: Vector, A: Matrix, columns: Matrix, weights: Matrix, squared: bool) -> None:
-    """Add Σ weights[i, j]·|A[i, k] − columns[k, j]| to totals[k], or the same with squares."""
-    for i in range(len(A)):
-        for k in range(len(totals)):
-            totals[k] += _weighted_distance(A[i, k], columns[k], weights[i], squared)
-
-
-@summing
-def _weighted_distance(x: float, column: Vector, weights: Vector, squared: bool) -> float:
-    total = 0.0
-    for j in range(len(column)):
-        distance = abs(x - column[j])
-        total += weights[j] * distance * (distance if squared else 1.0)
-    return total
 
 
 def _box_slope(problem: Problem, name: str) -> Vector:

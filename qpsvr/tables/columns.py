@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Matrix
+from qpsvr._numerics.arrays import Index, Matrix
 from qpsvr.core.validation import as_vector
 
 from .levels import ARGUMENTS, OPTIONS, same_text, similar_text
@@ -48,8 +48,15 @@ class Columns:
         """For each column of X, whether it stands for a level."""
         if self.indices is not None:
             return np.zeros(len(self.indices), dtype=bool)
-        counts = [len(self.levels.get(name, [name])) for name in self.features]
-        return np.repeat([name in self.levels for name in self.features], counts)
+        return np.array([name in self.levels for name in self.features], dtype=bool)[self.feature_of]
+
+    @property
+    def feature_of(self) -> Index:
+        """For each column of X, the number of the feature that it comes from."""
+        if self.indices is not None:
+            return np.arange(len(self.indices))
+        counts = np.array([len(self.levels.get(name, [name])) for name in self.features], dtype=np.intp)
+        return np.repeat(np.arange(len(counts)), counts)
 
     def spellings_in(self, names: Sequence[str]) -> dict[str, str]:
         """For each feature, which of these names it has. Raises ``ValueError`` if one is missing."""

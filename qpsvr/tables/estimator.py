@@ -55,7 +55,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **more: Any) -> Self:
         """``more``, such as a search's ``groups``, goes to the estimator's ``fit``."""
-        columns = self._columns_for(X, y)
+        columns = self.columns_for(X, y)
         self._refuse_unscaled(more)
         scaling, X, y = self.standardise(X, y, sample_weight, columns)
         more |= {} if sample_weight is None else {"sample_weight": sample_weight}
@@ -72,7 +72,7 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         self, X: Any, y: Any, sample_weight: Any = None, columns: Columns | None = None
     ) -> tuple[Scaling | None, Points, Any]:
         """The scaling that these rows give, and X and y under it."""
-        columns = columns or self._columns_for(X, y)
+        columns = columns or self.columns_for(X, y)
         X = self._encoded(columns, X)
         if not as_flag(self.scale, "scale"):
             return None, X, y
@@ -105,7 +105,8 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
                     "Scale the data yourself, and pass scale=False."
                 )
 
-    def _columns_for(self, X: Any, y: Any) -> Columns:
+    def columns_for(self, X: Any, y: Any) -> Columns:
+        """The columns that ``fit`` would read."""
         if self.case not in (None, "merge", "keep"):
             raise ValueError(f"case must be 'merge', 'keep' or None, not {self.case!r}.")
         categorical = [self.categorical] if isinstance(self.categorical, str) else list(self.categorical)

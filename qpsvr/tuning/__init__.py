@@ -1,5 +1,6 @@
-"""Cross-validated choice of C, ε and γ, along warm-started paths."""
+"""Cross-validated choice of the parameters: on a grid, or by the exact gradient."""
 
+from .auto import AutoSVR
 from .search import SVRCV
 
-__all__ = ["SVRCV"]
+__all__ = ["SVRCV", "AutoSVR"]

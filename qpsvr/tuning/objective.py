@@ -19,7 +19,8 @@ from qpsvr.core.problem import Problem, check_problem
 from qpsvr.core.solution import Solver
 from qpsvr.core.validation import as_vector
 from qpsvr.estimators.solving import is_uncertified, solve, takes_start, threads_of, warn_of_uncertified
-from qpsvr.sensitivity.gradient import log_gradient
+from qpsvr.sensitivity.by_gamma import by_log_gamma
+from qpsvr.sensitivity.gradient import Derivatives
 from qpsvr.solvers import build_solver
 
 from .scoring import own_measure
@@ -111,7 +112,10 @@ class CrossValidatedLoss:
         """As a call, with the message of each uncertified fit in place of the warning."""
         y, weights, folds = self.problem.y, self.problem.sample_weight, self.splits.folds
         total = sum(weights[test].sum() for _, test in folds)
-        value, gradient, messages = 0.0, np.zeros(len(self.start)), []
+        value, messages = 0.0, []
+        gradient: dict[str, Any] = dict.fromkeys(self._values, 0.0)
+        # A change δK moves the loss by Σ leftᵢδKᵢⱼrightⱼ in each fold, so one pass over K serves all of them.
+        left, right = np.zeros((2, len(folds), len(y)))
         with threads_of(self.solver, self.n_jobs):
             for fold, (train, test) in enumerate(folds):
                 problem = self.problem_at(logs, train)
@@ -122,9 +126,16 @@ class CrossValidatedLoss:
                     return math.inf, np.zeros(len(self.start)), messages
                 self._last_beta[fold], X = solution.beta, self._points(test, train)
                 losses, slopes = _measured(self.measure, y[test], solution.predict(X), weights[test] / total)
-                value += losses
-                gradient += np.hstack(list(log_gradient(problem, solution, X, slopes, self._values).values()))
-        return value, gradient, messages
+                value, derivatives = value + losses, Derivatives.of(problem, solution, X, slopes)
+                for name in gradient.keys() - {"gamma"}:
+                    gradient[name] += derivatives.by_log(name)
+                left[fold] = np.bincount(
+                    np.append(test, train), np.append(slopes, derivatives.by_row), len(y)
+                )
+                right[fold] = np.bincount(train, derivatives.beta, len(y))
+            if "gamma" in gradient:
+                gradient["gamma"] = by_log_gamma(problem.kernel, self.problem.X, left, right)
+        return value, np.hstack(list(gradient.values())), messages
 
     def _points(self, rows: Index, train: Index) -> Any:
         X = self.problem.X

@@ -43,14 +43,20 @@ class Trials:
 
     def search(self, bar: Bar) -> None:
         """Try every point. Then, while the best is on the edge of a default axis, add the points round it."""
-        wanted = self.of_grids()
-        while wanted:
-            self.run(wanted, bar)
+        self.run(self.of_grids(), bar)
+        while True:
             number, best = self.best
             grid = self.grids[number] = self.grids[number].extended(self.edges)
-            wanted = [
+            added = [
                 (number, point) for point in grid.around(best).points if (number, point) not in self.records
             ]
+            self.run(added, bar)
+            # The user did not ask for these points, so the search ends where they can no longer be certified.
+            failed = [trial for trial in added if self.records[trial]["uncertified"].any()]
+            for trial in failed:
+                del self.records[trial]
+            if failed or not added:
+                return
 
     def of_grids(self) -> list[Trial]:
         return [(number, point) for number, grid in enumerate(self.grids) for point in grid.points]
@@ -93,6 +99,8 @@ class Trials:
                 itertools.product(paths.items(), self.folds)
             )
         ]
+        if not tasks:
+            return
         bar.expect(len(tasks))
         calls = (
             delayed(run_task)(self.plan, self.X, self.y, self.weights, task)
