@@ -8,9 +8,9 @@ from pathlib import Path
 
 #: Each is a module here with a ``STUDY``.
 STUDIES = (
-    "agreement", "convergence", "sparsity", "formulations", "boston", "surface", "scaling",
+    "agreement", "convergence", "sparsity", "formulations", "boston", "surface", "intervals", "scaling",
     "speed", "speed_limits", "linear_speed", "estimator_speed", "formulation_speed", "tuning_speed",
-    "cluster_speed", "startup", "peak",
+    "auto_tuning", "leave_one_out_speed", "cluster_speed", "startup", "peak",
 )  # fmt: skip
 FULL = Path(__file__).resolve().parent / "results"
 QUICK = FULL.parents[1] / "build" / "results"

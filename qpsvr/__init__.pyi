@@ -46,6 +46,7 @@ from .estimators import SVR as SVR
 from .estimators import NuSVR as NuSVR
 from .estimators import QuantileSVR as QuantileSVR
 from .estimators.formulated import FormulationRegressor as FormulationRegressor
+from .intervals import JackknifePlus as JackknifePlus
 from .sensitivity.left_out import LeaveOneOutResult as LeaveOneOutResult
 from .sensitivity.left_out import leave_one_out as leave_one_out
 from .solvers import LibSVM as LibSVM

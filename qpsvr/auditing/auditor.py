@@ -19,6 +19,7 @@ from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution
 from qpsvr.core.validation import as_weights
 from qpsvr.estimators.inputs import read_X, read_y
+from qpsvr.intervals import JackknifePlus
 from qpsvr.solvers import Hybrid
 from qpsvr.tables import TableEstimator
 
@@ -79,6 +80,8 @@ def _unwrap(model: Any, X: Any, y: Any) -> tuple[Any, Any, Any]:
         return _unwrap(model.regressor_, X, np.ravel(model.transformer_.transform(read_y(y)[:, None])))
     if isinstance(model, TableEstimator):
         return _unwrap(model.estimator_, model.inner_features(X), model.inner_target(y))
+    if isinstance(model, JackknifePlus):
+        return _unwrap(model.estimator_, X, y)
     if hasattr(model, "best_estimator_"):
         return _unwrap(model.best_estimator_, X, y)
     if hasattr(model, "cv_results_"):

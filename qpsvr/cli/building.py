@@ -12,9 +12,10 @@ from qpsvr import estimators, solvers
 from qpsvr.comparison.attempts import solver_name
 from qpsvr.estimators import KernelMachine
 from qpsvr.estimators.inputs import kernel_arguments
-from qpsvr.loss_table import LOSSES, BuiltInLoss
+from qpsvr.loss_table import DEFAULT_LOSS, LOSSES, BuiltInLoss
+from qpsvr.tuning import AutoSVR
 
-from .options import LOSS_HELP, PointOptions, ProblemOptions, Solving
+from .options import LOSS_HELP, KernelName, PointOptions, ProblemOptions, Solving
 
 
 def loss_named(name: str) -> BuiltInLoss:
@@ -30,15 +31,15 @@ def build_estimator(
     scheduler: str | None = None,
 ) -> KernelMachine:
     """Raises ``ValueError`` at an option that the loss or the kernel would ignore."""
-    loss = loss_named(formulation.loss)
+    loss = loss_named(name := DEFAULT_LOSS if formulation.loss is None else formulation.loss)
     reads = (*loss.arguments, *["C"] * loss.has_C)
     options = vars(formulation) | vars(point)
-    given = _given(options, ("C", "epsilon", "delta", "tau", "nu"), reads, f"--loss {formulation.loss}")
+    given = _given(options, ("C", "epsilon", "delta", "tau", "nu"), reads, f"--loss {name}")
     if "tau" in given:
         given["quantile"] = given.pop("tau")
     if loss.name_in_svr:
         given["loss"] = loss.name_in_svr
-    kernel = str(formulation.kernel)
+    kernel = str(formulation.kernel or KernelName.RBF)
     given |= _given(options, ("gamma", "degree", "coef0"), kernel_arguments(kernel), f"--kernel {kernel}")
     if "gamma" in given:
         given["gamma"] = read_gamma(given["gamma"])
@@ -56,6 +57,26 @@ def build_estimator(
     kind = getattr(estimators, loss.estimator)
     estimator: KernelMachine = kind(kernel=kernel, fit_intercept=formulation.intercept, **given)
     return estimator
+
+
+def build_auto(formulation: ProblemOptions, solving: Solving, others: dict[str, Any]) -> AutoSVR:
+    """Raises ``ValueError`` at an option that ``AutoSVR`` would ignore, such as any of the ``others``."""
+    idle = [name for name, value in others.items() if value is not None] + ["delta"] * (
+        formulation.delta is not None
+    )
+    idle += [f"no-{name}" for name in ("scale", "intercept") if not getattr(formulation, name)]
+    idle += [
+        name
+        for name in ("solver", "stopping_tol", "max_time")
+        if getattr(solving, name) != getattr(Solving, name)
+    ]
+    if idle:
+        raise ValueError(f"--{idle[0].replace('_', '-')} cannot be used with --auto.")
+    estimator = build_estimator(formulation, PointOptions())
+    given: dict[str, Any] = {} if formulation.kernel is None else {"kernel": estimator.kernel}
+    if formulation.loss is not None:
+        given["loss"] = loss_named(formulation.loss).name_in_svr or estimator.build_loss()
+    return AutoSVR(tol=solving.tol, cache_size=solving.cache_size, n_jobs=solving.jobs, **given)
 
 
 def _given(options: dict[str, Any], names: tuple[str, ...], reads: tuple[str, ...], reader: str) -> Any:

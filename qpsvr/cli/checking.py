@@ -148,10 +148,12 @@ def audit(
     import qpsvr
     from qpsvr.tables import Selection
 
-    from .inputs import describe, read_model_and_data
+    from .inputs import describe
+    from .stored_models import read_model_and_data, table_in
 
     selection = Selection(target, weights, drop_blank=drop_blank)
-    estimator, data = read_model_and_data(model, file, reading, selection, as_trained=True)
+    stored, data = read_model_and_data(model, file, reading, selection, as_trained=True)
+    estimator = table_in(stored)
     _complete(estimator.estimator_, {"C": C, "epsilon": epsilon, "nu": nu})
     if estimator.scaling_ is not None:
         say("The model standardises its data, so the objectives are in those units.")

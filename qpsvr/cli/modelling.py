@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -12,6 +12,7 @@ from .options import (
     DataFile,
     DropBlank,
     GridOptions,
+    Intervals,
     ModelFile,
     PointOptions,
     ProblemOptions,
@@ -24,7 +25,6 @@ from .options import (
     Unseen,
 )
 from .output import (
-    CHECK_FAILED,
     SUCCESS,
     as_csv,
     as_json,
@@ -54,54 +54,24 @@ def fit(
     reading: Reading,
     output: ModelOutput = None,
     scheduler: Scheduler = None,
+    intervals: Intervals = False,
     json: AsJson = False,
 ) -> int:
     """Fit a model, certify it and save it."""
+    from qpsvr.intervals import JackknifePlus
+    from qpsvr.tables import TableEstimator
+
     from .building import build_estimator, solver_file
+    from .fitting import fit_and_report
     from .inputs import read_training_data
 
     check_outputs([output], [file, solver_file(solving.solver)])
     estimator = build_estimator(formulation, point, solving, scheduler)
+    if intervals and formulation.loss == "hinge":
+        raise ValueError("--intervals is for regression, and --loss hinge classifies.")
     data = read_training_data(file, reading, roles, formulation)
-    return _fit_and_report(estimator, data, formulation.scale, output, {} if json else None)
-
-
-def _fit_and_report(estimator: Any, data: Any, scale: bool, output: Path | None, document: Any) -> int:
-    """``document`` is what else goes in the JSON, or ``None`` for a report in words."""
-    from qpsvr.storage import save
-    from qpsvr.tables import TableEstimator
-
-    from .inputs import describe
-    from .scores import in_words, scores
-
-    with working("Fitting"):
-        model = TableEstimator(estimator, data.columns, scale).fit(data.X, data.y, data.weights)
-        errors = scores(model, data.y, model.predict(data.X), data.weights)
-    if output is not None:
-        save(model, output)
-    say("The model is not saved: -o MODEL saves it." if output is None else f"Wrote {output}.")
-    fitted, certificate = model.estimator_, model.estimator_.certificate_
-    setting = {"kernel": str(fitted.kernel_), "loss": str(fitted.build_loss()), "C": fitted.C}
-    if document is None:
-        show(
-            "{kernel}, {loss}, C={C:g}".format(**setting),
-            f"{len(fitted.support_):,} support vectors of {len(data.y):,} rows: {fitted.status_}.",
-            certificate,
-            f"\nOn the training rows: {in_words(errors)}",
-        )
-    else:
-        result = {
-            "data": describe(data),
-            "standardised": scale,
-            **setting,
-            "status": str(fitted.status_),
-            "support_vectors": len(fitted.support_),
-            "epsilon_found": certificate.epsilon,
-            "certificate": certificate.to_dict(),
-            "training_scores": errors,
-        }
-        show(as_json(document | result))
-    return SUCCESS if certificate.certified else CHECK_FAILED
+    model = TableEstimator(estimator, data.columns, formulation.scale)
+    return fit_and_report(JackknifePlus(model) if intervals else model, data, output, {} if json else None)
 
 
 def predict(
@@ -122,6 +92,12 @@ def predict(
             show_default="error",
         ),
     ] = None,
+    coverage: Annotated[
+        float | None,
+        typer.Option(
+            help="Add prediction intervals with this coverage, such as 0.9. It needs fit --intervals."
+        ),
+    ] = None,
     json: AsJson = False,
 ) -> int:
     """Predict each row of a file, with error scores if it has the target.
@@ -132,31 +108,42 @@ def predict(
 
     from qpsvr.tables import Selection
 
-    from .inputs import describe, read_model_and_data
-    from .scores import in_words, scores
+    from .inputs import describe
+    from .scores import covered, in_words, scores
+    from .stored_models import read_model_and_data, table_in
 
     check_outputs([output], [model, file])
-    estimator, data = read_model_and_data(
+    whole, data = read_model_and_data(
         model, file, reading, Selection(target, drop_blank=drop_blank), unseen=unseen
     )
+    estimator = table_in(whole)
+    if coverage is not None and estimator is whole and not hasattr(whole.estimator_, "predict_interval"):
+        raise ValueError(f"{model} has no intervals. Fit it again with --intervals.")
     with working("Predicting"):
         predicted = estimator.predict(data.X)
-    if predicted.ndim > 1:
-        raise ValueError(
-            f"{model} predicts {predicted.shape[1]} outputs. Use qpsvr.load and predict in Python."
-        )
+        if predicted.ndim > 1:
+            raise ValueError(
+                f"{model} predicts {predicted.shape[1]} outputs. Use qpsvr.load and predict in Python."
+            )
+        found = {"prediction": predicted}
+        if coverage is not None:
+            found["lower"], found["upper"] = whole.predict_interval(data.X, coverage).T
     is_ranking = type(estimator.estimator_).__name__ == "RankSVM"  # Its scores are not in the target's units.
     errors = None if data.y is None or is_ranking else scores(estimator, data.y, predicted)
-    column = np.full(len(data.kept), None, dtype=object)
-    column[data.kept] = predicted.tolist()
+    if errors and coverage is not None:
+        errors["coverage"] = covered(data.y, found["lower"], found["upper"])
+    columns = np.full((len(found), len(data.kept)), None, dtype=object)
+    columns[:, data.kept] = [values.tolist() for values in found.values()]
     labels = estimator.columns_.labels
     typed = dict(zip(estimator.classes_.tolist(), labels, strict=True)) if labels else {}
-    table = as_csv(["prediction"], ([typed.get(value, value)] for value in column))
+    table = as_csv(list(found), ([typed.get(value, value) for value in row] for row in columns.T))
     summary = f"Predicted {len(predicted):,} rows" + (f": {in_words(errors)}" if errors else ".")
     if output is not None:
         write(output, table)
     if json:
-        listing = {"predictions": column} if output is None else {}
+        listing = (
+            dict(zip(("predictions", "lower", "upper"), columns, strict=False)) if output is None else {}
+        )
         show(as_json({"data": describe(data), "scores": errors, **listing}))
     elif output is not None:
         show(summary)
@@ -182,25 +169,45 @@ def tune(
         ),
     ] = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every point's scores.")] = None,
+    auto: Annotated[
+        bool,
+        typer.Option(
+            "--auto", help="Tune the kernel and one γ per feature too, by gradient and not on a grid."
+        ),
+    ] = False,
+    intervals: Intervals = False,
     json: AsJson = False,
 ) -> int:
-    """Choose C, ε and γ by cross-validation, and fit the best.
+    """Choose C, ε and γ by cross-validation, and fit the best. With --auto it also ranks the features.
 
-    Scaling is fitted inside each fold. A parameter that is given no list gets one from the data's scale.
+    The folds are shuffled unless you pass --time-order. A parameter that is given no list gets one from the
+    data's scale.
     """
-    from .building import build_estimator, solver_file
+    from qpsvr.tables import TableEstimator
+
+    from .building import build_auto, build_estimator, solver_file
+    from .fitting import fit_and_report
     from .inputs import read_training_data
-    from .searching import search
+    from .searching import auto_model, search
 
     check_outputs([output, csv], [file, solver_file(solving.solver)])
+    if splitting.time_order and splitting.groups is not None:
+        raise ValueError("--time-order and --groups are two ways to make the folds. Choose one.")
+    if auto:
+        tuner = build_auto(formulation, solving, vars(grid) | {"scoring": scoring, "csv": csv})
+        data = read_training_data(file, reading, roles, formulation, splitting.groups)
+        model = auto_model(tuner, data, splitting, intervals=intervals)
+        return fit_and_report(model, data, output, {} if json else None, groups=data.groups)
+    if intervals:
+        raise ValueError(
+            "--intervals needs --auto here. Or give the best values of the grid to fit --intervals."
+        )
     listed = PointOptions(
         C=None if grid.C is None else 1.0,
         epsilon=None if grid.epsilon is None else 0.0,
         gamma=None if grid.gamma is None else "scale",
     )
     estimator = build_estimator(formulation, listed, solving)
-    if splitting.time_order and splitting.groups is not None:
-        raise ValueError("--time-order and --groups are two ways to make the folds. Choose one.")
     data, folds = read_training_data(file, reading, roles, formulation, splitting.groups), splitting.folds
     found = search(estimator, data, grid, splitting, scale=formulation.scale, scoring=scoring)
     if csv is not None:
@@ -215,7 +222,8 @@ def tune(
         show_table([*found.best, found.scoring, "deviation"], rows)
         best = " ".join(f"--{name} {value}" for name, value in found.best.items())
         show(f"\nBest of {len(found.table)} points in {folds} folds: {best}\n")
-    return _fit_and_report(estimator.set_params(**found.best), data, formulation.scale, output, document)
+    model = TableEstimator(estimator.set_params(**found.best), data.columns, formulation.scale)
+    return fit_and_report(model, data, output, document)
 
 
 def export(

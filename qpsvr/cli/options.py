@@ -52,6 +52,9 @@ LOSS_HELP = ", ".join(LOSSES)
 DataFile = Annotated[Path, typer.Argument(metavar="FILE", help="A table or a file in LIBSVM's format.")]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file of qpsvr or of LIBSVM.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Intervals = Annotated[
+    bool, typer.Option("--intervals", help="Keep what predict --coverage needs for intervals.")
+]
 Tol = Annotated[float, _solving("The relative duality gap to certify.")]
 StoppingTol = Annotated[
     float | None, _solving("The KKT violation at which the libsvm solver stops.", show_default="0.001")
@@ -70,10 +73,12 @@ DropBlank = Annotated[bool, _columns("Leave out rows that have a blank cell.", "
 class ProblemOptions:
     """``None`` marks what was not given, so that an option that would have no effect can be refused."""
 
-    loss: Annotated[str, _problem(f"One of {LOSS_HELP}.", metavar="NAME")] = DEFAULT_LOSS
-    kernel: Annotated[KernelName, _problem(f"One of {', '.join(KernelName)}.", metavar="NAME")] = (
-        KernelName.RBF
-    )
+    loss: Annotated[
+        str | None, _problem(f"One of {LOSS_HELP}.", metavar="NAME", show_default=DEFAULT_LOSS)
+    ] = None
+    kernel: Annotated[
+        KernelName | None, _problem(f"One of {', '.join(KernelName)}.", metavar="NAME", show_default="rbf")
+    ] = None
     nu: Annotated[float | None, _problem("ν of --loss nu.", show_default="0.5")] = None
     tau: Annotated[float | None, _problem("The quantile of --loss pinball.", show_default="0.5")] = None
     delta: Annotated[float | None, _problem("δ of --loss huber, in ε's units.", show_default="1")] = None

@@ -11,7 +11,7 @@ from sklearn.base import is_classifier
 
 from qpsvr.tables.datasets import is_missing
 
-_NAMES = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "accuracy": "accuracy"}
+_NAMES = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "accuracy": "accuracy", "coverage": "coverage"}
 
 
 def scores(model: Any, y: Any, predicted: Any, weights: Any = None) -> dict[str, float] | None:
@@ -30,6 +30,11 @@ def scores(model: Any, y: Any, predicted: Any, weights: Any = None) -> dict[str,
         "mae": unit * metrics.mean_absolute_error(**pair),
         "r2": metrics.r2_score(**pair) if np.ptp(y) > 0 else math.nan,
     }
+
+
+def covered(y: Any, lower: Any, upper: Any) -> float:
+    """The share of the known targets that lie in their interval."""
+    return float(((lower <= y) & (y <= upper))[~is_missing(y)].mean())
 
 
 def in_words(errors: dict[str, float] | None) -> str:

@@ -19,13 +19,14 @@ from sklearn.model_selection import (
 
 from qpsvr.core.losses import HardTube, Hinge
 from qpsvr.estimators import SVR, QuantileSVR
+from qpsvr.intervals import JackknifePlus
 from qpsvr.tables import Dataset, TableEstimator
-from qpsvr.tuning import SVRCV
+from qpsvr.tuning import SVRCV, AutoSVR
 from qpsvr.tuning.grid import Grid
 
 from .building import read_gamma, read_number, split_list
 from .options import GridOptions, Splitting
-from .output import working
+from .output import say, working
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def search(
     scale: bool,
     scoring: str | None,
 ) -> Found:
-    splits = _splits(data, splitting, is_classifier(estimator))
+    splits = list(_splitter(data, splitting, is_classifier(estimator)).split(data.y, data.y, data.groups))
     name, scorer = _scorer(estimator, scoring)
     lists = {
         "C": _numbers(grid.C, "-C"),
@@ -64,15 +65,31 @@ def search(
     return Found(best, float(table["mean_test_score"].iloc[0]), name, table)
 
 
-def _splits(data: Dataset, splitting: Splitting, by_class: bool) -> list[Any]:
+def auto_model(tuner: AutoSVR, data: Dataset, splitting: Splitting, *, intervals: bool) -> Any:
+    """What ``--auto`` fits."""
+    tuner.set_params(cv=_splitter(data, splitting, False), columns=data.columns, random_state=splitting.seed)
+    if not intervals:
+        return tuner
+    if not splitting.time_order:
+        return JackknifePlus(tuner, random_state=splitting.seed)
+    say("The intervals come from ten folds of consecutive rows. They have no guarantee for later rows.")
+    return JackknifePlus(tuner, cv=10)
+
+
+def _splitter(data: Dataset, splitting: Splitting, by_class: bool) -> Any:
+    """It says how the rows are split."""
     things, count = ("rows", len(data.y)) if data.groups is None else ("groups", len(set(data.groups)))
     if splitting.folds + splitting.time_order > count:
         raise ValueError(f"{count} {things} are too few for {splitting.folds} folds. Lower --folds.")
     if splitting.time_order:
-        return list(TimeSeriesSplit(splitting.folds).split(data.y))
+        say(f"Folds: {splitting.folds}, each tested on the rows that follow its training rows.")
+        return TimeSeriesSplit(splitting.folds)
+    say(
+        f"Folds: {splitting.folds}, of shuffled {things} (seed {splitting.seed}). For a time series pass "
+        f"--time-order."
+    )
     kinds = (KFold, StratifiedKFold) if data.groups is None else (GroupKFold, StratifiedGroupKFold)
-    splitter = kinds[by_class](splitting.folds, shuffle=True, random_state=splitting.seed)
-    return list(splitter.split(data.y, data.y, data.groups))
+    return kinds[by_class](splitting.folds, shuffle=True, random_state=splitting.seed)
 
 
 def _numbers(text: str | None, option: str) -> list[float] | None:

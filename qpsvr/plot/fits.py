@@ -14,7 +14,7 @@ from qpsvr.core.outcome import Status
 from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution
 
-from .style import BLUE, SKY, VERMILION, axes, legend
+from .style import BLUE, MOST_VECTOR_POINTS, SKY, VERMILION, axes, legend
 
 _POINTS: dict[Region, dict[str, Any]] = {
     Region.INSIDE: {"label": "inside", "marker": ".", "color": "0.45", "linewidths": 0, "zorder": 3},
@@ -23,8 +23,6 @@ _POINTS: dict[Region, dict[str, Any]] = {
 }
 _BAND: dict[str, Any] = {"facecolor": SKY, "alpha": 0.25, "linewidth": 0, "label": "ε-tube"}
 _RESIDUAL = "residual r = y − f(x)"
-#: Beyond this many points, a vector file stores them as an image.
-_MOST_VECTOR_POINTS = 5000
 
 
 def tube(*fit: Any, ax: Axes | None = None, slacks: bool = True) -> Axes:
@@ -113,7 +111,7 @@ def _optimal_line(kind: list[float], widest: float, tallest: float) -> tuple[Vec
 
 def _points(ax: Axes, problem: Problem, solution: Solution, x: Vector, y: Vector) -> None:
     """The rows that have weight, marked by where they lie against the tube."""
-    crowded = problem.n_rows > _MOST_VECTOR_POINTS
+    crowded = problem.n_rows > MOST_VECTOR_POINTS
     size = float(np.clip(200 / np.sqrt(problem.n_rows), 4, 18))
     for region, style in _POINTS.items():
         if (rows := (solution.certificate.regions == region) & (problem.cost > 0)).any():

@@ -11,6 +11,8 @@ BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY = "#0072B2", "#D55E00", "#009E73", "
 _COLOURS = BLUE, VERMILION, GREEN, "black", PURPLE, ORANGE, SKY
 _LINES = "-", "--", "-.", ":"
 _MARKERS = "o", "s", "^", "D", "v", "P", "X", "*"
+#: Beyond this many points, a vector file stores them as an image.
+MOST_VECTOR_POINTS = 5000
 
 
 def series_style(index: int) -> dict[str, Any]:

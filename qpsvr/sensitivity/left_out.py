@@ -24,7 +24,7 @@ from qpsvr.estimators.solving import (
     threads_of,
     warn_of_uncertified,
 )
-from qpsvr.solvers import build_solver
+from qpsvr.solvers import SMO, build_solver
 
 from .active_set import allowed_range
 from .family import ModelFamily
@@ -34,6 +34,7 @@ from .homotopy import Homotopy, Reached
 _BYTES_PER_PAIR = 32
 #: Relative to the range of y: the KKT violation that is always accepted, and the most that rounding may add.
 _VIOLATION, _ROUNDING = 1e-9, 1e-7
+_EXACT_GAP = 1e-15
 _BAND = 32
 
 
@@ -91,7 +92,9 @@ def leave_one_out(
             f"{cache_size:g} MB is enough for {limit:,} rows. Raise cache_size, or use folds."
         )
     if np.count_nonzero(problem.cost) < 2:
-        raise ValueError("Leave-one-out needs at least two rows with a weight above 0.")
+        raise ValueError(
+            "Leave-one-out needs at least two rows with a weight above 0, and there is one sample."
+        )
     chosen = build_solver(("primal" if problem.dual is None else "hybrid") if solver is None else solver)
     with threads_of(chosen, n_jobs):
         solution = solve(chosen, problem, None, None)
@@ -216,9 +219,14 @@ def _refit(found: _Found, row: int, solver: Solver) -> str:
     whole, others = found.problem, np.arange(found.problem.n_rows) != row
     problem = whole.reweighted(whole.sample_weight * others)
     solution = solve(solver, problem, found.beta * others if takes_start(solver) else None, None)
+    message = solution.message if is_uncertified(solution) else ""
+    # The error in f goes with the root of the gap, so a refit that is merely certified is not yet exact.
+    if isinstance(solver, SMO) and not message and solution.certificate.relative_gap > _EXACT_GAP:
+        closer = solve(replace(solver, tol=_EXACT_GAP), problem, solution.beta, None)
+        solution = min(solution, closer, key=lambda each: each.certificate.shortfall)
     if solution.is_expansion:
         found.add_sum(row, solution.beta, solution.intercept)
     else:
         found.others[row] = solution.model
     found.add_values(row, solution.fitted)
-    return solution.message if is_uncertified(solution) else ""
+    return message

@@ -93,7 +93,8 @@ def follow(tableau: Tableau, at: Point, line: Line) -> float:
             d_g[j] += pace * line.y[j]
             size, growth = size + abs(at.beta[j]), growth + at.side[j] * d_beta[j]
         longest = 1 - taken if stuck < 0 else np.inf
-        if growth * line.width < 0:  # A wider tube makes ‖β‖₁ smaller.
+        # A wider tube makes ‖β‖₁ smaller. While the last free row is stuck, only b moves.
+        if growth * line.width < 0 and not (stuck >= 0 and at.solved[stuck]):
             longest = min(longest, max((line.budget - size) / growth, 0.0))
         row, step, towards = _first_to_change(tableau, at, d_beta, d_g, widening, longest)
         if not np.isfinite(step + growth):
@@ -104,6 +105,8 @@ def follow(tableau: Tableau, at: Point, line: Line) -> float:
             at.width[j] += step * widening
         taken += pace * step
         if row < 0:
+            if stuck >= 0:  # Its β stays between its limits, as that of any dependent row may.
+                at.side[stuck] = 0.0
             return taken
 
         if at.side[row]:

@@ -12,7 +12,16 @@ from .records import Record, require
 from .values import UnstorableError, read_value, write_value
 
 #: The arguments that state the problem. The others only say how its answer was found.
-_ESSENTIAL = "kernel", "loss", "epsilon", "class_weight", "constraints", "trend", "privileged_kernel"
+_ESSENTIAL = (
+    "kernel",
+    "loss",
+    "loss_params",
+    "epsilon",
+    "class_weight",
+    "constraints",
+    "trend",
+    "privileged_kernel",
+)
 
 
 def write_parameters(parameters: dict[str, Any]) -> Record:

@@ -1,4 +1,4 @@
-"""The records of a model file for whole estimators: a machine, a table model and a search."""
+"""The records of a model file for whole estimators: a machine, and those that wrap one."""
 
 from __future__ import annotations
 
@@ -10,10 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from qpsvr.core.models import KernelModel
 from qpsvr.core.outcome import Status
-from qpsvr.core.validation import as_count, as_nonnegative_vector
+from qpsvr.core.validation import as_count, as_nonnegative_vector, as_number
 from qpsvr.estimators import SVC, SVR, KernelMachine, NuSVR, QuantileSVR
+from qpsvr.intervals import JackknifePlus
+from qpsvr.intervals.left_out import LeftOut
 from qpsvr.tables import Columns, TableEstimator
-from qpsvr.tuning import SVRCV
+from qpsvr.tuning import SVRCV, AutoSVR
 
 from . import records
 from .arguments import read_feature_names, read_parameters, write_feature_names, write_parameters
@@ -29,14 +31,19 @@ def write_estimator(estimator: Any) -> Record:
         from .variants import write_variant  # It imports CVXPY.
 
         return write_variant(estimator)
-    if kind not in (*_MACHINES.values(), TableEstimator, SVRCV):
+    wrappers: dict[type, Any] = {
+        TableEstimator: _write_table,
+        SVRCV: _write_search,
+        AutoSVR: _write_auto,
+        JackknifePlus: _write_intervals,
+    }
+    if kind not in (*_MACHINES.values(), *wrappers):
         raise UnstorableError(
             f"it is a {kind.__module__}.{kind.__name__}, and a model file holds only qpsvr's own estimators"
         )
     check_is_fitted(estimator)
-    if kind is TableEstimator:
-        return _write_table(estimator)
-    return _write_search(estimator) if kind is SVRCV else _write_machine(estimator)
+    record: Record = wrappers.get(kind, _write_machine)(estimator)
+    return record
 
 
 def read_estimator(record: Record) -> Any:
@@ -44,16 +51,19 @@ def read_estimator(record: Record) -> Any:
         from .variants import read_variant
 
         return read_variant(record)
-    return {"search": _read_search, "table": _read_table}.get(record["kind"], _read_machine)(record)
+    wrappers = {
+        "search": _read_search,
+        "table": _read_table,
+        "auto": _read_auto,
+        "intervals": _read_intervals,
+    }
+    return wrappers.get(record["kind"], _read_machine)(record)
 
 
 def machine_in(estimator: Any) -> Any:
-    """The estimator itself, or the one at the heart of its searches and tables."""
-    inner = (
-        estimator.estimator_
-        if isinstance(estimator, TableEstimator)
-        else getattr(estimator, "best_estimator_", None)
-    )
+    """The estimator itself, or the one at the heart of its searches, tables and intervals."""
+    is_wrapper = isinstance(estimator, TableEstimator | JackknifePlus)
+    inner = estimator.estimator_ if is_wrapper else getattr(estimator, "best_estimator_", None)
     return estimator if inner is None else machine_in(inner)
 
 
@@ -168,3 +178,70 @@ def _read_search(record: Record) -> SVRCV:
     if (names := read_feature_names(record, machine.n_features_in_)) is not None:
         search.feature_names_in_ = names
     return search
+
+
+def _write_auto(model: AutoSVR) -> Record:
+    parameters = model.get_params(deep=False)
+    return {
+        "kind": "auto",
+        "parameters": write_parameters({name: parameters[name] for name in parameters if name != "columns"}),
+        "best_parameters": write_parameters(model.best_params_),
+        "relevance": model.relevance_,
+        "cv_loss": model.cv_loss_,
+        "split": model.split_,
+        "evaluations": model.n_iter_,
+        "feature_names": write_feature_names(model),
+        "estimator": write_estimator(model.best_estimator_),
+    }
+
+
+def _read_auto(record: Record) -> AutoSVR:
+    best = _read_table(record["estimator"])
+    return AutoSVR(**_with_tuples(read_parameters(record)), columns=best.columns).restore(
+        best,
+        {name: read_value(value) for name, value in record["best_parameters"].items()},
+        as_nonnegative_vector(record["relevance"], "relevance", best.n_features_in_),
+        as_number(record["cv_loss"], "cv_loss"),
+        records.read_names([record["split"]])[0],
+        as_count(record["evaluations"], "evaluations", at_least=1),
+        read_feature_names(record, best.n_features_in_),
+    )
+
+
+def _with_tuples(parameters: dict[str, Any]) -> dict[str, Any]:
+    """JSON has only lists, and these defaults are tuples."""
+    names = (name for name in ("kernel", "categorical") if isinstance(parameters[name], list))
+    return parameters | {name: tuple(parameters[name]) for name in names}
+
+
+def _write_intervals(model: JackknifePlus) -> Record:
+    parameters, models = model.get_params(deep=False), model.left_out_.models
+    return {
+        "kind": "intervals",
+        "parameters": write_parameters(
+            {name: parameters[name] for name in parameters if name != "estimator"}
+        ),
+        "split": model.split_,
+        "model_of_row": model.left_out_.model_of_row,
+        "residuals": model.residuals_,
+        "estimator": write_estimator(model.estimator_),
+        "folds": list(map(write_estimator, models)) if isinstance(models, list) else None,
+        "family": None if isinstance(models, list) else records.write_family(models),
+    }
+
+
+def _read_intervals(record: Record) -> JackknifePlus:
+    estimator, numbers = read_estimator(record["estimator"]), record["model_of_row"]
+    models: Any
+    if record["family"] is None:
+        models = list(map(read_estimator, record["folds"]))
+    else:
+        models = records.read_family(record["family"], len(numbers), machine_in(estimator).n_features_in_)
+    model_of_row = records.read_indices(numbers + 1, len(numbers), len(models) + 1) - 1
+    residuals, rows = record["residuals"], np.count_nonzero(model_of_row >= 0)
+    require(
+        0 < len(residuals) == rows and np.isfinite(residuals).all(), "the residuals do not match the rows"
+    )
+    [split] = records.read_names([record["split"]])
+    model = JackknifePlus(clone(estimator), **read_parameters(record))
+    return model.restore(estimator, LeftOut(models, model_of_row, residuals), split)

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from qpsvr.core.validation import as_count
 from qpsvr.estimators import KernelMachine
+from qpsvr.intervals import JackknifePlus
 from qpsvr.tables import TableEstimator
 from qpsvr.tables.contents import ZIP_SIGNATURE
 from qpsvr.tables.sparse_rows import MAX_FEATURE_INDEX
@@ -79,6 +80,7 @@ def export_libsvm(estimator: Any, path: str | os.PathLike[str]) -> None:
     neither scaling nor text columns.
     """
     check_is_fitted(estimator)
+    estimator = estimator.estimator_ if isinstance(estimator, JackknifePlus) else estimator
     machine, first_index = getattr(estimator, "best_estimator_", estimator), 1
     try:
         while isinstance(machine, TableEstimator):

@@ -19,6 +19,7 @@ from qpsvr.core.kernels import Kernel, Polynomial, Precomputed
 from qpsvr.core.kernels.derivatives import MOST_ORDER, Differentiated, Functionals
 from qpsvr.core.models import FeatureModel, KernelModel, Model
 from qpsvr.core.validation import as_count, as_number, as_vector
+from qpsvr.sensitivity.family import ModelFamily
 from qpsvr.tables import Columns, Scaling
 from qpsvr.tables.sparse_rows import MAX_FEATURE_INDEX
 
@@ -96,6 +97,28 @@ def read_function(record: Record) -> Model:
         codes = read_indices(record["codes"], len(coef), len(derivatives))
         kernel, anchors = Differentiated(kernel), Functionals(anchors, codes, derivatives)
     return KernelModel(kernel, anchors, coef, offset, inputs)
+
+
+def write_family(family: ModelFamily) -> Record:
+    return {
+        "shared": write_function(family.shared),
+        "changes": write_points(family.changes),
+        "offsets": family.offsets,
+        "others": [{"number": number, "function": write_function(f)} for number, f in family.others.items()],
+    }
+
+
+def read_family(record: Record, count: int, inputs: int) -> ModelFamily:
+    shared = read_function(record["shared"])
+    others = {
+        as_count(each["number"], "number", at_least=0): read_function(each["function"])
+        for each in record["others"]
+    }
+    if not isinstance(shared, KernelModel) or any(f.inputs != inputs for f in (shared, *others.values())):
+        raise ValueError("the left-out models do not match the function")
+    require(max(others, default=0) < count, "a left-out model has no row")
+    changes = sparse.csr_array(read_points(record["changes"], (count, len(shared.coef))))
+    return ModelFamily(shared, changes, as_vector(record["offsets"], "offsets", count), others)
 
 
 def write_points(points: Points) -> Any:

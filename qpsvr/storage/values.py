@@ -38,6 +38,8 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "cvxpy-primal": (solvers, "CvxpyPrimal"),
     "cvxpy-dual": (solvers, "CvxpyDual"),
     "k-fold": (model_selection, "KFold"),
+    "group-k-fold": (model_selection, "GroupKFold"),
+    "leave-one-out": (model_selection, "LeaveOneOut"),
     "shuffle-split": (model_selection, "ShuffleSplit"),
     "time-series-split": (model_selection, "TimeSeriesSplit"),
 }

@@ -148,6 +148,11 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
         f = self.estimator_.predict_quantiles(self.inner_features(X))
         return f if self.scaling_ is None else self.scaling_.original_units(f)
 
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Any:
+        """For a ``JackknifePlus``."""
+        ends = self.estimator_.predict_interval(self.inner_features(X), coverage)
+        return ends if self.scaling_ is None else self.scaling_.original_units(ends)
+
     @property
     def _is_formulated(self) -> bool:
         return hasattr(self.estimator, "formulate")

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -216,6 +217,14 @@ class AutoSVR(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 validate_data(self, X, reset=False, skip_check_array=True)
         f: Vector = self.best_estimator_.predict(X)
         return f
+
+    def relevance_table(self) -> pd.Series:
+        """``relevance_`` by the features' names or numbers, with the most relevant first."""
+        check_is_fitted(self)
+        shares = pd.Series(
+            self.relevance_, list(self.best_estimator_.columns_.features) or None, name="relevance"
+        )
+        return shares.sort_values(ascending=False, kind="stable")
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², or minus the mean loss for ``Pinball`` or a loss of your own."""

@@ -100,7 +100,9 @@ def descend(
         minimize(value_and_gradient, first.logs, method="L-BFGS-B", callback=stop_if_settled, **options)
 
     with suppress(_Finished):
-        lbfgs(evaluate(start))
+        while evaluate(start).message and "C" not in kinds:  # A hard tube must be wide enough for the data.
+            start[kinds.index("epsilon")] += math.log(2)
+        lbfgs(history[-1])
         # Where the kernel is far too wide for the signal the loss is level, and the gradient finds no way.
         narrower: list[Evaluation] = []
         while len(narrower) < 2 or best_of(narrower) is narrower[-1]:

@@ -17,7 +17,7 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_va
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from qpsvr import SVC, SVR, SVRCV, TableEstimator, export_libsvm, load, save
+from qpsvr import SVC, SVR, SVRCV, AutoSVR, JackknifePlus, TableEstimator, export_libsvm, load, save
 from qpsvr.cli import main
 from qpsvr.loss_table import LOSSES
 
@@ -371,3 +371,63 @@ def test_tune_splits_by_time_or_by_group(run, options):
     expected = cross_val_score(TableEstimator(SVR(gamma=0.5)), X, Y, cv=folds).mean()
     assert result["best_score"] == pytest.approx(expected, abs=1e-4)
     assert result["data"]["features"] == ["a", "b"]
+
+
+def test_intervals_are_those_of_the_library_and_blank_rows_keep_their_place(run):
+    assert "leave-one-out" in run("fit data.csv -C 5 --intervals -o model").out
+    FRAME.iloc[:3].reindex([0, 9, 1, 2]).to_csv("new.csv", index=False)
+    done = run("predict model new.csv --coverage 0.8 -o out.csv")
+    table, model = pd.read_csv("out.csv"), JackknifePlus(TableEstimator(SVR(C=5))).fit(X, Y)
+    assert list(table) == ["prediction", "lower", "upper"]
+    assert table.iloc[1].isna().all()
+    assert_allclose(
+        table.dropna(), np.column_stack([model.predict(X[:3]), model.predict_interval(X[:3], 0.8)])
+    )
+    assert "coverage" in done.out
+    assert run("predict model data.csv --coverage 0.9 --json").json["scores"]["coverage"] >= 0.9
+    assert run("predict model data.csv").out.startswith("prediction\n")
+    assert run("audit model data.csv").code == 0
+    assert "at least 99 training rows" in run("predict model data.csv --coverage 0.99").err
+
+
+@pytest.mark.parametrize("cv", [None, 3])
+def test_intervals_count_an_index_that_the_model_never_saw(run, cv):
+    points, wider = X / [1, 100], np.column_stack([X / [1, 100], np.zeros(30)])
+    save(JackknifePlus(SVR(gamma=0.5, C=1000), cv=cv).fit(points, Y), "model")
+    dump_svmlight_file(new := wider + np.array([0, 0, 1]), Y, "new", zero_based=False)
+    found = run("predict model new --coverage 0.9 --json").json
+    expected = JackknifePlus(SVR(gamma=0.5, C=1000), cv=cv).fit(wider, Y).predict_interval(new)
+    assert_allclose(np.transpose([found["lower"], found["upper"]]), expected, atol=1e-4)
+
+
+def test_tune_auto_is_the_librarys_and_says_how_it_splits(run):
+    done = run("tune data.csv --auto -o model --json")
+    model = AutoSVR().fit(FRAME[["a", "b"]], Y)
+    assert done.json["relevance"] == pytest.approx(dict(model.relevance_table()))
+    assert_allclose(load("model").predict(FRAME), model.predict(FRAME))
+    assert "shuffled rows" in done.err
+    done = run(
+        "tune data.csv --auto --kernel rbf --loss pinball --tau 0.7 --time-order --folds 2 --intervals -o "
+        "model"
+    )
+    assert "Pinball(tau=0.7" in done.out
+    assert "shuffled" not in done.err + done.out
+    assert run("predict model data.csv --coverage 0.9").code == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("predict model data.csv --coverage 0.9", "no intervals"),
+        ("fit data.csv --loss hinge --intervals", "for regression"),
+        ("tune data.csv --intervals", "needs --auto"),
+        ("tune data.csv --auto -C 1,2", "--C cannot be used"),
+        ("tune data.csv --auto --no-scale", "--no-scale cannot be used"),
+        ("tune data.csv --auto --max-time 1", "--max-time cannot be used"),
+        ("tune data.csv --auto --kernel linear", "kernel must"),
+    ],
+)
+def test_intervals_and_auto_refuse_what_they_cannot_honour(run, line, message):
+    run("fit data.csv -o model")
+    done = run(line)
+    assert (done.code, message in done.err) == (2, True)

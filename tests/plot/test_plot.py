@@ -13,12 +13,14 @@ from qpsvr import (
     RBF,
     SVR,
     SVRCV,
+    AutoSVR,
     EpsilonInsensitive,
     HardTube,
     Linear,
     NuTube,
     Problem,
     Solution,
+    leave_one_out,
     plot,
     solution_path,
 )
@@ -183,3 +185,17 @@ def test_a_plot_names_what_is_wrong_with_its_input(solution):
     for words, mistake in mistakes.items():
         with pytest.raises(ValueError, match=words):
             mistake()
+
+
+def test_influence_has_a_stem_for_each_row_and_names_the_largest(ax):
+    result = leave_one_out(PROBLEM)
+    plot.influence(result, labelled=1, ax=ax)
+    assert [segment[1, 1] for segment in ax.collections[0].get_segments()] == result.influence.tolist()
+    assert [text.get_text() for text in ax.texts] == [str(result.influence.argmax())]
+
+
+def test_relevance_has_a_bar_for_each_feature_whose_name_stays_text(ax):
+    model = AutoSVR(max_evaluations=8).fit(pd.DataFrame({"noise": np.sin(np.arange(50)), "$x$": X[:, 0]}), y)
+    plot.relevance(model, ax=ax)
+    assert [bar.get_width() for bar in ax.patches] == model.relevance_[::-1].tolist()
+    assert [label.get_text() for label in ax.get_yticklabels()] == [r"\$x\$", "noise"]

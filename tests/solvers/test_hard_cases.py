@@ -1,37 +1,15 @@
 """Small inputs with exact answers, on which other tools hang or are silently wrong."""
 
-import json
 import warnings
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from exact import gap_and_size
+from hard import cases, problem_of, read
 
-from qpsvr import RBF, SVR, EpsilonInsensitive, Linear, Polynomial, Problem, Status
+from qpsvr import SVR, Status
 from qpsvr.core.convergence_warning import ConvergenceWarning
 from qpsvr.solvers import CvxpyDual, CvxpyPrimal, Hybrid
-
-FOLDER = Path(__file__).parents[1] / "hard_cases"
-CASES = json.loads((FOLDER / "cases.json").read_text(encoding="utf-8"))
-
-
-def cases(having):
-    return pytest.mark.parametrize("case", [pytest.param(c, id=c["name"]) for c in CASES if having in c])
-
-
-def read(case):
-    table = pd.DataFrame(np.genfromtxt(FOLDER / f"{case['name']}.csv", delimiter=",", names=True))
-    return table.filter(regex=r"^x\d").to_numpy(), table
-
-
-def problem_of(case):
-    (X, table), given = read(case), case["params"]
-    kernels = {"linear": Linear(), "rbf": RBF(given["gamma"])}
-    kernel = kernels.get(given["kernel"]) or Polynomial(given["degree"], given["gamma"], given["coef0"])
-    loss = EpsilonInsensitive(given["epsilon"])
-    return Problem(X, table.y, kernel, loss, given["C"], sample_weight=table.get("weight"))
 
 
 @cases("objective")

@@ -17,15 +17,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import svm
 from sklearn.base import clone
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, LeaveOneOut
 
 from qpsvr import (
     RBF,
     SVC,
     SVR,
     SVRCV,
+    AutoSVR,
     Bounds,
     Huber,
+    JackknifePlus,
     Loss,
     Monotone,
     NuSVR,
@@ -69,6 +71,13 @@ CASES = {
     "table": (TableEstimator(SVR(), COLUMNS), TABLE, Y),
     "search": (SVRCV([1.0], [0.1], [0.5, "scale"], cv=KFold(2, shuffle=True, random_state=1)), FRAME, Y),
     "scaled search": (SVRCV([1.0], [0.1], [0.5], cv=2, scale=Columns(indices=range(3))), X, Y),
+    "auto": (AutoSVR(max_evaluations=2), TABLE, Y),
+    "auto with columns": (AutoSVR(max_evaluations=2, columns=COLUMNS, loss=Huber(), kernel="rbf"), TABLE, Y),
+    "jackknife": (JackknifePlus(TableEstimator(SVR()), cv=LeaveOneOut()), TABLE, Y),
+    "jackknife inside": (TableEstimator(JackknifePlus(SVR(epsilon=100))), TABLE, Y),
+    "jackknife of refits": (JackknifePlus(SVR(constraints=[Monotone(X[:2], 1)])), X, Y),
+    "jackknife of a matrix": (JackknifePlus(SVR(kernel="precomputed")), RBF(0.5)(X), Y),
+    "folds": (JackknifePlus(AutoSVR(max_evaluations=1), cv=2), FRAME, Y),
 }
 
 
@@ -80,6 +89,8 @@ def test_a_round_trip_changes_nothing(tmp_path, blank, X, y):
     assert type(loaded) is type(model)
     assert repr(loaded) == repr(model)
     assert_array_equal(loaded.predict(X), model.predict(X))
+    if "JackknifePlus" in repr(model):
+        assert_array_equal(loaded.predict_interval(X), model.predict_interval(X))
     assert loaded.score(X, y) == model.score(X, y)
     assert repr(loaded.certificate_) == repr(model.certificate_)
     save(loaded, tmp_path / "second")
@@ -110,6 +121,9 @@ def test_stored_files_still_predict_what_they_did(name):
         assert model.predict(X).tolist() == stored["predictions"]
     else:
         assert_allclose(model.predict(X), stored["predictions"], rtol=1e-12)  # Processors sum in any order.
+    for name in stored.keys() & {"intervals", "relevance"}:
+        found = model.predict_interval(X) if name == "intervals" else model.relevance_
+        assert_allclose(found, stored[name], rtol=1e-12)
     assert model.certificate_.primal_objective == stored["objective"]
     assert model.certificate_.gap == pytest.approx(model.certificate_.relative_gap * model.certificate_.scale)
 
@@ -117,7 +131,8 @@ def test_stored_files_still_predict_what_they_did(name):
 def test_every_argument_that_a_version_stores_is_still_read():
     """If this fails, translate the old name in the reader. Stored files cannot be changed."""
     stored = json.loads((FIXTURES / "version-1-arguments.json").read_text(encoding="utf-8"))
-    files = (FIXTURES / f"version-2-{name}.json" for name in ("arguments", "kernels-and-constraints"))
+    names = "2-arguments", "2-kernels-and-constraints", "3-arguments"
+    files = (FIXTURES / f"version-{name}.json" for name in names)
     added = [record for file in files for record in json.loads(file.read_text(encoding="utf-8"))["values"]]
     assert {record["kind"] for record in stored["values"] + added} == set(values._KINDS)
     for record in stored["values"] + added:
@@ -208,8 +223,8 @@ def test_an_altered_record_is_refused_or_still_predicts(saved, name, at, value):
 
 def test_a_newer_file_asks_for_an_upgrade(saved):
     path, content = saved
-    path.write_bytes(rewritten(content, lambda manifest, _: manifest.update(version=3, estimator=None)))
-    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
+    path.write_bytes(rewritten(content, lambda manifest, _: manifest.update(version=4, estimator=None)))
+    with pytest.raises(ValueError, match=r"version 4.*Upgrade"):
         load(path)
 
 

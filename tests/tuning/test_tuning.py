@@ -1,21 +1,22 @@
-import cvxpy as cp
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
+from own_losses import Expectile, Lopsided
 from scipy import sparse
 from sklearn import svm
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.datasets import make_friedman1
 from sklearn.metrics import mean_absolute_error, mean_pinball_loss
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from qpsvr import SVR, SVRCV, Loss, NuTube, Pinball, load, save
+from qpsvr import SVR, SVRCV, Huber, NuTube, Pinball, load, plot, save
 from qpsvr.core.convergence_warning import ConvergenceWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best point is on the edge")
@@ -172,6 +173,13 @@ def test_the_progress_bar_goes_to_standard_error_when_asked_for(verbose, capsys)
         ({"kernel": "linear"}, "takes no gamma"),
         ({"loss": NuTube()}, "no epsilon to vary"),
         ({"scoring": ["r2", "neg_max_error"]}, "scoring must"),
+        ({"delta": [1, 2]}, "reads delta"),
+        ({"degree": [2, 3]}, "reads degree"),
+        ({"loss_params": {"tau": [0.5]}}, "no Loss object"),
+        ({"loss_params": [0.5]}, "must be a dict"),
+        ({"loss": Pinball(), "loss_params": {"tau": [0.5, 2]}}, "tau must"),
+        ({"loss": ["huber", "square"]}, "loss must"),
+        ({"kernel": ["rbf", "precomputed"]}, "cannot be one of a list"),
         ({"refit": "r2"}, "refit must"),
         ({"kernel": "precomputed", "scale": True}, "no features to standardise"),
         ({"cv": LeaveOneOut()}, "No point of the grid has a score"),
@@ -215,14 +223,6 @@ def test_a_scaled_winner_reads_columns_by_name_also_from_a_file(tmp_path):
         assert_array_equal(best.predict(frame.iloc[:, ::-1]), search.predict(frame))
 
 
-class Expectile(Loss):
-    def __init__(self, tau):
-        self.tau = tau
-
-    def expression(self, residual, y):
-        return self.tau * cp.square(cp.pos(residual)) + (1 - self.tau) * cp.square(cp.neg(residual))
-
-
 def test_a_quantile_is_tuned_and_scored_by_its_own_loss(tmp_path):
     points, targets = make_friedman1(1200, 5, noise=2, random_state=0)
     new, truth = points[200:], targets[200:]
@@ -247,3 +247,68 @@ def test_a_search_runs_on_joblibs_multiprocessing_backend():
     with joblib.parallel_config("multiprocessing"):
         found = SVRCV(**GRID, cv=FOLDS, n_jobs=2).fit(X, Y)
     assert_array_equal(scores(found), scores(SVRCV(**GRID, cv=FOLDS).fit(X, Y)))
+
+
+def test_groups_stay_whole_in_the_default_folds():
+    groups = np.array(list("abcdefg"))[np.arange(75) % 7]
+    expected = scores(SVRCV(**GRID, cv=GroupKFold(5)).fit(X, Y, groups=groups))
+    assert_array_equal(scores(SVRCV(**GRID).fit(X, Y, groups=groups)), expected)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_default_axis_is_extended_until_the_best_point_is_inside(tmp_path):
+    x = np.random.default_rng(0).uniform(-1, 1, (240, 1))
+    y = np.sin(25 * x[:, 0]) + np.sin(70 * x[:, 0]) + 0.1 * np.random.default_rng(1).normal(size=240)
+    search = SVRCV(epsilon=0.1, cv=FOLDS).fit(x, y)
+    tried = search.cv_results_["param_gamma"]
+    assert 25 / x.var() < search.best_params_["gamma"] < tried.max()
+    assert search.best_score_ > 0.9
+    assert np.sum(tried == tried.max()) < np.sum(tried == tried.min())  # Only neighbours are added.
+    direct = SVRCV(**search.best_params_, cv=FOLDS).fit(x, y)
+    assert search.best_score_ == pytest.approx(direct.best_score_, abs=SCORE_ERROR)
+    assert plot.tuning_surface(search, ax=Figure().add_subplot()).collections
+
+
+def test_an_extension_stops_where_fits_can_no_longer_be_certified():
+    search = SVRCV(epsilon=0, cv=FOLDS).fit(X, X[:, 0] * X[:, 1])
+    assert search.cv_results_["param_C"].max() > 1000
+    assert not search.cv_results_["uncertified_fits"].any()
+
+
+def test_lists_are_varied_only_where_they_are_read(tmp_path):
+    losses = ["huber", "epsilon_insensitive", NuTube(), Pinball()]
+    lists = {"loss": losses, "delta": [0.1, 1], "kernel": ["rbf", "poly"], "degree": [1, 2]}
+    own = {"nu": [0.2, 0.6], "tau": [0.4, 0.5]}
+    search = SVRCV(2, 0.1, 0.3, **lists, loss_params=own, cv=FOLDS).fit(X, Y)
+    assert len(scores(search)) == (2 + 1 + 2 + 2) * (1 + 2)
+    for params, score in zip(search.cv_results_["params"], scores(search), strict=True):
+        params = dict(params)
+        if "nu" in params:
+            params["loss"] = NuTube(params.pop("nu"))
+        if "tau" in params:
+            params["loss"] = Pinball(params.pop("tau"), params.pop("epsilon"))
+        assert score == pytest.approx(cross_val_score(SVR(**params), X, Y, cv=FOLDS).mean(), abs=SCORE_ERROR)
+    save(search, tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert loaded.cv_results_["params"] == search.cv_results_["params"]
+    assert loaded.score(X, Y) == search.score(X, Y)
+
+
+def test_the_parameters_of_a_loss_of_your_own_are_searched_by_one_common_score():
+    search = SVRCV(2, gamma=0.3, loss=Lopsided(5), loss_params={"above": [0.02, 1, 50]}, cv=FOLDS).fit(X, Y)
+    assert search.best_params_["above"] == search.best_estimator_.loss.above == 1
+    assert search.score(X, Y) == search.best_estimator_.score(X, Y)
+
+
+def test_one_delta_serves_the_loss_that_reads_it():
+    search = SVRCV(2, 0.1, 0.3, loss=["huber", Huber(0.2)], delta=0.2, cv=FOLDS).fit(X, Y)
+    assert scores(search)[0] == pytest.approx(scores(search)[1], abs=SCORE_ERROR)
+
+
+@pytest.mark.filterwarnings("error:Unscaled")
+def test_unscaled_columns_are_named_if_and_only_if_they_are_the_trouble():
+    frame, grid = pd.DataFrame(X, columns=list("abc")), {"C": [1, 4], "epsilon": 0.1, "cv": FOLDS}
+    with pytest.warns(UserWarning, match="Unscaled columns.*'c' varies.*scale=True"):
+        SVRCV(**grid).fit(frame * [1, 1, 1000], Y)
+    SVRCV(**grid).fit(frame * [1, 1, 0.001], Y)  # The column that vanishes is noise.
+    SVRCV(**grid, scale=True).fit(frame * [1, 1, 1000], Y)

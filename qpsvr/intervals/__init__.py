@@ -1,0 +1,5 @@
+"""Prediction intervals."""
+
+from .jackknife import JackknifePlus
+
+__all__ = ["JackknifePlus"]

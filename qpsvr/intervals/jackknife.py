@@ -1,0 +1,169 @@
+"""The jackknife+ and CV+ of Barber, Candès, Ramdas and Tibshirani (2021).
+
+Let f₋ᵢ be the model that did not see row i, and Rᵢ = |yᵢ − f₋ᵢ(xᵢ)|. With k = ⌈coverage·(n + 1)⌉, the
+interval at x runs from the k-th largest of f₋ᵢ(x) − Rᵢ to the k-th smallest of f₋ᵢ(x) + Rᵢ.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin, clone, is_regressor
+from sklearn.model_selection import LeaveOneOut
+from sklearn.utils import _safe_indexing, get_tags, indexable
+from sklearn.utils.validation import check_is_fitted
+
+from qpsvr._numerics.threads import pieces
+from qpsvr.core.validation import as_count, as_number, as_weights
+from qpsvr.estimators import KernelMachine
+from qpsvr.sensitivity.left_out import most_rows
+from qpsvr.tuning.progress import progress_bar
+from qpsvr.tuning.splits import Splits, warn_if_ordered
+
+from .left_out import LeftOut, by_paths, by_refits, inside_tables, takes_groups
+
+_FOLDS = 10
+_ENTRIES_AT_ONCE = 2**23
+
+
+class JackknifePlus(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """A regressor with prediction intervals, from the errors of models that did not see each row.
+
+    If new rows are exchangeable with the training rows, an interval for the coverage 1 − α holds y with a
+    probability of at least 1 − 2α, and usually close to 1 − α. That is an average over rows, and it does not
+    hold for the future of a time series.
+
+    Parameters
+    ----------
+    estimator : any regressor. One that tunes itself is tuned again in each fold, so that no test row leaks.
+    cv : the default is exact leave-one-out for ``SVR``, ``NuSVR`` and ``QuantileSVR``, alone or in a
+        ``TableEstimator``, if that fits in their ``cache_size``. Otherwise, and with ``groups``, it is ten
+        **shuffled** folds (CV+). A number gives so many unshuffled folds. A splitter must test each row once.
+    random_state : the seed of the default folds.
+    verbose : whether to show the progress of the folds on standard error. ``None`` shows it on a terminal.
+
+    Attributes
+    ----------
+    estimator_ : the fit to all the rows, which ``predict`` uses.
+    residuals_ : y less the prediction of the model that did not see the row, for each row that has weight.
+    split_ : "leave-one-out", or the folds in words.
+    """
+
+    estimator_: Any
+    left_out_: LeftOut
+    split_: str
+
+    def __init__(
+        self, estimator: Any, *, cv: Any = None, random_state: int = 0, verbose: bool | None = None
+    ) -> None:
+        self.estimator, self.cv, self.random_state, self.verbose = estimator, cv, random_state, verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **more: Any) -> Self:
+        """``more``, such as a variant's ``privileged``, goes to the estimator, and is split with the rows.
+
+        Weights count in the fits. In the intervals, each row whose weight is above 0 counts once. With the
+        default ``cv`` it warns if the rows look like a time series.
+        """
+        if isinstance(self.estimator, type) or not (
+            hasattr(self.estimator, "fit") and is_regressor(self.estimator)
+        ):
+            raise ValueError(f"estimator must be a regressor such as SVR(), not {self.estimator!r}.")
+        seed = as_count(self.random_state, "random_state", at_least=0)
+        data = more | ({} if sample_weight is None else {"sample_weight": sample_weight})
+        data |= {"groups": groups} if groups is not None and takes_groups(self.estimator) else {}
+        fitted = clone(self.estimator).fit(X, y, **data)
+        target = _as_predicted(y, fitted.predict(_safe_indexing(indexable(X)[0], [0])))
+        weights, machine = as_weights(sample_weight, len(target)), inside_tables(fitted)
+        is_default = self.cv is None and groups is None
+        has_paths = isinstance(machine, KernelMachine)
+        if has_paths and (
+            isinstance(self.cv, LeaveOneOut) or (is_default and len(target) <= most_rows(machine.cache_size))
+        ):
+            left_out, split = by_paths(fitted, X, target, weights), "leave-one-out"
+        else:
+            splits = Splits.of(self.cv, X, y, groups, weights, folds=_FOLDS, seed=seed)
+            with progress_bar(f"Refitting on {splits.description}", self.verbose) as bar:
+                bar.expect(len(splits.folds))
+                left_out = by_refits(fitted, X, target, data, weights, splits, bar.advance)
+            split = splits.description
+        if is_default:
+            warn_if_ordered(
+                X,
+                target.reshape(len(target), -1)[:, 0],
+                f"The intervals come from {split}. They hold for new rows among these, and can be far too "
+                "narrow for later rows.",
+            )
+        return self.restore(fitted, left_out, split)
+
+    def restore(self, estimator: Any, left_out: LeftOut, split: str) -> Self:
+        """Become fitted from stored parts."""
+        self.estimator_, self.left_out_, self.split_ = estimator, left_out, split
+        return self
+
+    def predict(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return self.estimator_.predict(X)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Any:
+        """The lower and the upper end for each row of X, with shape (rows, 2), or (rows, outputs, 2).
+
+        Raises ``ValueError`` if there were too few training rows for this coverage.
+        """
+        check_is_fitted(self)
+        coverage, sizes = as_number(coverage, "coverage", above=0, below=1), np.abs(self.residuals_)
+        n = len(sizes)
+        rank = max(math.ceil(round(coverage * (n + 1), 9)), 1)
+        if rank > n:
+            raise ValueError(
+                f"A coverage of {coverage:g} needs at least "
+                f"{math.ceil(round(coverage / (1 - coverage), 6)):,} "
+                f"training rows, but there were {n:,}. The most that they allow is {n}/{n + 1}."
+            )
+        count, (X,), ends = len(self.predict(X)), indexable(X), []  # The estimator checks X.
+        for piece in pieces(count, _ENTRIES_AT_ONCE // sizes.size):
+            f = self.left_out_.predict(self.estimator_, _safe_indexing(X, np.arange(count)[piece]))
+            lower = np.partition(f - sizes, n - rank, axis=1)[:, n - rank]
+            upper = np.partition(f + sizes, rank - 1, axis=1)[:, rank - 1]
+            # At a coverage below one half the ends can cross. The span between them covers no less.
+            ends.append(np.sort(np.stack([lower, upper], axis=-1), axis=-1))
+        return np.concatenate(ends)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The estimator's own score."""
+        check_is_fitted(self)
+        return float(
+            self.estimator_.score(X, y, **({} if sample_weight is None else {"sample_weight": sample_weight}))
+        )
+
+    @property
+    def residuals_(self) -> Any:
+        return self.left_out_.residuals
+
+    @property
+    def certificate_(self) -> Any:
+        return self.estimator_.certificate_
+
+    @property
+    def n_features_in_(self) -> int:
+        return int(self.estimator_.n_features_in_)
+
+    @property
+    def feature_names_in_(self) -> Any:
+        return self.estimator_.feature_names_in_
+
+    def __sklearn_tags__(self) -> Any:
+        return get_tags(self.estimator)
+
+
+def _as_predicted(y: Any, prediction: Any) -> Any:
+    """y with the shape of the predictions. Raises ``ValueError`` unless each row has a known value."""
+    target = np.asarray(y, dtype=np.float64)
+    if target.shape[1:] == (1,):
+        target = target.reshape(len(target), *prediction.shape[1:])
+    if target.shape[1:] != prediction.shape[1:] or not np.isfinite(target).all():
+        raise ValueError(
+            "Intervals need an exact target in every row, since a censored one has no known error."
+        )
+    return target

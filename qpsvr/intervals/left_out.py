@@ -1,0 +1,144 @@
+"""The models that did not see each training row: by exact leave-one-out, or by refits in folds."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import _safe_indexing, get_tags, indexable
+from sklearn.utils.validation import has_fit_parameter
+
+from qpsvr._numerics.arrays import Index, Matrix, Vector
+from qpsvr.estimators import KernelMachine
+from qpsvr.sensitivity.family import ModelFamily
+from qpsvr.sensitivity.left_out import leave_one_out
+from qpsvr.tables import TableEstimator
+from qpsvr.tuning.splits import Splits
+
+
+@dataclass(frozen=True, eq=False)
+class LeftOut:
+    #: A ``ModelFamily`` in the units of the innermost estimator, or the fitted estimator of each fold.
+    models: ModelFamily | list[Any]
+    #: For each training row, the number of its model. It is −1 where the row has no weight.
+    model_of_row: Index
+    #: y less that model's prediction, in the rows that have a model.
+    residuals: Any
+
+    def predict(self, estimator: Any, X: Any) -> Any:
+        """For each point, what the model of each counted row predicts. ``estimator`` is the whole fit."""
+        if isinstance(self.models, ModelFamily):
+            values = _through_tables(estimator, X, self.models.predict)
+        else:
+            values = np.stack(
+                [
+                    model.predict(_as_seen(model, X, self.model_of_row != k))
+                    for k, model in enumerate(self.models)
+                ],
+                axis=1,
+            )
+        return values[:, self.model_of_row[self.model_of_row >= 0]]
+
+
+def inside_tables(estimator: Any) -> Any:
+    """The estimator that a ``TableEstimator`` fits, or the estimator itself."""
+    return inside_tables(estimator.estimator) if isinstance(estimator, TableEstimator) else estimator
+
+
+def _through_tables(estimator: Any, X: Any, predict: Callable[[Any], Matrix]) -> Any:
+    if not isinstance(estimator, TableEstimator):
+        return predict(X)
+    f = _through_tables(estimator.estimator_, estimator.inner_features(X), predict)
+    return f if estimator.scaling_ is None else estimator.scaling_.original_units(f)
+
+
+def by_paths(fitted: Any, X: Any, y: Any, weights: Vector) -> LeftOut:
+    """For a fitted ``KernelMachine``, alone or inside tables. Each model keeps its scaling and its γ."""
+    unit = 1.0
+    while isinstance(fitted, TableEstimator):
+        X, y = fitted.inner_features(X), fitted.inner_target(y)
+        fitted, unit = fitted.estimator_, unit * (fitted.scaling_.y_scale if fitted.scaling_ else 1.0)
+    limits = {"solver": fitted.build_solver(), "cache_size": fitted.cache_size, "n_jobs": fitted.n_jobs}
+    found = leave_one_out(fitted.build_problem(X, y, weights), **limits)
+    counted = weights > 0
+    return LeftOut(
+        found.models, np.where(counted, np.arange(len(weights)), -1), unit * found.residuals[counted]
+    )
+
+
+def by_refits(
+    fitted: Any,
+    X: Any,
+    y: Any,
+    data: dict[str, Any],
+    weights: Vector,
+    splits: Splits,
+    advance: Callable[[], None],
+) -> LeftOut:
+    """``data`` are the other arguments of ``fit``."""
+    model_of_row, models = _fold_of_row(splits, weights), []
+    (X,), residuals = indexable(X), np.zeros(y.shape)
+    for fold in range(len(splits.folds)):
+        in_training, test = model_of_row != fold, np.flatnonzero(model_of_row == fold)
+        train, model = np.flatnonzero(in_training), _for_fold(fitted, in_training)
+        own = {name: _rows_of(values, train, len(y)) for name, values in data.items()}
+        # The fit to all the rows has given any advice already.
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            models.append(model.fit(_as_seen(model, _safe_indexing(X, train), in_training), y[train], **own))
+        for warning in (warning for warning in caught if warning.category is not UserWarning):
+            warnings.warn(warning.message, stacklevel=3)
+        residuals[test] = y[test] - model.predict(_as_seen(model, _safe_indexing(X, test), in_training))
+        advance()
+    return LeftOut(models, model_of_row, residuals[model_of_row >= 0])
+
+
+def takes_groups(estimator: Any) -> bool:
+    return bool(has_fit_parameter(inside_tables(estimator), "groups"))
+
+
+def _fold_of_row(splits: Splits, weights: Vector) -> Index:
+    """Raises ``ValueError`` unless each row is tested once, by a model that is trained on all other folds."""
+    counted, fold_of_row = weights > 0, np.full(len(weights), -1)
+    for fold, (_, test) in enumerate(splits.folds):
+        fold_of_row[test] = fold
+    for fold, (train, test) in enumerate(splits.folds):
+        others = np.flatnonzero(counted & (fold_of_row != fold) & (fold_of_row >= 0))
+        trained = np.sort(train[counted[train]])
+        if not (np.array_equal(trained, others) and len(trained) + counted[test].sum() == counted.sum()):
+            raise ValueError(
+                f"cv must test each row once and train on all the other rows, as KFold does, but split "
+                f"{fold} "
+                "does not. For rows in time order, a number such as cv=10 gives folds of consecutive rows."
+            )
+    return np.where(counted, fold_of_row, -1)
+
+
+def _for_fold(fitted: Any, in_training: Any) -> Any:
+    """An unfitted copy that is quiet, and that knows the categories of all the rows."""
+    model, own = clone(fitted), fitted.get_params(deep=False)
+    table, inner = getattr(fitted, "best_estimator_", fitted), inside_tables(model)
+    if "categorical" in own and isinstance(table, TableEstimator):
+        model.set_params(columns=table.columns_, categorical=(), case=None)
+    if getattr(inner, "verbose", False) is not False:
+        inner.set_params(verbose=False)
+    if isinstance(inner, KernelMachine) and np.ndim(epsilon := vars(inner).get("epsilon", 0)):
+        inner.set_params(epsilon=np.asarray(epsilon)[in_training])
+    return model
+
+
+def _as_seen(model: Any, X: Any, in_training: Any) -> Any:
+    """A precomputed kernel has columns only for the model's own training rows."""
+    if not get_tags(model).input_tags.pairwise:
+        return X
+    return _safe_indexing(X if hasattr(X, "shape") else np.asarray(X), np.flatnonzero(in_training), axis=1)
+
+
+def _rows_of(values: Any, rows: Index, count: int) -> Any:
+    """As in scikit-learn's cross-validation, an argument is split if it has one entry per row."""
+    shape = getattr(values, "shape", None) or np.shape(values)
+    return _safe_indexing(indexable(values)[0], rows) if shape[:1] == (count,) else values
