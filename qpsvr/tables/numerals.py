@@ -26,7 +26,8 @@ def _grammar(decimal: str, thousands: str) -> re.Pattern[str]:
 _GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
 _TO_PYTHON = {".": str.maketrans("−", "-", "," + _SPACERS), ",": str.maketrans("−,", "-.", "." + _SPACERS)}
 #: Digits among signs, or before a space and a short unit: 12%, $5, 2024-01-31, 3.5 kg.
-_QUANTITY = re.compile(r"\W*+\d(?:[\d\W]|T(?=\d))*+(?:(?<=\s)\w{1,4})?")
+#: A numbered label, such as 1. Yes or 2) No, is none.
+_QUANTITY = re.compile(r"\W*+\d(?:[\d\W]|T(?=\d))*+(?:(?<=\s)(?<![-.):=]\s)\w{1,4})?")
 #: A number before a unit, which may have a power: 5mg, 6层, 3.5 kg/m2, 1e-3M, 5 mg L-1.
 _WITH_UNIT = re.compile(
     r"([-+−<>~≈]?\.?\d++(?:[.,]\d++)*+(?:[eE][-+]?\d++)?)\s?(?!th$)"

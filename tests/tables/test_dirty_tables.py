@@ -197,6 +197,12 @@ def test_ordinals_and_codes_are_categories(read, names):
     assert read(text).columns.levels["a"] == tuple(names.split())
 
 
+@pytest.mark.parametrize("mark", [".", ")", ":", " -", " ="])
+def test_numbered_answers_are_categories(read, mark):
+    answers = f"1{mark} Yes", f"2{mark} No"
+    assert read(TABLE.assign(a=np.resize(answers, 300)).to_csv(index=False)).columns.levels["a"] == answers
+
+
 @pytest.mark.parametrize(
     ("labels", "selection"),
     [
