@@ -14,6 +14,7 @@ from qpsvr.estimators import KernelMachine
 from qpsvr.estimators.inputs import kernel_arguments
 from qpsvr.loss_table import DEFAULT_LOSS, LOSSES, BuiltInLoss
 from qpsvr.tuning import AutoSVR
+from qpsvr.tuning.tuner import START_GAMMA
 
 from .options import LOSS_HELP, KernelName, PointOptions, ProblemOptions, Solving
 
@@ -61,9 +62,9 @@ def build_estimator(
 
 def build_auto(formulation: ProblemOptions, solving: Solving, others: dict[str, Any]) -> AutoSVR:
     """Raises ``ValueError`` at an option that ``AutoSVR`` would ignore, such as any of the ``others``."""
-    idle = [name for name, value in others.items() if value is not None] + ["delta"] * (
-        formulation.delta is not None
-    )
+    idle = [name for name, value in (others | {"delta": formulation.delta}).items() if value is not None]
+    idle += [] if formulation.kernel in (None, *START_GAMMA) else [f"kernel {formulation.kernel}"]
+    idle += ["loss hinge"] if formulation.loss == "hinge" else []
     idle += [f"no-{name}" for name in ("scale", "intercept") if not getattr(formulation, name)]
     idle += [
         name

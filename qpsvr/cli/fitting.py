@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,9 @@ import numpy as np
 
 from qpsvr.intervals import JackknifePlus
 from qpsvr.storage import save
-from qpsvr.storage.estimators import machine_in
 from qpsvr.tables import Dataset
 from qpsvr.tuning import AutoSVR
+from qpsvr.wrappers import machine_in
 
 from .inputs import describe
 from .output import CHECK_FAILED, SUCCESS, as_json, say, show, show_table, working
@@ -20,11 +21,13 @@ from .scores import in_words, scores
 from .stored_models import table_in
 
 _SHOWN_FEATURES = 15
+#: These allow a coverage of 0.95.
+_ENOUGH_ROWS = 19
 
 
 def fit_and_report(model: Any, data: Dataset, output: Path | None, document: Any, **more: Any) -> int:
     """``document`` is what else goes in the JSON, or ``None`` for words. ``more`` goes to ``fit``."""
-    is_auto = isinstance(getattr(model, "estimator", model), AutoSVR)
+    is_auto = isinstance(model.estimator if isinstance(model, JackknifePlus) else model, AutoSVR)
     with nullcontext() if is_auto else working("Fitting"):  # AutoSVR shows its own progress.
         model.fit(data.X, data.y, data.weights, **more)
         errors = scores(model, data.y, model.predict(data.X), data.weights)
@@ -43,7 +46,7 @@ def fit_and_report(model: Any, data: Dataset, output: Path | None, document: Any
     if document is not None:
         result = {
             "data": describe(data),
-            "standardised": is_auto or whole.scale,
+            "standardised": is_auto or bool(whole.scale),
             **setting,
             "status": str(fitted.status_),
             "support_vectors": len(fitted.support_),
@@ -59,6 +62,7 @@ def fit_and_report(model: Any, data: Dataset, output: Path | None, document: Any
         show(f"\nTuned in {whole.n_iter_} cross-validations on {whole.split_}.\n")
     if np.ndim(getattr(kernel, "gamma", 0)):
         setting["kernel"] = f"{type(kernel).__name__} with one γ per feature"
+    setting["loss"] = re.sub(r"\d\.\d{7,}", lambda number: f"{float(number[0]):.6g}", setting["loss"])
     show(
         "{kernel}, {loss}, C={C:g}".format(**setting),
         f"{len(fitted.support_):,} support vectors of {len(data.y):,} rows: {fitted.status_}.",
@@ -67,6 +71,8 @@ def fit_and_report(model: Any, data: Dataset, output: Path | None, document: Any
     )
     if "intervals" in found:
         show("Intervals from {split}, whose median error is {median_error:.6g}.".format(**found["intervals"]))
+        if (rows := len(model.residuals_)) < _ENOUGH_ROWS:
+            show(f"With {rows} rows, their coverage can be at most {rows}/{rows + 1}.")
     return SUCCESS if certificate.certified else CHECK_FAILED
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -55,9 +55,17 @@ def fit(
     output: ModelOutput = None,
     scheduler: Scheduler = None,
     intervals: Intervals = False,
+    folds: Annotated[
+        int | None, typer.Option(help="Take the intervals from this many shuffled folds.", min=2, metavar="N")
+    ] = None,
+    groups: Annotated[
+        str | None, typer.Option(help="For the intervals, leave out whole groups of rows.", metavar="COLUMN")
+    ] = None,
     json: AsJson = False,
 ) -> int:
     """Fit a model, certify it and save it."""
+    from sklearn.model_selection import GroupKFold, KFold
+
     from qpsvr.intervals import JackknifePlus
     from qpsvr.tables import TableEstimator
 
@@ -67,11 +75,22 @@ def fit(
 
     check_outputs([output], [file, solver_file(solving.solver)])
     estimator = build_estimator(formulation, point, solving, scheduler)
-    if intervals and formulation.loss == "hinge":
-        raise ValueError("--intervals is for regression, and --loss hinge classifies.")
-    data = read_training_data(file, reading, roles, formulation)
+    if intervals:
+        _refuse_classifier(formulation)
+    elif folds is not None or groups is not None:
+        raise ValueError("--folds and --groups have no effect without --intervals.")
+    data = read_training_data(file, reading, roles, formulation, groups)
     model = TableEstimator(estimator, data.columns, formulation.scale)
-    return fit_and_report(JackknifePlus(model) if intervals else model, data, output, {} if json else None)
+    document: Any = {} if json else None
+    if not intervals:
+        return fit_and_report(model, data, output, document)
+    cv = folds and (KFold if groups is None else GroupKFold)(folds, shuffle=True, random_state=0)
+    return fit_and_report(JackknifePlus(model, cv=cv), data, output, document, groups=data.groups)
+
+
+def _refuse_classifier(formulation: ProblemOptions) -> None:
+    if formulation.loss == "hinge":
+        raise ValueError("--intervals is for regression, and --loss hinge classifies.")
 
 
 def predict(
@@ -188,20 +207,19 @@ def tune(
     from .building import build_auto, build_estimator, solver_file
     from .fitting import fit_and_report
     from .inputs import read_training_data
-    from .searching import auto_model, search
+    from .searching import auto_model, search, whole_search, with_intervals
 
     check_outputs([output, csv], [file, solver_file(solving.solver)])
     if splitting.time_order and splitting.groups is not None:
         raise ValueError("--time-order and --groups are two ways to make the folds. Choose one.")
+    if intervals:
+        _refuse_classifier(formulation)
     if auto:
         tuner = build_auto(formulation, solving, vars(grid) | {"scoring": scoring, "csv": csv})
         data = read_training_data(file, reading, roles, formulation, splitting.groups)
-        model = auto_model(tuner, data, splitting, intervals=intervals)
+        model: Any = auto_model(tuner, data, splitting)
+        model = with_intervals(model, splitting) if intervals else model
         return fit_and_report(model, data, output, {} if json else None, groups=data.groups)
-    if intervals:
-        raise ValueError(
-            "--intervals needs --auto here. Or give the best values of the grid to fit --intervals."
-        )
     listed = PointOptions(
         C=None if grid.C is None else 1.0,
         epsilon=None if grid.epsilon is None else 0.0,
@@ -222,6 +240,9 @@ def tune(
         show_table([*found.best, found.scoring, "deviation"], rows)
         best = " ".join(f"--{name} {value}" for name, value in found.best.items())
         show(f"\nBest of {len(found.table)} points in {folds} folds: {best}\n")
+    if intervals:
+        model = with_intervals(whole_search(found, data), splitting)
+        return fit_and_report(model, data, output, document, groups=data.groups)
     model = TableEstimator(estimator.set_params(**found.best), data.columns, formulation.scale)
     return fit_and_report(model, data, output, document)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.metrics import get_scorer_names
 from sklearn.model_selection import (
     GridSearchCV,
@@ -36,6 +36,7 @@ class Found:
     scoring: str
     #: A row for each point, the best first.
     table: Any
+    tuner: Any
 
 
 def search(
@@ -47,7 +48,7 @@ def search(
     scale: bool,
     scoring: str | None,
 ) -> Found:
-    splits = list(_splitter(data, splitting, is_classifier(estimator)).split(data.y, data.y, data.groups))
+    splitter = _splitter(data, splitting, is_classifier(estimator))
     name, scorer = _scorer(estimator, scoring)
     lists = {
         "C": _numbers(grid.C, "-C"),
@@ -55,21 +56,34 @@ def search(
         "gamma": None if grid.gamma is None else [read_gamma(each) for each in split_list(grid.gamma)],
     }
     run = _classifier_search if is_classifier(estimator) else _regression_search
-    results = run(estimator, data, lists, scale, {"cv": splits, "scoring": scorer, "refit": False})
+    tuner = run(estimator, data, lists, scale, {"cv": splitter, "scoring": scorer, "refit": False})
+    results = tuner.cv_results_
     points = pd.DataFrame(results["params"]).rename(columns=lambda name: name.removeprefix("estimator__"))
     if isinstance(estimator.build_loss(), HardTube):  # It has no C, and fit would refuse one.
         points = points.drop(columns="C")
     outcomes = {key: column for key, column in results.items() if not key.startswith("param")}
     table = points.assign(**outcomes).sort_values("rank_test_score", kind="stable")
     best = table[points.columns].head(1).to_dict("records")[0]
-    return Found(best, float(table["mean_test_score"].iloc[0]), name, table)
+    return Found(best, float(table["mean_test_score"].iloc[0]), name, table, tuner)
 
 
-def auto_model(tuner: AutoSVR, data: Dataset, splitting: Splitting, *, intervals: bool) -> Any:
+def auto_model(tuner: AutoSVR, data: Dataset, splitting: Splitting) -> AutoSVR:
     """What ``--auto`` fits."""
-    tuner.set_params(cv=_splitter(data, splitting, False), columns=data.columns, random_state=splitting.seed)
-    if not intervals:
-        return tuner
+    splitter = _splitter(data, splitting, False)
+    is_default = splitting.folds == Splitting.folds and not splitting.time_order
+    # AutoSVR's own default folds also keep repeated rows together.
+    tuner.set_params(cv=None if is_default else splitter, columns=data.columns, random_state=splitting.seed)
+    return tuner
+
+
+def whole_search(found: Found, data: Dataset) -> Any:
+    """The search as one estimator that reads the file's columns."""
+    tuner = clone(found.tuner).set_params(refit=True)
+    return tuner if tuner.scale else TableEstimator(tuner, data.columns, scale=False)
+
+
+def with_intervals(tuner: Any, splitting: Splitting) -> JackknifePlus:
+    """The tuning is repeated in each fold, since the errors of its winner alone would be too small."""
     if not splitting.time_order:
         return JackknifePlus(tuner, random_state=splitting.seed)
     say("The intervals come from ten folds of consecutive rows. They have no guarantee for later rows.")
@@ -84,10 +98,8 @@ def _splitter(data: Dataset, splitting: Splitting, by_class: bool) -> Any:
     if splitting.time_order:
         say(f"Folds: {splitting.folds}, each tested on the rows that follow its training rows.")
         return TimeSeriesSplit(splitting.folds)
-    say(
-        f"Folds: {splitting.folds}, of shuffled {things} (seed {splitting.seed}). For a time series pass "
-        f"--time-order."
-    )
+    shuffled = f"Folds: {splitting.folds}, of shuffled {things} (seed {splitting.seed})."
+    say(f"{shuffled} For a time series pass --time-order.")
     kinds = (KFold, StratifiedKFold) if data.groups is None else (GroupKFold, StratifiedGroupKFold)
     return kinds[by_class](splitting.folds, shuffle=True, random_state=splitting.seed)
 
@@ -116,7 +128,7 @@ def _regression_search(estimator: Any, data: Dataset, lists: Any, scale: bool, c
     shared.setdefault("loss", estimator.build_loss())
     shared["n_jobs"] = own["n_jobs"] or -1
     tuner = SVRCV(**lists, **common, **shared, scale=data.columns if scale else False)
-    return tuner.fit(data.X, data.y, data.weights).cv_results_
+    return tuner.fit(data.X, data.y, data.weights, data.groups)
 
 
 def _classifier_search(estimator: Any, data: Dataset, lists: Any, scale: bool, common: Any) -> Any:
@@ -128,4 +140,4 @@ def _classifier_search(estimator: Any, data: Dataset, lists: Any, scale: bool, c
     weights = {} if data.weights is None else {"sample_weight": data.weights}
     with working("Cross-validating"):
         tuner = GridSearchCV(model, named, error_score="raise", **common)
-        return tuner.fit(data.X, data.y, **weights).cv_results_
+        return tuner.fit(data.X, data.y, groups=data.groups, **weights)

@@ -15,7 +15,6 @@ from sklearn.base import clone, is_classifier
 from qpsvr.core.kernels import DISTANCE_POWER
 from qpsvr.core.models import KernelModel
 from qpsvr.intervals import JackknifePlus
-from qpsvr.storage.estimators import machine_in
 from qpsvr.storage.files import read_model_file
 from qpsvr.storage.libsvm_models import LibsvmModel
 from qpsvr.tables import Columns, Dataset, Selection, TableEstimator, matching_set, read_file
@@ -23,6 +22,7 @@ from qpsvr.tables.formats import spelled
 from qpsvr.tables.levels import same_text
 from qpsvr.tables.sparse_rows import SparseRows
 from qpsvr.tables.table import Table
+from qpsvr.wrappers import machine_in
 
 from .inputs import clipping_notes, dialect_of, naming
 from .options import Reading
@@ -70,10 +70,10 @@ def _with_each(model: Any, change: Callable[[Any], TableEstimator]) -> Any:
     """The model changed, and so are those of its folds if it has intervals."""
     if not isinstance(model, JackknifePlus):
         return change(model)
-    left_out = model.left_out_
-    if isinstance(left_out.models, list):
-        left_out = replace(left_out, models=list(map(change, left_out.models)))
-    return model.restore(change(model.estimator_), left_out, model.split_)
+    held_out = model.held_out_
+    if isinstance(held_out.models, list):
+        held_out = replace(held_out, models=list(map(change, held_out.models)))
+    return model.restore(change(model.estimator_), held_out, model.split_)
 
 
 def _with_unseen_indices(model: Any, data: Dataset) -> tuple[Any, Dataset]:
@@ -85,10 +85,10 @@ def _with_unseen_indices(model: Any, data: Dataset) -> tuple[Any, Dataset]:
     order = DISTANCE_POWER.get(type(kernel))
     if order is None or isinstance(vars(kernel)["gamma"], tuple):  # Such a feature has no γ of its own.
         return model, data
-    if isinstance(model, JackknifePlus) and not isinstance(family := model.left_out_.models, list):
+    if isinstance(model, JackknifePlus) and not isinstance(family := model.held_out_.models, list):
         others = {number: _wider_function(function) for number, function in family.others.items()}
         family = replace(family, shared=_wider_function(family.shared), others=others)
-        model.left_out_ = replace(model.left_out_, models=family)
+        model.held_out_ = replace(model.held_out_, models=family)
     return _with_each(model, _wider_table), replace(data, X=_wider(data.X, norm(data.unseen, order, axis=1)))
 
 
@@ -128,7 +128,9 @@ def _as_table_estimator(stored: Any, source: Table | SparseRows, selection: Sele
         names = tuple(stored.feature_names_in_)
         model.columns_ = Columns(names, layout=names, named=True)
         vars(machine).pop("feature_names_in_", None)  # The columns now match them.
-    elif model is not machine or (model is not stored and model.columns_.indices is not None):
+    elif model is not machine or (
+        model is not stored and getattr(stored, "scale", None) is True and model.columns_.indices is not None
+    ):
         # Fitted on an array, whose column j is LIBSVM's index j + 1.
         model.columns_ = Columns(indices=range(1, stored.n_features_in_ + 1))
     return model  # type: ignore[no-any-return]

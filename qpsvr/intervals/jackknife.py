@@ -15,14 +15,16 @@ from sklearn.model_selection import LeaveOneOut
 from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
+from qpsvr._numerics.arrays import Vector
 from qpsvr._numerics.threads import pieces
 from qpsvr.core.validation import as_count, as_number, as_weights
-from qpsvr.estimators import KernelMachine
 from qpsvr.sensitivity.left_out import most_rows
+from qpsvr.tuning.dependence import copies_in, shuffled_splits, warn_if_ordered
 from qpsvr.tuning.progress import progress_bar
-from qpsvr.tuning.splits import Splits, warn_if_ordered
+from qpsvr.tuning.splits import Splits, group_numbers
+from qpsvr.wrappers import machine_in
 
-from .left_out import LeftOut, by_paths, by_refits, inside_tables, takes_groups
+from .held_out import HeldOut, from_paths, from_refits, has_paths, inner_features, takes_groups
 
 _FOLDS = 10
 _ENTRIES_AT_ONCE = 2**23
@@ -39,8 +41,9 @@ class JackknifePlus(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     ----------
     estimator : any regressor. One that tunes itself is tuned again in each fold, so that no test row leaks.
     cv : the default is exact leave-one-out for ``SVR``, ``NuSVR`` and ``QuantileSVR``, alone or in a
-        ``TableEstimator``, if that fits in their ``cache_size``. Otherwise, and with ``groups``, it is ten
-        **shuffled** folds (CV+). A number gives so many unshuffled folds. A splitter must test each row once.
+        ``TableEstimator``, if that fits in their ``cache_size``. Otherwise, and with ``groups`` or many
+        repeated rows, it is ten **shuffled** folds (CV+). A number gives that many unshuffled folds. A
+        splitter must test each row once.
     random_state : the seed of the default folds.
     verbose : whether to show the progress of the folds on standard error. ``None`` shows it on a terminal.
 
@@ -52,7 +55,7 @@ class JackknifePlus(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """
 
     estimator_: Any
-    left_out_: LeftOut
+    held_out_: HeldOut
     split_: str
 
     def __init__(
@@ -75,31 +78,50 @@ class JackknifePlus(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         data |= {"groups": groups} if groups is not None and takes_groups(self.estimator) else {}
         fitted = clone(self.estimator).fit(X, y, **data)
         target = _as_predicted(y, fitted.predict(_safe_indexing(indexable(X)[0], [0])))
-        weights, machine = as_weights(sample_weight, len(target)), inside_tables(fitted)
+        weights, first_output = as_weights(sample_weight, len(target)), target.reshape(len(target), -1)[:, 0]
         is_default = self.cv is None and groups is None
-        has_paths = isinstance(machine, KernelMachine)
-        if has_paths and (
-            isinstance(self.cv, LeaveOneOut) or (is_default and len(target) <= most_rows(machine.cache_size))
-        ):
-            left_out, split = by_paths(fitted, X, target, weights), "leave-one-out"
+        copies = copies_in(inner_features(fitted, X), first_output, weights) if is_default else None
+        is_small = has_paths(fitted) and len(target) <= most_rows(machine_in(fitted).cache_size)
+        is_asked_for = has_paths(fitted) and isinstance(self.cv, LeaveOneOut) and groups is None
+        if is_asked_for or (is_small and is_default and copies is None):
+            held_out, split = from_paths(fitted, X, target, weights), "leave-one-out"
         else:
-            splits = Splits.of(self.cv, X, y, groups, weights, folds=_FOLDS, seed=seed)
+            splits = (
+                shuffled_splits(copies, weights, _FOLDS, seed)
+                if is_default
+                else self._splits(X, y, groups, weights)
+            )
             with progress_bar(f"Refitting on {splits.description}", self.verbose) as bar:
                 bar.expect(len(splits.folds))
-                left_out = by_refits(fitted, X, target, data, weights, splits, bar.advance)
+                held_out = from_refits(fitted, X, target, data, weights, splits, bar.advance)
             split = splits.description
         if is_default:
-            warn_if_ordered(
-                X,
-                target.reshape(len(target), -1)[:, 0],
+            consequence = (
                 f"The intervals come from {split}. They hold for new rows among these, and can be far too "
-                "narrow for later rows.",
+                "narrow for later rows."
             )
-        return self.restore(fitted, left_out, split)
+            warn_if_ordered(X, first_output, weights, copies, consequence)
+        return self.restore(fitted, held_out, split)
 
-    def restore(self, estimator: Any, left_out: LeftOut, split: str) -> Self:
+    def _splits(self, X: Any, y: Any, groups: Any, weights: Vector) -> Splits:
+        """Those that ``cv`` and ``groups`` ask for. Raises ``ValueError`` if they would cut a group."""
+        if isinstance(self.cv, LeaveOneOut):
+            rows = np.flatnonzero(weights)
+            splits = Splits(
+                [(rows[train], rows[test]) for train, test in self.cv.split(rows)], "leave-one-out"
+            )
+        else:
+            splits = Splits.of(self.cv, X, y, groups, weights, folds=_FOLDS, seed=self.random_state)
+        numbers = group_numbers(groups, len(weights))
+        if numbers is not None and any(
+            np.isin(numbers[test], numbers[train]).any() for train, test in splits.folds
+        ):
+            raise ValueError(f"cv={self.cv!r} puts rows of one group on both sides of a split. Leave cv out.")
+        return splits
+
+    def restore(self, estimator: Any, held_out: HeldOut, split: str) -> Self:
         """Become fitted from stored parts."""
-        self.estimator_, self.left_out_, self.split_ = estimator, left_out, split
+        self.estimator_, self.held_out_, self.split_ = estimator, held_out, split
         return self
 
     def predict(self, X: Any) -> Any:
@@ -123,7 +145,7 @@ class JackknifePlus(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             )
         count, (X,), ends = len(self.predict(X)), indexable(X), []  # The estimator checks X.
         for piece in pieces(count, _ENTRIES_AT_ONCE // sizes.size):
-            f = self.left_out_.predict(self.estimator_, _safe_indexing(X, np.arange(count)[piece]))
+            f = self.held_out_.predict(self.estimator_, _safe_indexing(X, np.arange(count)[piece]))
             lower = np.partition(f - sizes, n - rank, axis=1)[:, n - rank]
             upper = np.partition(f + sizes, rank - 1, axis=1)[:, rank - 1]
             # At a coverage below one half the ends can cross. The span between them covers no less.
@@ -139,7 +161,7 @@ class JackknifePlus(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def residuals_(self) -> Any:
-        return self.left_out_.residuals
+        return self.held_out_.residuals
 
     @property
     def certificate_(self) -> Any:

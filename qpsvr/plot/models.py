@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from qpsvr.core.validation import as_count
 from qpsvr.sensitivity.left_out import LeaveOneOutResult
 from qpsvr.tuning import AutoSVR
+from qpsvr.wrappers import layers
 
 from .style import BLUE, MOST_VECTOR_POINTS, VERMILION, axes, literal
 
@@ -19,7 +20,8 @@ def influence(result: LeaveOneOutResult, *, labelled: int = 3, ax: Axes | None =
     """How far f moves when each row is left out. The ``labelled`` most influential rows show their number."""
     if not isinstance(result, LeaveOneOutResult):
         raise ValueError(
-            f"influence draws the result of leave_one_out(problem), not a {type(result).__name__}."
+            f"influence draws the result of leave_one_out, not a {type(result).__name__}. "
+            "Pass leave_one_out(estimator.build_problem(X, y))."
         )
     heights, count = result.influence, as_count(labelled, "labelled", at_least=0)
     ax, rows = axes(ax), np.arange(len(heights))
@@ -36,7 +38,8 @@ def influence(result: LeaveOneOutResult, *, labelled: int = 3, ax: Axes | None =
 
 
 def relevance(model: Any, *, most: int = 15, ax: Axes | None = None) -> Axes:
-    """A bar for each of the ``most`` relevant features of a fitted ``AutoSVR``."""
+    """A bar for each of the ``most`` relevant features of a fitted ``AutoSVR``, which may have intervals."""
+    model = next((layer for layer in layers(model) if isinstance(layer, AutoSVR)), model)
     if not isinstance(model, AutoSVR):
         raise ValueError(f"relevance draws a fitted AutoSVR, not a {type(model).__name__}.")
     shares = model.relevance_table().head(as_count(most, "most", at_least=1))

@@ -58,31 +58,36 @@ class Derivatives:
         """X is checked input."""
         dual, K = problem.require_dual("A gradient"), problem.tested_kernel().operator
         beta = rounded_beta(problem, solution)
-        support, by_row, by_table = np.flatnonzero(beta), np.zeros(len(beta)), np.zeros(dual.table.shape)
-        # The derivative by each β, with all the others and b held.
-        pull, f = np.zeros(len(beta)), problem.expansion(beta, 0.0)
+        support, f = np.flatnonzero(beta), problem.expansion(beta, 0.0)
+        # At first these are the derivatives with all other β and b held. Each adjoint adds how those respond.
+        by_beta, by_row, by_epsilon, by_diagonal = np.zeros((4, len(beta)))
         for band in pieces(len(slopes), _ENTRIES_AT_ONCE // len(support)) if len(support) else []:
-            pull[support] += slopes[band] @ f.terms(X[band])
+            by_beta[support] += slopes[band] @ f.terms(X[band])
 
-        def account_for(adjoint: _Adjoint, needed: Index) -> None:
+        def add(adjoint: _Adjoint, needed: Index) -> None:
+            """Each row's equation is (Kβ)ᵢ + dᵢβᵢ + b + sideᵢεᵢ = yᵢ. Only the needed β are updated."""
             rows, multipliers = adjoint.rows, adjoint.by_row
             if len(rows) and len(needed):
-                pull[needed] -= K.times(rows, multipliers, needed)
-            pull[needed] -= adjoint.by_sum + adjoint.by_budget * np.sign(beta[needed])
-            np.subtract.at(pull, rows, multipliers * dual.diagonal[rows])
+                by_beta[needed] -= K.times(rows, multipliers, needed)
+            by_beta[needed] -= adjoint.by_sum + adjoint.by_budget * np.sign(beta[needed])
+            np.subtract.at(by_beta, rows, multipliers * dual.diagonal[rows])
             np.subtract.at(by_row, rows, multipliers)
-            np.subtract.at(by_table[2], rows, multipliers * adjoint.side)
-            np.subtract.at(by_table[3], rows, multipliers * beta[rows])
+            np.subtract.at(by_epsilon, rows, multipliers * adjoint.side)
+            np.subtract.at(by_diagonal, rows, multipliers * beta[rows])
 
         spends_budget, by_budget = bool(np.abs(beta).sum() > (1 - _SPENT) * dual.budget), 0.0
         if problem.fit_intercept:
-            account_for(_limits_of_b(dual, solution, beta, float(slopes.sum()), spends_budget), support)
+            add(_limits_of_b(dual, solution, beta, float(slopes.sum()), spends_budget), support)
         if (free := is_free(dual, beta)).any():
-            adjoint = _free_rows(problem, dual, beta, pull, float(slopes.sum() + by_row.sum()), spends_budget)
-            account_for(adjoint, support[~free[support]])
+            by_b = float(slopes.sum() + by_row.sum())
+            add(
+                adjoint := _free_rows(problem, dual, beta, by_beta, by_b, spends_budget),
+                support[~free[support]],
+            )
             by_budget = adjoint.by_budget
-        by_table[:2] = pull * ((beta != 0) & (beta == dual.table[:2]))  # A β at its bound moves with it.
-        return cls(problem, beta, by_row, np.append(by_table, by_budget))
+        # A β at its bound moves with the bound.
+        by_lower, by_upper = (by_beta * (beta != 0) * (beta == bound) for bound in (dual.lower, dual.upper))
+        return cls(problem, beta, by_row, np.hstack([by_lower, by_upper, by_epsilon, by_diagonal, by_budget]))
 
     def by_log(self, name: str) -> float:
         """By the logarithm of "C", or of a parameter of the loss."""
@@ -90,7 +95,7 @@ class Derivatives:
 
 
 def _free_rows(
-    problem: Problem, dual: Dual, beta: Vector, pull: Vector, total: float, spends_budget: bool
+    problem: Problem, dual: Dual, beta: Vector, by_beta: Vector, by_b: float, spends_budget: bool
 ) -> _Adjoint:
     """Given the derivative by each β, and that by b."""
     free = np.flatnonzero(is_free(dual, beta))
@@ -99,12 +104,13 @@ def _free_rows(
     # ν-SVR's half-width is one more unknown, and ‖β‖₁ = budget one more equation. Adding that equation's
     # square to H changes no multiplier, and keeps the one further row that the new unknown makes independent.
     signs = np.sign(beta[free])
-    has_width = spends_budget and len(set(signs.tolist())) > problem.fit_intercept
+    # On one edge alone, the half-width does only what b does.
+    has_width = spends_budget and (np.ptp(signs) > 0 or not problem.fit_intercept)
     if has_width:
         H += np.outer(signs, signs * (H.diagonal().mean() or 1.0))
     system = KKTSystem.of(H, free, problem.fit_intercept)
     side = np.sign(beta[system.rows])
-    by_row, by_sum = system.solve(pull[system.rows], total)
+    by_row, by_sum = system.solve(by_beta[system.rows], by_b)
     by_budget = 0.0
     if has_width:
         wider, shift = system.solve(side)
@@ -113,7 +119,7 @@ def _free_rows(
     return _Adjoint(system.rows, by_row, side, float(by_sum), by_budget)
 
 
-def _limits_of_b(dual: Dual, solution: Solution, beta: Vector, total: float, spends_budget: bool) -> _Adjoint:
+def _limits_of_b(dual: Dual, solution: Solution, beta: Vector, by_b: float, spends_budget: bool) -> _Adjoint:
     """With no free row, b lies halfway between the two rows that limit it.
 
     In ν-SVR the same holds for each edge of the tube on its own, and b lies halfway between the edges.
@@ -131,7 +137,7 @@ def _limits_of_b(dual: Dual, solution: Solution, beta: Vector, total: float, spe
                 for side, room in ((rising, high - g), (falling, g - low))
                 if (meets := np.isin(side, edges)).any()
             ]
-            found += [(row, total / len(groups) / len(ends), side) for row, side in ends]
+            found += [(row, by_b / len(groups) / len(ends), side) for row, side in ends]
     rows, shares, sides = np.reshape(found, (-1, 3)).T
     return _Adjoint(rows.astype(np.intp), shares, sides)
 

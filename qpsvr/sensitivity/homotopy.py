@@ -15,7 +15,7 @@ from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution
 
 from .active_set import allowed_range, is_free, rounded_beta
-from .pivots import Line, Point, Tableau, follow
+from .pivots import Line, State, Tableau, follow
 from .system import DEPENDENT, KKTSystem
 
 #: With more switched rows than this, a refit is cheaper than the path.
@@ -56,7 +56,7 @@ class Homotopy:
         reached = Reached(beta, solution.epsilon or 0.0)
         for _ in range(2):  # The second round has the right free rows.
             near, errors = cls._near(problem, dual, H, reached)
-            at = near._point()
+            at = near._state()
             exact = near._arrive(at, Line(errors, np.zeros(len(H)), 0.0, math.nan), dual.budget)
             if exact is None:
                 return near
@@ -68,7 +68,7 @@ class Homotopy:
 
     @classmethod
     def _near(cls, problem: Problem, dual: Dual, H: Matrix, reached: Reached) -> tuple[Homotopy, Vector]:
-        """The start at which this β is exact, and what its targets lack of y."""
+        """The start with targets y′ for which this β is exact, and y − y′."""
         beta, has_intercept = reached.beta, problem.fit_intercept
         low, high = allowed_range(dual, *reached)
         g, free = problem.y - problem.scales.centre - H @ beta, np.flatnonzero(is_free(dual, beta))
@@ -96,19 +96,19 @@ class Homotopy:
         return cls(dual, tableau, reached, exact, side * was_free, problem.scales.span), g - exact
 
     def without(self, row: int, budget: float) -> Reached | None:
-        """The solution in which this row's β is 0 and ‖β‖₁ ≤ ``budget``, or ``None`` if the way was lost."""
+        """The solution in which this row's β is 0 and ‖β‖₁ ≤ ``budget``, or ``None`` if the path fails."""
         if not self.start.beta[row] and budget == self.dual.budget:
             return self.start
-        at, change = self._point(), np.zeros(len(self.g))
+        at, change = self._state(), np.zeros(len(self.g))
         at.lower[row] = at.upper[row] = 0
         change[row] = -at.beta[row]
         if at.side[row] and not change[row]:  # It only holds Σβ at 0, and must pass that task on.
             change[row] = -at.side[row] * math.ulp(0)
         return self._arrive(at, Line(np.zeros(len(change)), change, 0.0, math.nan), budget)
 
-    def _point(self) -> Point:
+    def _state(self) -> State:
         dual, most = self.dual, min(len(self.g) + 4, _MOST_SWITCHED)
-        return Point(
+        return State(
             beta=self.start.beta.copy(),
             g=self.g.copy(),
             side=self.side.copy(),
@@ -121,7 +121,7 @@ class Homotopy:
             inverse=np.empty((most, most)),
         )
 
-    def _arrive(self, at: Point, line: Line, budget: float) -> Reached | None:
+    def _arrive(self, at: State, line: Line, budget: float) -> Reached | None:
         """Follow the line. Then, for ν-SVR, widen or narrow the tube until ‖β‖₁ meets its budget."""
         taken, epsilon = follow(self.tableau, at, line), self.start.found_epsilon
         if math.isfinite(budget) and not math.isnan(taken):

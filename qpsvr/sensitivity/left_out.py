@@ -47,6 +47,8 @@ class LeaveOneOutResult:
     #: What model i predicts for row i, and y less that.
     predictions: Vector
     residuals: Vector
+    #: The weighted root mean square of the residuals.
+    rmse: float
     #: How far f moves when the row is left out: the weighted root mean square over the training rows.
     influence: Vector
     #: Where the model came from a refit, and not from a path.
@@ -58,9 +60,8 @@ class LeaveOneOutResult:
         return self.models.predict(X)
 
     def __repr__(self) -> str:
-        rmse = math.hypot(*self.residuals.tolist()) / math.sqrt(len(self.residuals))
         return (
-            f"LeaveOneOutResult({len(self.residuals)} rows, RMSE {rmse:.6g}, "
+            f"LeaveOneOutResult({len(self.residuals)} rows, RMSE {self.rmse:.6g}, "
             f"most influential row {self.influence.argmax()}, {self.refitted.sum()} refitted)"
         )
 
@@ -80,7 +81,7 @@ def leave_one_out(
     """For each row, the exact model of the problem without it. The kernel and each other row's Cᵢ stay.
 
     ``solver`` makes the first fit and any refits. The default is ``Hybrid``, or ``CvxpyPrimal`` for a loss
-    with no dual box. One ``ConvergenceWarning`` counts the refits that are not certified. Raises
+    with no dual box. One ``ConvergenceWarning`` counts the fits that are not certified. Raises
     ``ValueError`` if the problem is infeasible, or if it needs more than ``cache_size`` MB.
     """
     check_problem(problem)
@@ -88,41 +89,40 @@ def leave_one_out(
     if n > limit:
         raise ValueError(
             f"Leave-one-out on {n:,} rows needs cache_size={math.ceil(_BYTES_PER_PAIR * n * n / 2**20)} MB, "
-            f"and "
-            f"{cache_size:g} MB is enough for {limit:,} rows. Raise cache_size, or use folds."
+            f"and {cache_size:g} MB is enough for {limit:,} rows. Raise cache_size, or use folds."
         )
     if np.count_nonzero(problem.cost) < 2:
-        raise ValueError(
-            "Leave-one-out needs at least two rows with a weight above 0, and there is one sample."
-        )
+        raise ValueError("Leave-one-out needs at least two rows with a weight above 0, but n_samples=1.")
     chosen = build_solver(("primal" if problem.dual is None else "hybrid") if solver is None else solver)
     with threads_of(chosen, n_jobs):
         solution = solve(chosen, problem, None, None)
         if solution.status is Status.INFEASIBLE:
             raise ValueError(solution.message)
-        found = _Found(problem, solution)
+        found = _Models(problem, solution)
         if problem.dual is not None and not problem.constraints:
             _follow_paths(found, problem.dual)
         refitted = np.isnan(found.predictions)
         messages = [_refit(found, row, chosen) for row in np.flatnonzero(refitted).tolist()]
-    warn_of_uncertified([message for message in messages if message], n)
+    messages += [solution.message] if is_uncertified(solution) else []
+    warn_of_uncertified([message for message in messages if message], n + 1)
     return LeaveOneOutResult(
         solution,
         predictions=frozen(found.predictions),
         residuals=frozen(problem.y - found.predictions),
+        rmse=_root_mean_square(problem.y - found.predictions, problem.sample_weight),
         influence=frozen(found.influence),
         refitted=frozen(refitted),
         models=found.family(),
     )
 
 
-class _Found:
+class _Models:
     """The models as they are found. Threads may add different rows at once."""
 
     def __init__(self, problem: Problem, solution: Solution) -> None:
         self.problem, self.solution = problem, solution
-        #: What the changes are added to.
-        self.beta = solution.beta
+        #: The fit to all the rows, from which the changes are measured.
+        self.beta, self.fitted = solution.beta, solution.fitted
         self.predictions, self.influence = np.full((2, problem.n_rows), np.nan)
         self.offsets = np.zeros(problem.n_rows)
         self.changes: list[tuple[Index, Vector]] = [(np.arange(0), np.zeros(0))] * problem.n_rows
@@ -133,9 +133,7 @@ class _Found:
         self.changes[row], self.offsets[row] = (changed, beta[changed] - self.beta[changed]), offset
 
     def add_values(self, row: int, fitted: Vector) -> None:
-        moved, weights = fitted - self.solution.fitted, self.problem.sample_weight
-        unit = float(np.abs(moved).max()) or 1.0  # Keeps the squares in range.
-        self.influence[row] = unit * math.sqrt(weights @ (moved / unit) ** 2 / weights.sum())
+        self.influence[row] = _root_mean_square(fitted - self.fitted, self.problem.sample_weight)
         self.predictions[row] = fitted[row]
 
     def family(self) -> ModelFamily:
@@ -150,13 +148,21 @@ class _Found:
         return ModelFamily(shared, changes[:, used], self.offsets, self.others)
 
 
-def _follow_paths(found: _Found, dual: Dual) -> None:
+def _root_mean_square(values: Vector, weights: Vector) -> float:
+    values, weights = values[weights > 0], weights[weights > 0]
+    unit = float(np.abs(values).max()) or 1.0  # Keeps the squares in range.
+    return unit * math.sqrt(weights @ (values / unit) ** 2 / weights.sum())
+
+
+def _follow_paths(found: _Models, dual: Dual) -> None:
     problem = found.problem
     K, n = problem.tested_kernel().operator, problem.n_rows
     K.fill_square(H := np.empty((n, n)), np.arange(n))
     H[np.diag_indices(n)] += dual.diagonal
     homotopy = Homotopy.of(problem, found.solution, H)
-    found.beta = homotopy.start.beta
+    found.beta, product = homotopy.start.beta, H @ homotopy.start.beta
+    if (b := _checked_intercept(problem, dual, np.ones(n, dtype=bool), homotopy.start, product)) is not None:
+        found.fitted = product - dual.diagonal * found.beta + b
 
     def follow(band: slice) -> None:
         ends = {}
@@ -167,7 +173,9 @@ def _follow_paths(found: _Found, dual: Dual) -> None:
         # The check takes a fresh product, and nothing from the path but its β.
         products = np.reshape([reached.beta for reached, _ in ends.values()], (-1, n)) @ H
         for (row, (reached, budget)), product in zip(ends.items(), products, strict=True):
-            b = _checked_intercept(problem, replace(dual, budget=budget), row, reached, product)
+            b = _checked_intercept(
+                problem, replace(dual, budget=budget), np.arange(n) != row, reached, product
+            )
             if b is not None:
                 found.add_sum(row, reached.beta, b)
                 found.add_values(row, product - dual.diagonal * reached.beta + b)
@@ -188,13 +196,13 @@ def _budget_without(problem: Problem, dual: Dual, row: int) -> float | None:
 
 
 def _checked_intercept(
-    problem: Problem, dual: Dual, row: int, reached: Reached, product: Vector
+    problem: Problem, dual: Dual, rows: Mask, reached: Reached, product: Vector
 ) -> float | None:
-    """The b that a refit would choose, or ``None`` unless this β meets the KKT conditions without the row."""
+    """The b that a refit would choose, or ``None`` unless this β meets the KKT conditions in these rows."""
     beta, K, scales = reached.beta, problem.tested_kernel().operator, problem.scales
     errors = problem.y - scales.centre - product
     low, high = allowed_range(dual, *reached)
-    low[row], high[row] = -np.inf, np.inf
+    low[~rows], high[~rows] = -np.inf, np.inf
     first, last = float(np.max(errors - high)), float(np.min(errors - low))
     violation = (first - last) / 2 if problem.fit_intercept else max(first, -last)
 
@@ -209,12 +217,11 @@ def _checked_intercept(
     ):
         return None
     if problem.fit_intercept and math.isfinite(dual.budget):  # b may trade against ν-SVR's half-width.
-        others = np.arange(len(beta)) != row
-        first, last = dual.take(others).intercept_interval(errors[others])
+        first, last = dual.take(rows).intercept_interval(errors[rows])
     return scales.centre + middle((first, last)) if problem.fit_intercept else 0.0
 
 
-def _refit(found: _Found, row: int, solver: Solver) -> str:
+def _refit(found: _Models, row: int, solver: Solver) -> str:
     """Returns the solver's message if the fit is not certified."""
     whole, others = found.problem, np.arange(found.problem.n_rows) != row
     problem = whole.reweighted(whole.sample_weight * others)

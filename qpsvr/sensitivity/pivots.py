@@ -10,6 +10,10 @@ In the *tableau* T, each row has an input and an output, and outputs = inputs @ 
 
 A row that has changed its role is *switched*: its output is prescribed, and its input is unknown. So each
 piece needs one small system, T on the switched rows, and no new factor of the free rows.
+
+Two kinds of switch would make that system singular: freeing a row that depends on the free ones, and fixing
+the last free row, which keeps Σβ at 0. Such a row is *stuck*. It moves alone, which changes only β or only b,
+until another row meets its limit. Then the two switch together, as in a step of the simplex method.
 """
 
 from __future__ import annotations
@@ -37,7 +41,7 @@ class Tableau(NamedTuple):
     beta_slack: Vector
 
 
-class Point(NamedTuple):
+class State(NamedTuple):
     """An optimal answer. ``follow`` changes it in place."""
 
     beta: Vector
@@ -66,8 +70,8 @@ class Line(NamedTuple):
 
 
 @compiled
-def follow(tableau: Tableau, at: Point, line: Line) -> float:
-    """Move along the line. Returns the share of it that was taken, or NaN if the way was lost."""
+def follow(tableau: Tableau, at: State, line: Line) -> float:
+    """Move along the line. Returns the share of it that was taken, or NaN if the path fails."""
     n = len(at.beta)
     wanted, given, response = np.zeros(n), np.zeros(n), np.zeros(n)
     d_beta, d_g = np.zeros(n), np.zeros(n)
@@ -80,8 +84,7 @@ def follow(tableau: Tableau, at: Point, line: Line) -> float:
     for _ in range(8 * len(at.switched)):
         if at.n_switched[0] + 2 > len(at.switched):
             break
-        # A stuck row moves alone, with no progress along the line, until another row can switch with it.
-        pace = 1.0 if stuck < 0 else 0.0
+        pace = 1.0 if stuck < 0 else 0.0  # The speed along the line.
         widening = pace * line.width
         for j in range(n):
             wanted[j] = pace * (at.side[j] * line.width - line.y[j] if at.solved[j] else line.beta[j])
@@ -109,25 +112,30 @@ def follow(tableau: Tableau, at: Point, line: Line) -> float:
                 at.side[stuck] = 0.0
             return taken
 
-        if at.side[row]:
-            bound = at.upper[row] if towards > 0 else at.lower[row]
-            at.beta[row], at.side[row] = bound if at.side[row] == towards else 0.0, 0.0
-        else:
-            at.side[row] = np.sign(at.beta[row]) if at.beta[row] else towards
-        if stuck < 0:
-            stuck, direction = -1 if _switch(tableau, at, row) else row, towards
-        else:
-            if row != stuck:
-                _list_or_unlist(at, stuck)
-                _list_or_unlist(at, row)
-                _invert(tableau.T, at)
-            stuck = -1
+        stuck, direction = _change_role(tableau, at, row, towards, stuck), towards
     return np.nan
 
 
 @inlined
+def _change_role(tableau: Tableau, at: State, row: int, towards: float, stuck: int) -> int:
+    """Free this row, or fix it at the limit that it has met. Returns the row that is now stuck, or −1."""
+    if at.side[row]:
+        bound = at.upper[row] if towards > 0 else at.lower[row]
+        at.beta[row], at.side[row] = bound if at.side[row] == towards else 0.0, 0.0
+    else:
+        at.side[row] = np.sign(at.beta[row]) if at.beta[row] else towards
+    if stuck < 0:
+        return -1 if _switch(tableau, at, row) else row
+    if row != stuck:  # Otherwise it has gone back to its old role.
+        _list_or_unlist(at, stuck)
+        _list_or_unlist(at, row)
+        _invert(tableau.T, at)
+    return -1
+
+
+@inlined
 def _rates(
-    tableau: Tableau, at: Point, wanted: Vector, given: Vector, response: Vector, d_beta: Vector, d_g: Vector
+    tableau: Tableau, at: State, wanted: Vector, given: Vector, response: Vector, d_beta: Vector, d_g: Vector
 ) -> None:
     """The rates of β and g, given the ``wanted`` rate of g in the free rows and of β in the others.
 
@@ -163,7 +171,7 @@ def _rates(
 
 
 @inlined
-def _refine(at: Point, missing: Vector, inputs: Vector) -> bool:
+def _refine(at: State, missing: Vector, inputs: Vector) -> bool:
     """Add the inputs that give the missing outputs. Returns whether they were small."""
     largest, change = 0.0, 0.0
     for a in range(len(inputs)):
@@ -177,7 +185,7 @@ def _refine(at: Point, missing: Vector, inputs: Vector) -> bool:
 
 @inlined
 def _first_to_change(
-    tableau: Tableau, at: Point, d_beta: Vector, d_g: Vector, widening: float, longest: float
+    tableau: Tableau, at: State, d_beta: Vector, d_g: Vector, widening: float, longest: float
 ) -> tuple[int, float, float]:
     """The ratio test: the row that ends this piece or −1, the step, and whether the row was rising (±1)."""
     beta, g, side, lower, upper, width = at.beta, at.g, at.side, at.lower, at.upper, at.width
@@ -186,7 +194,7 @@ def _first_to_change(
     for sign in 1.0, -1.0:
         bound = upper if sign > 0 else lower
         for j in range(len(g)):
-            # Both cases are computed and one is chosen, since a branch on the row's role is seldom foreseen.
+            # Both cases are computed and one is chosen, since a branch on the row's role is hard to predict.
             limit, edge = bound[j], -1.0 if sign * beta[j] < 0 else 1.0
             end = limit if side[j] == sign else 0.0
             g_rate, g_room = sign * d_g[j] - edge * widening, edge * width[j] - sign * g[j]
@@ -200,7 +208,7 @@ def _first_to_change(
 
 
 @inlined
-def _switch(tableau: Tableau, at: Point, j: int) -> bool:
+def _switch(tableau: Tableau, at: State, j: int) -> bool:
     """Change this row's role in the small system, unless that makes it singular."""
     T, W, k = tableau.T, at.inverse, at.n_switched[0]
     if at.solved[j] and tableau.has_intercept and np.count_nonzero(at.solved) == 1:
@@ -232,7 +240,7 @@ def _switch(tableau: Tableau, at: Point, j: int) -> bool:
 
 
 @inlined
-def _place_of(at: Point, j: int) -> int:
+def _place_of(at: State, j: int) -> int:
     place = 0
     while place < at.n_switched[0] and at.switched[place] != j:
         place += 1
@@ -240,14 +248,14 @@ def _place_of(at: Point, j: int) -> int:
 
 
 @inlined
-def _list_or_unlist(at: Point, j: int) -> None:
+def _list_or_unlist(at: State, j: int) -> None:
     place, k = _place_of(at, j), at.n_switched[0]
     at.switched[place], at.n_switched[0] = (at.switched[k - 1], k - 1) if place < k else (j, k + 1)
     at.solved[j] = not at.solved[j]
 
 
 @inlined
-def _invert(T: Matrix, at: Point) -> None:
+def _invert(T: Matrix, at: State) -> None:
     """By Gauss–Jordan elimination, which gives NaN where LAPACK would raise."""
     k = at.n_switched[0]
     both = np.zeros((k, 2 * k))

@@ -22,8 +22,7 @@ class KKTSystem:
     A free row that depends on the others, as a repeated one does, is left out: f is the same if its β stays.
     """
 
-    #: The rows of the system. With an intercept the first is the reference, whose x is q less the others'
-    #: sum.
+    #: The rows of the system. With an intercept the first is the reference, whose x follows from Σx = q.
     rows: Index
     #: The reference's row of H, or ``None`` without an intercept.
     reference: Vector | None

@@ -13,9 +13,10 @@ from qpsvr.core.outcome import Status
 from qpsvr.core.validation import as_count, as_nonnegative_vector, as_number
 from qpsvr.estimators import SVC, SVR, KernelMachine, NuSVR, QuantileSVR
 from qpsvr.intervals import JackknifePlus
-from qpsvr.intervals.left_out import LeftOut
+from qpsvr.intervals.held_out import HeldOut
 from qpsvr.tables import Columns, TableEstimator
 from qpsvr.tuning import SVRCV, AutoSVR
+from qpsvr.wrappers import machine_in
 
 from . import records
 from .arguments import read_feature_names, read_parameters, write_feature_names, write_parameters
@@ -58,13 +59,6 @@ def read_estimator(record: Record) -> Any:
         "intervals": _read_intervals,
     }
     return wrappers.get(record["kind"], _read_machine)(record)
-
-
-def machine_in(estimator: Any) -> Any:
-    """The estimator itself, or the one at the heart of its searches, tables and intervals."""
-    is_wrapper = isinstance(estimator, TableEstimator | JackknifePlus)
-    inner = estimator.estimator_ if is_wrapper else getattr(estimator, "best_estimator_", None)
-    return estimator if inner is None else machine_in(inner)
 
 
 def _write_machine(machine: KernelMachine) -> Record:
@@ -151,6 +145,7 @@ def _write_search(search: SVRCV) -> Record:
         "results": {name: write_value(column) for name, column in search.cv_results_.items()},
         "best_index": search.best_index_,
         "splits": search.n_splits_,
+        "split": search.split_,
         "feature_names": write_feature_names(search),
         "estimator": write_estimator(search.best_estimator_),
     }
@@ -170,6 +165,7 @@ def _read_search(record: Record) -> SVRCV:
         best_score_=float(results["mean_test_score"][index]),
         best_estimator_=best,
         n_splits_=as_count(record["splits"], "splits", at_least=1),
+        split_=records.read_names([record["split"]])[0],
         scorer_=search.build_scorer(),
         certificate_=machine.certificate_,
         n_iter_=machine.n_iter_,
@@ -215,14 +211,14 @@ def _with_tuples(parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 def _write_intervals(model: JackknifePlus) -> Record:
-    parameters, models = model.get_params(deep=False), model.left_out_.models
+    parameters, models = model.get_params(deep=False), model.held_out_.models
     return {
         "kind": "intervals",
         "parameters": write_parameters(
             {name: parameters[name] for name in parameters if name != "estimator"}
         ),
         "split": model.split_,
-        "model_of_row": model.left_out_.model_of_row,
+        "model_of_row": model.held_out_.model_of_row,
         "residuals": model.residuals_,
         "estimator": write_estimator(model.estimator_),
         "folds": list(map(write_estimator, models)) if isinstance(models, list) else None,
@@ -244,4 +240,4 @@ def _read_intervals(record: Record) -> JackknifePlus:
     )
     [split] = records.read_names([record["split"]])
     model = JackknifePlus(clone(estimator), **read_parameters(record))
-    return model.restore(estimator, LeftOut(models, model_of_row, residuals), split)
+    return model.restore(estimator, HeldOut(models, model_of_row, residuals), split)

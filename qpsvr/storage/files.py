@@ -10,10 +10,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from qpsvr.core.validation import as_count
 from qpsvr.estimators import KernelMachine
-from qpsvr.intervals import JackknifePlus
 from qpsvr.tables import TableEstimator
 from qpsvr.tables.contents import ZIP_SIGNATURE
 from qpsvr.tables.sparse_rows import MAX_FEATURE_INDEX
+from qpsvr.wrappers import layers, machine_in
 
 from .archive import NewerFormatError, pack, unpack
 from .atomic import write_atomically
@@ -80,14 +80,12 @@ def export_libsvm(estimator: Any, path: str | os.PathLike[str]) -> None:
     neither scaling nor text columns.
     """
     check_is_fitted(estimator)
-    estimator = estimator.estimator_ if isinstance(estimator, JackknifePlus) else estimator
-    machine, first_index = getattr(estimator, "best_estimator_", estimator), 1
+    machine, first_index = machine_in(estimator), 1
     try:
-        while isinstance(machine, TableEstimator):
-            require(machine.scaling_ is None, "it stores no scaling. Fit with --no-scale, or scale=False")
-            require(not machine.columns_.levels, "it has no text columns")
-            first_index = 1 if machine.columns_.indices is None else machine.columns_.indices.start
-            machine = getattr(machine.estimator_, "best_estimator_", machine.estimator_)
+        for table in (layer for layer in layers(estimator) if isinstance(layer, TableEstimator)):
+            require(table.scaling_ is None, "it stores no scaling. Fit with --no-scale, or scale=False")
+            require(not table.columns_.levels, "it has no text columns")
+            first_index = 1 if table.columns_.indices is None else table.columns_.indices.start
         require(isinstance(machine, KernelMachine), "only SVR, NuSVR, QuantileSVR and SVC are written to it")
         text = format_libsvm_model(machine, first_index)
     except ValueError as error:

@@ -8,6 +8,8 @@ from typing import Any
 def upgraded(document: dict[str, Any]) -> dict[str, Any]:
     if document["version"] == 1:
         _from_version_1(document["estimator"])
+    if document["version"] <= 2:
+        _from_version_2(document["estimator"])
     return document
 
 
@@ -23,3 +25,10 @@ def _from_version_1(record: dict[str, Any]) -> None:
         # Every gap was relative to the whole objective.
         certificate["scale"] = abs(certificate["primal_objective"])
         certificate["gap"] = certificate["relative_gap"] * certificate["scale"]
+
+
+def _from_version_2(record: dict[str, Any]) -> None:
+    if record["kind"] == "search":
+        record["split"] = f"{record['splits']} splits"
+    if record["kind"] in ("table", "search"):
+        _from_version_2(record["estimator"])

@@ -49,7 +49,8 @@ def candidates(arguments: dict[str, Any], loss_params: Any) -> list[Candidate]:
     read = {name for pair in pairs for name in _read_by(pair)}
     if unread := [name for name in _OPTIONAL if name in lists and name not in read]:
         raise ValueError(
-            f"No loss or kernel of this search reads {unread[0]}, so a list of it has no effect."
+            f"No named loss or kernel of this search reads {unread[0]}, so a list of it has no effect. "
+            "The arguments of a Loss object go in loss_params."
         )
     if unread := [name for name in own if not any(name in _fields(pair["loss"]) for pair in pairs)]:
         raise ValueError(

@@ -16,12 +16,13 @@ import numpy as np
 from scipy.optimize import minimize
 
 from qpsvr._numerics.arrays import Index, Vector
+from qpsvr.core.losses import HardTube
 
 from .objective import CrossValidatedLoss
 
 #: The least and the largest value of each parameter, as multiples of its start.
 _LIMITS = {"delta": (1e-3, 10.0), "C": (1e-3, 1e6), "epsilon": (1e-3, 30.0), "gamma": (1e-5, 1e4)}
-#: The search ends when so many evaluations together have gained less than this share of the loss.
+#: The search ends when this many evaluations together have gained less than this share of the loss.
 _PATIENCE, _LEAST_GAIN = 4, 5e-3
 _PRIOR = 4
 #: The factor between the values of γ that are tried as a second start.
@@ -52,7 +53,7 @@ class _Finished(Exception):
 def descend(
     loss: CrossValidatedLoss, feature_of: Index, most: int, rival: float, advance: Callable[[], None]
 ) -> list[Evaluation]:
-    """At most so many evaluations from ``loss.start``. Each γ is shared by the columns of one feature.
+    """At most ``most`` evaluations from ``loss.start``. Each γ is shared by the columns of one feature.
 
     It gives up early if it gains too slowly to reach the objective of a ``rival``.
     """
@@ -62,7 +63,7 @@ def descend(
     variable_of = np.append(np.arange(first_gamma), first_gamma + feature_of[: len(kinds) - first_gamma])
     parameter_of = np.unique(variable_of, return_index=True)[1]
     start, is_gamma = loss.start[parameter_of], parameter_of >= first_gamma
-    weights = np.concatenate([loss.problem.sample_weight[test] for _, test in loss.splits.folds])
+    weights = np.concatenate([loss.test_weight[test] for _, test in loss.splits.folds])
     shares = weights / weights.sum()
     prior = _PRIOR * float(shares @ shares)
     history: list[Evaluation] = []
@@ -100,8 +101,8 @@ def descend(
         minimize(value_and_gradient, first.logs, method="L-BFGS-B", callback=stop_if_settled, **options)
 
     with suppress(_Finished):
-        while evaluate(start).message and "C" not in kinds:  # A hard tube must be wide enough for the data.
-            start[kinds.index("epsilon")] += math.log(2)
+        while evaluate(start).message and isinstance(loss.problem.loss, HardTube) and "epsilon" in kinds:
+            start[kinds.index("epsilon")] += math.log(2)  # The tube must be wide enough for the data.
         lbfgs(history[-1])
         # Where the kernel is far too wide for the signal the loss is level, and the gradient finds no way.
         narrower: list[Evaluation] = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -128,7 +129,9 @@ def _default_costs(problem: Problem, spread: float) -> list[float]:
     else:
         diagonal, weights = problem.tested_kernel().semidefinite.diagonal[:, None], problem.sample_weight
         [size], _ = ordinary_moments(diagonal, weights, far_limits(diagonal, weights))
-    costs: list[float] = (_C / factor / (size if size > 0 else 1.0)).tolist()
+    # So is multiplying the weights. Those near 1 leave the grid as it is.
+    weight = 4.0 ** round(math.log(np.median(problem.sample_weight[problem.sample_weight > 0]), 4))
+    costs: list[float] = (_C / factor / weight / (size if size > 0 else 1.0)).tolist()
     return costs
 
 

@@ -17,7 +17,7 @@ from qpsvr.core.losses.base import parameters_of, with_parameters
 from qpsvr.core.outcome import Status
 from qpsvr.core.problem import Problem, check_problem
 from qpsvr.core.solution import Solver
-from qpsvr.core.validation import as_vector
+from qpsvr.core.validation import as_vector, as_weights
 from qpsvr.estimators.solving import is_uncertified, solve, takes_start, threads_of, warn_of_uncertified
 from qpsvr.sensitivity.by_gamma import by_log_gamma
 from qpsvr.sensitivity.gradient import Derivatives
@@ -40,6 +40,7 @@ class CrossValidatedLoss:
         default is those of C, ε and γ that the problem has, and that are above 0.
     measure : the ``Loss`` on the test rows. The default is half the squared error, or the problem's own loss
         if that is ``Pinball``, ``Hinge`` or a loss of your own.
+    test_weight : each row's weight in that loss. The default is the problem's ``sample_weight``.
     solver, n_jobs : as in ``SVR``. Each fold starts from its answer in the last call.
 
     Attributes
@@ -55,6 +56,7 @@ class CrossValidatedLoss:
         *,
         parameters: Iterable[str] | None = None,
         measure: Loss | None = None,
+        test_weight: Any = None,
         solver: Solver | str = "hybrid",
         n_jobs: int | None = None,
     ) -> None:
@@ -64,6 +66,9 @@ class CrossValidatedLoss:
             raise ValueError("The folds cannot share one epsilon per row. Give the loss one number.")
         self.problem, self.solver, self.n_jobs = problem, build_solver(solver), n_jobs
         self.splits = Splits.of(cv, problem.X, problem.y, groups, problem.sample_weight)
+        self.test_weight = (
+            problem.sample_weight if test_weight is None else as_weights(test_weight, problem.n_rows)
+        )
         own = problem.loss if isinstance(problem.loss, Hinge) else own_measure(problem.loss)
         self.measure = measure or own or SquaredEpsilonInsensitive(0.0)
         if not isinstance(self.measure, Loss) or math.isfinite(self.measure.price_of_epsilon(problem.cost)):
@@ -110,7 +115,7 @@ class CrossValidatedLoss:
 
     def evaluate(self, logs: Any) -> tuple[float, Vector, list[str]]:
         """As a call, with the message of each uncertified fit in place of the warning."""
-        y, weights, folds = self.problem.y, self.problem.sample_weight, self.splits.folds
+        y, weights, folds = self.problem.y, self.test_weight, self.splits.folds
         total = sum(weights[test].sum() for _, test in folds)
         value, messages = 0.0, []
         gradient: dict[str, Any] = dict.fromkeys(self._values, 0.0)
@@ -121,7 +126,7 @@ class CrossValidatedLoss:
                 problem = self.problem_at(logs, train)
                 start = self._last_beta.get(fold) if takes_start(self.solver) else None
                 solution = solve(self.solver, problem, start, None)
-                messages += [solution.message] * is_uncertified(solution)
+                messages += [solution.message] if is_uncertified(solution) else []
                 if solution.status is Status.INFEASIBLE:
                     return math.inf, np.zeros(len(self.start)), messages
                 self._last_beta[fold], X = solution.beta, self._points(test, train)
@@ -136,6 +141,11 @@ class CrossValidatedLoss:
             if "gamma" in gradient:
                 gradient["gamma"] = by_log_gamma(problem.kernel, self.problem.X, left, right)
         return value, np.hstack(list(gradient.values())), messages
+
+    def __repr__(self) -> str:
+        return (
+            f"CrossValidatedLoss({self.measure} on {self.splits.description}, by {', '.join(self._values)})"
+        )
 
     def _points(self, rows: Index, train: Index) -> Any:
         X = self.problem.X

@@ -63,10 +63,12 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     ----------
     best_params_, best_score_, best_index_, best_estimator_, cv_results_, n_splits_ : as in ``GridSearchCV``.
     certificate_, n_iter_ : those of the refit.
+    split_ : the folds, in words.
     """
 
     best_estimator_: Any
     certificate_: Certificate
+    split_: str
 
     def __init__(
         self,
@@ -134,6 +136,7 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             "best_params_": results["params"][best],
             "best_score_": float(results["mean_test_score"][best]),
             "n_splits_": len(splits.folds),
+            "split_": splits.description,
             "scorer_": trials.plan.scorer,
         }
         if X.shape[1]:

@@ -1,22 +1,16 @@
-"""From ``cv`` and ``groups`` to the rows of each split, and what to tell the user about them."""
+"""From ``cv`` and ``groups`` to the rows of each split, and their description."""
 
 from __future__ import annotations
 
-import math
-import warnings
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
-from sklearn.model_selection import GroupKFold, KFold, check_cv
+from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, check_cv
 
 from qpsvr._numerics.arrays import Index, Vector
-
-#: Neighbouring targets are alike if their ranks correlate by this much, and by so many standard errors.
-_ALIKE, _STANDARD_ERRORS = 0.5, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,19 +26,15 @@ class Splits:
     ) -> Splits:
         """``cv`` is as in scikit-learn, except that ``None`` and a number also keep ``groups`` together.
 
-        ``None`` gives so many ``folds``, shuffled if there is a ``seed``. X and y are as the user gave them,
-        since a splitter may read their index. Raises ``ValueError`` if a split has a side with no weight.
+        ``None`` gives that many ``folds``, shuffled if there is a ``seed``. X and y are as the user gave
+        them, since a splitter may read their index. Raises ``ValueError`` if a side of a split has no weight.
         """
         rows = np.arange(len(weights))
         if cv is None or isinstance(cv, Integral):
             counted = rows if cv is not None or seed is None else np.flatnonzero(weights)
-            splits, description = _k_fold(counted, cv, _group_numbers(groups, len(rows)), folds, seed)
+            splits, description = _k_fold(counted, cv, group_numbers(groups, len(rows)), folds, seed)
         else:
-            splitter = check_cv(cv)
-            splits, description = (
-                splitter.split(X, y, groups),
-                "the splits given" if splitter is not cv else repr(cv),
-            )
+            splits, description = check_cv(cv).split(X, y, groups), _in_words(cv)
         try:
             found = [(rows[train], rows[test]) for train, test in splits]
         except IndexError as error:
@@ -58,7 +48,7 @@ class Splits:
         return cls(found, description)
 
 
-def _group_numbers(groups: Any, rows: int) -> Index | None:
+def group_numbers(groups: Any, rows: int) -> Index | None:
     if groups is None:
         return None
     labels = np.asarray(groups)
@@ -75,23 +65,20 @@ def _k_fold(rows: Index, cv: Any, groups: Index | None, folds: int, seed: int | 
     things, available = ("rows", len(rows)) if groups is None else ("groups", len(set(groups.tolist())))
     count = max(min(folds, available), 2) if cv is None else int(cv)
     if count > available:
-        raise ValueError(f"Too few {things} for {count} folds: n_samples={available}.")
+        raise ValueError(
+            f"Too few {things} for {count} folds: n_{'samples' if groups is None else things}={available}."
+        )
     kind = KFold if groups is None else GroupKFold
     splitter = kind(count, shuffle=shuffle, random_state=seed if shuffle else None)
     splits = [(rows[train], rows[test]) for train, test in splitter.split(rows, groups=groups)]
-    if groups is not None:
-        return splits, f"{count} folds of whole groups"
-    return splits, f"{count} shuffled folds" if shuffle else f"{count} folds of consecutive rows"
+    return splits, _in_words(splitter)
 
 
-def warn_if_ordered(X: Any, y: Vector, consequence: str) -> None:
-    """For a method that treats the rows as if they came in random order."""
-    ranks = rankdata(y) - (len(y) + 1) / 2
-    likeness = float(ranks[1:] @ ranks[:-1] / (ranks @ ranks or 1.0))
-    if isinstance(getattr(X, "index", None), pd.DatetimeIndex | pd.PeriodIndex):
-        sign = "The rows are indexed by time"
-    elif likeness > max(_ALIKE, _STANDARD_ERRORS / math.sqrt(len(y))):
-        sign = f"Neighbouring rows have similar targets (correlation {likeness:.2f}), as in a time series"
-    else:
-        return
-    warnings.warn(f"{sign}. {consequence}", UserWarning, stacklevel=3)
+def _in_words(cv: Any) -> str:
+    if type(cv) is KFold:
+        return f"{cv.n_splits} {'shuffled folds' if cv.shuffle else 'folds of consecutive rows'}"
+    if type(cv) is GroupKFold:
+        return f"{cv.n_splits} folds of whole groups"
+    if type(cv) is TimeSeriesSplit:
+        return f"{cv.n_splits} folds in time order"
+    return f"the splits of {type(cv).__name__}" if hasattr(cv, "split") else "the splits given"

@@ -44,19 +44,21 @@ class Trials:
     def search(self, bar: Bar) -> None:
         """Try every point. Then, while the best is on the edge of a default axis, add the points round it."""
         self.run(self.of_grids(), bar)
+        attempted = set(self.records)
         while True:
             number, best = self.best
             grid = self.grids[number] = self.grids[number].extended(self.edges)
             added = [
-                (number, point) for point in grid.around(best).points if (number, point) not in self.records
+                (number, point) for point in grid.around(best).points if (number, point) not in attempted
             ]
-            self.run(added, bar)
-            # The user did not ask for these points, so the search ends where they can no longer be certified.
-            failed = [trial for trial in added if self.records[trial]["uncertified"].any()]
-            for trial in failed:
-                del self.records[trial]
-            if failed or not added:
+            if not added:
                 return
+            self.run(added, bar)
+            attempted.update(added)
+            # The user did not ask for these points, so they count only if they are certified.
+            for trial in added:
+                if self.records[trial]["uncertified"].any():
+                    del self.records[trial]
 
     def of_grids(self) -> list[Trial]:
         return [(number, point) for number, grid in enumerate(self.grids) for point in grid.points]
@@ -99,8 +101,6 @@ class Trials:
                 itertools.product(paths.items(), self.folds)
             )
         ]
-        if not tasks:
-            return
         bar.expect(len(tasks))
         calls = (
             delayed(run_task)(self.plan, self.X, self.y, self.weights, task)

@@ -171,6 +171,7 @@ def test_a_users_text_stays_text(run):
 
 @pytest.mark.parametrize("model", [SVR(), SVRCV([1], [0.1], [1], cv=2), SVRCV([1], [0.1], [1], scale=True)])
 @pytest.mark.parametrize("features", [X, FRAME[["a", "b"]]])
+@pytest.mark.filterwarnings("ignore:Unscaled")
 def test_models_saved_from_python_predict_from_files(run, model, features):
     save(model.fit(features, Y), "model")
     dump_svmlight_file(X, Y, "data.txt", zero_based=False)
@@ -420,14 +421,37 @@ def test_tune_auto_is_the_librarys_and_says_how_it_splits(run):
     [
         ("predict model data.csv --coverage 0.9", "no intervals"),
         ("fit data.csv --loss hinge --intervals", "for regression"),
-        ("tune data.csv --intervals", "needs --auto"),
+        ("fit data.csv --folds 3", "without --intervals"),
         ("tune data.csv --auto -C 1,2", "--C cannot be used"),
         ("tune data.csv --auto --no-scale", "--no-scale cannot be used"),
         ("tune data.csv --auto --max-time 1", "--max-time cannot be used"),
-        ("tune data.csv --auto --kernel linear", "kernel must"),
+        ("tune data.csv --auto --kernel linear", "--kernel linear cannot be used"),
     ],
 )
 def test_intervals_and_auto_refuse_what_they_cannot_honour(run, line, message):
     run("fit data.csv -o model")
     done = run(line)
     assert (done.code, message in done.err) == (2, True)
+
+
+@pytest.mark.filterwarnings("ignore:The best point", "ignore:Unscaled")
+@pytest.mark.parametrize("scale", [True, False])
+def test_the_intervals_of_a_grid_repeat_its_search_in_folds_of_whole_groups(run, scale):
+    FRAME.assign(site=(groups := np.arange(30) % 4)).to_csv("data.csv", index=False)
+    options = "--target y --groups site --intervals --epsilon 0.1 --gamma 0.5 -o model"
+    options += "" if scale else " --no-scale"
+    search = SVRCV([1, 9], 0.1, 0.5, scale=scale, cv=GroupKFold(2, shuffle=True, random_state=0))
+    for line, estimator in (
+        ("tune -C 1,9 --folds 2", search),
+        ("fit", TableEstimator(SVR(gamma=0.5), scale=scale)),
+    ):
+        assert "4 folds of whole groups" in run(f"{line} data.csv {options}").out
+        found = run("predict model data.csv --coverage 0.9 --json").json
+        expected = JackknifePlus(estimator).fit(X, Y, groups=groups).predict_interval(X)
+        assert_allclose(np.transpose([found["lower"], found["upper"]]), expected)
+
+
+def test_an_auto_model_reads_indices_from_zero_as_it_was_trained(run):
+    dump_svmlight_file(X, Y, "rows", zero_based=True)
+    run("tune rows --auto --kernel rbf -o model")
+    assert_allclose(run("predict model rows --json").json["predictions"], load("model").predict(X))

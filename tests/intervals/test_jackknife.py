@@ -7,7 +7,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, ShuffleSplit, TimeSeriesSplit
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    LeaveOneOut,
+    ShuffleSplit,
+    TimeSeriesSplit,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -164,3 +171,28 @@ def test_a_time_series_gets_a_warning_unless_the_split_was_chosen():
 def test_what_has_no_guarantee_is_refused_with_its_cause(model, y, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X, y)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_copies_of_a_row_are_left_out_together():
+    points = np.random.default_rng(1).normal(size=(1000, 2))
+    y = points[:, 0] + 0.3 * np.random.default_rng(2).normal(size=1000)
+    model = JackknifePlus(SVR(C=100, gamma=20)).fit(np.repeat(points[:100], 2, axis=0), np.repeat(y[:100], 2))
+    lower, upper = model.predict_interval(points[100:]).T
+    assert model.split_ == "10 shuffled folds that keep repeated rows together"
+    assert np.mean((lower <= y[100:]) & (y[100:] <= upper)) > 0.82
+    assert JackknifePlus(SVR()).fit(X, Y.round()).split_ == "leave-one-out"  # Only the targets repeat.
+
+
+def test_groups_reach_a_search_and_are_never_cut():
+    groups, search = np.arange(39) % 4, GridSearchCV(SVR(), {"C": [1, 2]}, cv=GroupKFold(2))
+    assert JackknifePlus(search).fit(X, Y, groups=groups).split_ == "4 folds of whole groups"
+    with pytest.raises(ValueError, match="one group on both sides"):
+        JackknifePlus(SVR(), cv=LeaveOneOut()).fit(X, Y, groups=groups)
+
+
+def test_any_regressor_can_leave_out_each_row_that_has_weight():
+    model = JackknifePlus(Ridge(), cv=LeaveOneOut()).fit(
+        np.vstack([X, NEW]), np.append(Y, np.zeros(5)), np.arange(44) < 39
+    )
+    assert_allclose(model.predict_interval(NEW), by_definition(Ridge(), LeaveOneOut().split(X)))

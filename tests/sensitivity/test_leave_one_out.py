@@ -47,15 +47,14 @@ LOSSES = [
 def assert_equals_refits(problem, result, new=NEW, solver=None, error=1e-6):
     """A refit drops the row. Its gap is far below the default, which would allow errors near 1e-4."""
     at_new, scale = result.predict(new), problem.scales.length
+    whole = (solver := solver or Hybrid(tol=1e-12)).solve(problem)
     for row in range(problem.n_rows):
         others = np.arange(problem.n_rows) != row
         shape = {"fit_intercept": problem.fit_intercept, "constraints": problem.constraints}
         parts = problem.X[others], problem.y[others], problem.kernel, problem.loss, problem.C
-        refit = (solver or Hybrid(tol=1e-12)).solve(
-            Problem(*parts, sample_weight=problem.sample_weight[others], **shape)
-        )
+        refit = solver.solve(Problem(*parts, sample_weight=problem.sample_weight[others], **shape))
         f = refit.predict(problem.X)
-        moved = np.sqrt(np.average((f - result.solution.fitted) ** 2, weights=problem.sample_weight))
+        moved = np.sqrt(np.average((f - whole.fitted) ** 2, weights=problem.sample_weight))
         found = [result.predictions[row], result.influence[row], *at_new[:, row]]
         assert_allclose(found, [f[row], moved, *refit.predict(new)], rtol=1e-12, atol=error * scale)
     assert_array_equal(result.residuals, problem.y - result.predictions)
@@ -99,7 +98,8 @@ def test_tiny_problems_full_of_ties_give_their_refits(seed, loss, n):
     random = np.random.default_rng(seed)
     kernel, C = [RBF(0.5), Linear(), Polynomial(2)][seed % 3], 10.0 ** random.integers(-2, 3)
     problem = Problem(random.integers(-1, 2, (n, 2)), random.integers(0, 4, n), kernel, loss, C)
-    assert_equals_refits(problem, leave_one_out(problem))
+    # Among ties, an interior-point answer errs by the root of its gap. SMO's ends on the bounds.
+    assert_equals_refits(problem, leave_one_out(problem), solver=SMO(tol=1e-15))
 
 
 @tight_refits
@@ -113,11 +113,13 @@ def test_a_wild_target_leaves_no_trace_in_the_model_without_it(loss):
 
 
 @pytest.mark.parametrize("solver", [SMO(tol=1e-4), "dual", "libsvm"], ids=str)
+@pytest.mark.filterwarnings("ignore:1 of 31 fits")
 def test_an_inexact_first_fit_is_made_exact(solver):
     problem = Problem(X, Y, RBF(0.5), C=10)
     result = leave_one_out(problem, solver=solver)
     assert not result.refitted.any()
     assert_allclose(result.predictions, leave_one_out(problem).predictions, atol=1e-9)
+    assert_allclose(result.influence, leave_one_out(problem).influence, atol=1e-9)
 
 
 def test_every_form_of_the_data_and_any_threads_give_the_same_models():
@@ -175,7 +177,7 @@ def test_problems_without_a_path_are_refitted(more, solver):
 
 def test_refits_that_are_not_certified_are_counted_in_one_warning():
     problem = Problem(X, Y, RBF(0.5), constraints=[Monotone(NEW, 0)])
-    with pytest.warns(ConvergenceWarning, match="30 of 30 fits") as caught:
+    with pytest.warns(ConvergenceWarning, match="31 of 31 fits") as caught:
         leave_one_out(problem, solver=SMO(max_iter=1))
     assert len(caught) == 1
 

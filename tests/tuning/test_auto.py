@@ -11,8 +11,8 @@ from sklearn.metrics import root_mean_squared_error
 from sklearn.model_selection import KFold, TimeSeriesSplit
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from qpsvr import SVRCV, AutoSVR, Hinge, NuTube, Pinball, audit
-from qpsvr.tuning import auto
+from qpsvr import SVR, SVRCV, AutoSVR, Hinge, NuTube, Pinball, TableEstimator, audit
+from qpsvr.tuning import tuner
 
 X, TRUTH = make_friedman1(1200, 8, random_state=0)
 Y = TRUTH + np.random.default_rng(0).normal(size=1200)
@@ -43,6 +43,30 @@ def test_it_beats_one_gamma_where_some_features_are_noise_and_names_those(fitted
     assert fitted.relevance_.sum() == pytest.approx(1)
     assert audit(fitted, X[TRAIN], Y[TRAIN]).certified
     assert fitted.split_ == "5 shuffled folds"
+    rebuilt = TableEstimator(SVR(**fitted.best_params_)).fit(X[TRAIN], Y[TRAIN])
+    assert_array_equal(rebuilt.predict(X), fitted.predict(X))
+
+
+@pytest.mark.parametrize("weight", [1e3, 1e6])
+def test_one_heavy_row_does_not_decide_the_tuning(fitted, weight):
+    for row in 3, 20:
+        model = AutoSVR().fit(X[TRAIN], Y[TRAIN], np.where(np.arange(200) == row, weight, 1))
+        assert error_of(model) < 1.5 * error_of(fitted)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_copies_of_a_row_stay_in_one_fold(fitted):
+    model = AutoSVR().fit(np.repeat(X[TRAIN], 2, axis=0), np.repeat(Y[TRAIN], 2))
+    assert "repeated rows together" in model.split_
+    assert error_of(model) < 1.3 * error_of(fitted)
+
+
+def test_a_hard_tube_that_was_tuned_on_a_sample_is_widened_for_all_the_rows():
+    model = AutoSVR(loss="hard_tube", kernel="rbf", max_rows=40, max_evaluations=15).fit(X[:300, :2], Y[:300])
+    assert (
+        np.abs(Y[:300] - model.predict(X[:300, :2])).max()
+        < 1.0001 * model.best_params_["epsilon"] * Y[:300].std()
+    )
 
 
 def test_units_change_nothing(fitted):
@@ -107,8 +131,8 @@ def test_rows_without_weight_change_nothing():
 
 
 def test_groups_are_kept_whole_also_in_a_sample(monkeypatch):
-    seen, descend = [], auto.descend
-    monkeypatch.setattr(auto, "descend", lambda loss, *more: seen.append(loss) or descend(loss, *more))
+    seen, descend = [], tuner.descend
+    monkeypatch.setattr(tuner, "descend", lambda loss, *more: seen.append(loss) or descend(loss, *more))
     groups = np.arange(1200) % 12
     model = AutoSVR(max_rows=100, kernel="rbf").fit(np.column_stack([X, groups]), Y, groups=groups)
     for train, test in seen[0].splits.folds:
@@ -133,7 +157,7 @@ def test_a_time_series_is_not_shuffled_in_silence(capsys):
         AutoSVR(**quick).fit(X[:100], walk)
     with pytest.warns(UserWarning, match="indexed by time"):
         AutoSVR(**quick).fit(pd.DataFrame(X[:100], pd.date_range("2020", periods=100)), Y[:100])
-    assert "TimeSeriesSplit" in AutoSVR(cv=TimeSeriesSplit(3), **quick).fit(X[:100], walk).split_
+    assert "in time order" in AutoSVR(cv=TimeSeriesSplit(3), **quick).fit(X[:100], walk).split_
     by_number = AutoSVR(cv=3, verbose=True, **quick).fit(X[:100], walk)
     assert by_number.cv_loss_ == AutoSVR(cv=KFold(3), **quick).fit(X[:100], walk).cv_loss_
     assert "3 folds of consecutive rows" in capsys.readouterr().err

@@ -312,3 +312,9 @@ def test_unscaled_columns_are_named_if_and_only_if_they_are_the_trouble():
         SVRCV(**grid).fit(frame * [1, 1, 1000], Y)
     SVRCV(**grid).fit(frame * [1, 1, 0.001], Y)  # The column that vanishes is noise.
     SVRCV(**grid, scale=True).fit(frame * [1, 1, 1000], Y)
+
+
+def test_the_default_costs_follow_the_size_of_the_weights():
+    plain, heavy = (SVRCV(None, 0.1, 0.5, cv=FOLDS).fit(X, Y, unit * WEIGHTS) for unit in (1, 4.0**12))
+    assert_allclose(scores(heavy), scores(plain), atol=SCORE_ERROR)
+    assert plain.split_ == "3 shuffled folds"

@@ -12,16 +12,17 @@ from sklearn.base import clone
 from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.validation import has_fit_parameter
 
-from qpsvr._numerics.arrays import Index, Matrix, Vector
+from qpsvr._numerics.arrays import Index, Vector
 from qpsvr.estimators import KernelMachine
 from qpsvr.sensitivity.family import ModelFamily
 from qpsvr.sensitivity.left_out import leave_one_out
-from qpsvr.tables import TableEstimator
+from qpsvr.tables import Scaling, TableEstimator
 from qpsvr.tuning.splits import Splits
+from qpsvr.wrappers import layers, machine_in
 
 
 @dataclass(frozen=True, eq=False)
-class LeftOut:
+class HeldOut:
     #: A ``ModelFamily`` in the units of the innermost estimator, or the fitted estimator of each fold.
     models: ModelFamily | list[Any]
     #: For each training row, the number of its model. It is −1 where the row has no weight.
@@ -32,7 +33,9 @@ class LeftOut:
     def predict(self, estimator: Any, X: Any) -> Any:
         """For each point, what the model of each counted row predicts. ``estimator`` is the whole fit."""
         if isinstance(self.models, ModelFamily):
-            values = _through_tables(estimator, X, self.models.predict)
+            values = self.models.predict(inner_features(estimator, X))
+            for scaling in reversed(_scalings(estimator)):
+                values = scaling.original_units(values)
         else:
             values = np.stack(
                 [
@@ -44,33 +47,42 @@ class LeftOut:
         return values[:, self.model_of_row[self.model_of_row >= 0]]
 
 
-def inside_tables(estimator: Any) -> Any:
-    """The estimator that a ``TableEstimator`` fits, or the estimator itself."""
-    return inside_tables(estimator.estimator) if isinstance(estimator, TableEstimator) else estimator
+def _tables(fitted: Any) -> list[TableEstimator]:
+    return [layer for layer in layers(fitted) if isinstance(layer, TableEstimator)]
 
 
-def _through_tables(estimator: Any, X: Any, predict: Callable[[Any], Matrix]) -> Any:
-    if not isinstance(estimator, TableEstimator):
-        return predict(X)
-    f = _through_tables(estimator.estimator_, estimator.inner_features(X), predict)
-    return f if estimator.scaling_ is None else estimator.scaling_.original_units(f)
+def _scalings(fitted: Any) -> list[Scaling]:
+    return [table.scaling_ for table in _tables(fitted) if table.scaling_ is not None]
 
 
-def by_paths(fitted: Any, X: Any, y: Any, weights: Vector) -> LeftOut:
-    """For a fitted ``KernelMachine``, alone or inside tables. Each model keeps its scaling and its γ."""
-    unit = 1.0
-    while isinstance(fitted, TableEstimator):
-        X, y = fitted.inner_features(X), fitted.inner_target(y)
-        fitted, unit = fitted.estimator_, unit * (fitted.scaling_.y_scale if fitted.scaling_ else 1.0)
+def inner_features(fitted: Any, X: Any) -> Any:
+    """X as the innermost estimator takes it."""
+    for table in _tables(fitted):
+        X = table.inner_features(X)
+    return X
+
+
+def has_paths(fitted: Any) -> bool:
+    """Whether this is one ``Problem``'s estimator, with nothing tuned, so that leave-one-out is exact."""
+    *outer, machine = layers(fitted)
+    return isinstance(machine, KernelMachine) and len(outer) == len(_tables(fitted))
+
+
+def from_paths(fitted: Any, X: Any, y: Any, weights: Vector) -> HeldOut:
+    """Each model keeps the scaling and the γ of the fit to all the rows."""
+    X, unit = inner_features(fitted, X), 1.0
+    for scaling in _scalings(fitted):
+        y, unit = scaling.target(y), unit * scaling.y_scale
+    fitted = machine_in(fitted)
     limits = {"solver": fitted.build_solver(), "cache_size": fitted.cache_size, "n_jobs": fitted.n_jobs}
     found = leave_one_out(fitted.build_problem(X, y, weights), **limits)
     counted = weights > 0
-    return LeftOut(
+    return HeldOut(
         found.models, np.where(counted, np.arange(len(weights)), -1), unit * found.residuals[counted]
     )
 
 
-def by_refits(
+def from_refits(
     fitted: Any,
     X: Any,
     y: Any,
@@ -78,7 +90,7 @@ def by_refits(
     weights: Vector,
     splits: Splits,
     advance: Callable[[], None],
-) -> LeftOut:
+) -> HeldOut:
     """``data`` are the other arguments of ``fit``."""
     model_of_row, models = _fold_of_row(splits, weights), []
     (X,), residuals = indexable(X), np.zeros(y.shape)
@@ -89,16 +101,29 @@ def by_refits(
         # The fit to all the rows has given any advice already.
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            models.append(model.fit(_as_seen(model, _safe_indexing(X, train), in_training), y[train], **own))
+            try:
+                models.append(
+                    model.fit(_as_seen(model, _safe_indexing(X, train), in_training), y[train], **own)
+                )
+            except ValueError as error:
+                raise ValueError(
+                    f"The estimator is fitted again in each fold, and failed in fold {fold}. {error}"
+                ) from error
         for warning in (warning for warning in caught if warning.category is not UserWarning):
             warnings.warn(warning.message, stacklevel=3)
         residuals[test] = y[test] - model.predict(_as_seen(model, _safe_indexing(X, test), in_training))
         advance()
-    return LeftOut(models, model_of_row, residuals[model_of_row >= 0])
+    return HeldOut(models, model_of_row, residuals[model_of_row >= 0])
 
 
 def takes_groups(estimator: Any) -> bool:
-    return bool(has_fit_parameter(inside_tables(estimator), "groups"))
+    """Whether it has folds of its own. scikit-learn's searches take ``groups`` among their ``params``."""
+    inner = _inside_tables(estimator)
+    return hasattr(inner, "cv") and any(has_fit_parameter(inner, name) for name in ("groups", "params"))
+
+
+def _inside_tables(unfitted: Any) -> Any:
+    return _inside_tables(unfitted.estimator) if isinstance(unfitted, TableEstimator) else unfitted
 
 
 def _fold_of_row(splits: Splits, weights: Vector) -> Index:
@@ -111,9 +136,8 @@ def _fold_of_row(splits: Splits, weights: Vector) -> Index:
         trained = np.sort(train[counted[train]])
         if not (np.array_equal(trained, others) and len(trained) + counted[test].sum() == counted.sum()):
             raise ValueError(
-                f"cv must test each row once and train on all the other rows, as KFold does, but split "
-                f"{fold} "
-                "does not. For rows in time order, a number such as cv=10 gives folds of consecutive rows."
+                "cv must test each row once and train on all the other rows, as KFold does, but split "
+                f"{fold} does not. For rows in time order, a number such as cv=10 gives consecutive folds."
             )
     return np.where(counted, fold_of_row, -1)
 
@@ -121,7 +145,7 @@ def _fold_of_row(splits: Splits, weights: Vector) -> Index:
 def _for_fold(fitted: Any, in_training: Any) -> Any:
     """An unfitted copy that is quiet, and that knows the categories of all the rows."""
     model, own = clone(fitted), fitted.get_params(deep=False)
-    table, inner = getattr(fitted, "best_estimator_", fitted), inside_tables(model)
+    table, inner = getattr(fitted, "best_estimator_", fitted), _inside_tables(model)
     if "categorical" in own and isinstance(table, TableEstimator):
         model.set_params(columns=table.columns_, categorical=(), case=None)
     if getattr(inner, "verbose", False) is not False:
