@@ -408,8 +408,8 @@ def test_tune_auto_is_the_librarys_and_says_how_it_splits(run):
     assert_allclose(load("model").predict(FRAME), model.predict(FRAME))
     assert "shuffled rows" in done.err
     done = run(
-        "tune data.csv --auto --kernel rbf --loss pinball --tau 0.7 --time-order --folds 2 --intervals -o "
-        "model"
+        "tune data.csv --auto --kernel rbf --loss pinball --tau 0.7 --time-order --folds 2 "
+        "--intervals -o model"
     )
     assert "Pinball(tau=0.7" in done.out
     assert "shuffled" not in done.err + done.out
