@@ -29,6 +29,10 @@ if sys.platform == "linux":
     _current_core = ctypes.PyDLL(None).sched_getcpu
 
 
+#: Asking takes as long as a small task.
+_ALL_CORES = os.cpu_count() or 1
+
+
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -47,7 +51,7 @@ class _Helpers:
 
     def start(self, work: Callable[[], None], count: int) -> None:
         """So many threads call ``work``, each as soon as it is free. It must not raise."""
-        while len(self._threads) < min(count * max(1, _blas.users), os.cpu_count() or 1):
+        while len(self._threads) < min(count * max(1, _blas.users), _ALL_CORES):
             (thread := threading.Thread(target=self._serve, name="qpsvr", daemon=True)).start()
             self._threads.append(thread)
         if sys.platform == "linux" and self._avoided != (now := (_current_core(), len(self._threads))):
