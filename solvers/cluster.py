@@ -95,7 +95,7 @@ def _connect(scheduler: str) -> Any:
         return _within(
             _WAIT + 1, lambda: Client(scheduler, timeout=_WAIT, set_as_default=False, name="qpsvr")
         )
-    except Exception as error:  # What is no scheduler may answer with anything.
+    except Exception as error:  # Another kind of server may answer with anything.
         raise ConnectionError(
             f"No Dask scheduler answers at {scheduler}: {error}. Check the address, and that it is running."
         ) from None
@@ -210,7 +210,7 @@ class ClusterOperator(KernelOperator):
     shards: _Shards = field(kw_only=True)
 
     def times(self, columns: Index, coef: Floats, rows: Index | None = None) -> Vector:
-        """A small product of some of the rows is quicker here than the way to the workers and back."""
+        """A small product of some rows is computed here, since a request to the workers would take longer."""
         if rows is not None and len(rows) * len(columns) * self.entry_cost < SMALLEST_REMOTE_TASK:
             return super().times(columns, coef, rows)
         order = np.argsort(columns)

@@ -64,13 +64,12 @@ def fit(
     json: AsJson = False,
 ) -> int:
     """Fit a model, certify it and save it."""
-    from sklearn.model_selection import GroupKFold, KFold
-
     from qpsvr.intervals import JackknifePlus
     from qpsvr.tables import TableEstimator
 
     from .building import build_estimator, solver_file
     from .fitting import fit_and_report
+    from .folds import splitter_for, with_copies_as_groups
     from .inputs import read_training_data
 
     check_outputs([output], [file, solver_file(solving.solver)])
@@ -84,7 +83,10 @@ def fit(
     document: Any = {} if json else None
     if not intervals:
         return fit_and_report(model, data, output, document)
-    cv = folds and (KFold if groups is None else GroupKFold)(folds, shuffle=True, random_state=0)
+    cv = None
+    if folds is not None:
+        data = with_copies_as_groups(data)
+        cv = splitter_for(data, Splitting(folds))
     return fit_and_report(JackknifePlus(model, cv=cv), data, output, document, groups=data.groups)
 
 
@@ -206,7 +208,6 @@ def tune(
 
     from .building import build_auto, build_estimator, solver_file
     from .fitting import fit_and_report
-    from .inputs import read_training_data
     from .searching import auto_model, search, whole_search, with_intervals
 
     check_outputs([output, csv], [file, solver_file(solving.solver)])
@@ -216,7 +217,7 @@ def tune(
         _refuse_classifier(formulation)
     if auto:
         tuner = build_auto(formulation, solving, vars(grid) | {"scoring": scoring, "csv": csv})
-        data = read_training_data(file, reading, roles, formulation, splitting.groups)
+        data = _data_to_split(file, reading, roles, formulation, splitting)
         model: Any = auto_model(tuner, data, splitting)
         model = with_intervals(model, splitting) if intervals else model
         return fit_and_report(model, data, output, {} if json else None, groups=data.groups)
@@ -226,7 +227,7 @@ def tune(
         gamma=None if grid.gamma is None else "scale",
     )
     estimator = build_estimator(formulation, listed, solving)
-    data, folds = read_training_data(file, reading, roles, formulation, splitting.groups), splitting.folds
+    data, folds = _data_to_split(file, reading, roles, formulation, splitting), splitting.folds
     found = search(estimator, data, grid, splitting, scale=formulation.scale, scoring=scoring)
     if csv is not None:
         write_csv(csv, found.table)
@@ -245,6 +246,19 @@ def tune(
         return fit_and_report(model, data, output, document, groups=data.groups)
     model = TableEstimator(estimator.set_params(**found.best), data.columns, formulation.scale)
     return fit_and_report(model, data, output, document)
+
+
+def _data_to_split(
+    file: Path, reading: Reading, roles: Roles, formulation: ProblemOptions, splitting: Splitting
+) -> Any:
+    from .folds import with_copies_as_groups
+    from .inputs import read_training_data
+
+    data = read_training_data(file, reading, roles, formulation, splitting.groups)
+    if splitting.time_order:
+        return data
+    say("The folds are shuffled. For a time series pass --time-order.")
+    return with_copies_as_groups(data)
 
 
 def export(

@@ -10,11 +10,6 @@ from sklearn.base import clone, is_classifier
 from sklearn.metrics import get_scorer_names
 from sklearn.model_selection import (
     GridSearchCV,
-    GroupKFold,
-    KFold,
-    StratifiedGroupKFold,
-    StratifiedKFold,
-    TimeSeriesSplit,
 )
 
 from qpsvr.core.losses import HardTube, Hinge
@@ -25,6 +20,7 @@ from qpsvr.tuning import SVRCV, AutoSVR
 from qpsvr.tuning.grid import Grid
 
 from .building import read_gamma, read_number, split_list
+from .folds import splitter_for
 from .options import GridOptions, Splitting
 from .output import say, working
 
@@ -48,7 +44,7 @@ def search(
     scale: bool,
     scoring: str | None,
 ) -> Found:
-    splitter = _splitter(data, splitting, is_classifier(estimator))
+    splitter = splitter_for(data, splitting, is_classifier(estimator))
     name, scorer = _scorer(estimator, scoring)
     lists = {
         "C": _numbers(grid.C, "-C"),
@@ -69,10 +65,7 @@ def search(
 
 def auto_model(tuner: AutoSVR, data: Dataset, splitting: Splitting) -> AutoSVR:
     """What ``--auto`` fits."""
-    splitter = _splitter(data, splitting, False)
-    is_default = splitting.folds == Splitting.folds and not splitting.time_order
-    # AutoSVR's own default folds also keep repeated rows together.
-    tuner.set_params(cv=None if is_default else splitter, columns=data.columns, random_state=splitting.seed)
+    tuner.set_params(cv=splitter_for(data, splitting), columns=data.columns, random_state=splitting.seed)
     return tuner
 
 
@@ -88,20 +81,6 @@ def with_intervals(tuner: Any, splitting: Splitting) -> JackknifePlus:
         return JackknifePlus(tuner, random_state=splitting.seed)
     say("The intervals come from ten folds of consecutive rows. They have no guarantee for later rows.")
     return JackknifePlus(tuner, cv=10)
-
-
-def _splitter(data: Dataset, splitting: Splitting, by_class: bool) -> Any:
-    """It says how the rows are split."""
-    things, count = ("rows", len(data.y)) if data.groups is None else ("groups", len(set(data.groups)))
-    if splitting.folds + splitting.time_order > count:
-        raise ValueError(f"{count} {things} are too few for {splitting.folds} folds. Lower --folds.")
-    if splitting.time_order:
-        say(f"Folds: {splitting.folds}, each tested on the rows that follow its training rows.")
-        return TimeSeriesSplit(splitting.folds)
-    shuffled = f"Folds: {splitting.folds}, of shuffled {things} (seed {splitting.seed})."
-    say(f"{shuffled} For a time series pass --time-order.")
-    kinds = (KFold, StratifiedKFold) if data.groups is None else (GroupKFold, StratifiedGroupKFold)
-    return kinds[by_class](splitting.folds, shuffle=True, random_state=splitting.seed)
 
 
 def _numbers(text: str | None, option: str) -> list[float] | None:

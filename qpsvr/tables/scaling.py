@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,9 @@ from qpsvr._numerics.arrays import Matrix, Points, Vector, dense, is_sparse
 from qpsvr.core.validation import as_points
 
 from .wild import clipped, feature_limits, is_outside, target_limits
+
+#: A small table of counts keeps weights of up to the root of this times their median.
+_FEWEST_ROWS = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,10 +68,16 @@ class Scaling:
         return f * self.y_scale + self.y_centre
 
 
+def capped(weights: Vector) -> Vector:
+    """At √n times their median, so that one heavy row cannot decide a scale or a score alone."""
+    counted = weights[weights > 0]
+    return np.minimum(weights, math.sqrt(max(len(counted), _FEWEST_ROWS)) * float(np.median(counted)))
+
+
 def ordinary_moments(X: Matrix, weights: Vector, limits: Matrix) -> tuple[Vector, Vector]:
     """The mean and the standard deviation of each column, over its values within the limits."""
     X = np.where(is_outside(X, limits), np.nan, X)[weights > 0]
     # A power of two keeps the squares in range. Measured from one of them, equal values vary by exactly 0.
     unit, origin = np.ldexp(0.5, np.frexp(np.nanmax(np.abs(X), axis=0))[1]), np.nanmin(X, axis=0)
-    scaler = StandardScaler().fit(X / unit - origin / unit, sample_weight=weights[weights > 0])
+    scaler = StandardScaler().fit(X / unit - origin / unit, sample_weight=capped(weights)[weights > 0])
     return origin + unit * scaler.mean_, unit * np.sqrt(np.maximum(scaler.var_, 0))

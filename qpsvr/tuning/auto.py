@@ -19,13 +19,14 @@ from qpsvr.estimators import SVR
 from qpsvr.estimators.inputs import column_names, read_X, read_y
 from qpsvr.tables import Columns, TableEstimator
 from qpsvr.tables.frames import is_frame
+from qpsvr.tables.scaling import capped
 
 from .dependence import copies_in, shuffled_splits, warn_if_ordered
 from .path import as_list
 from .relevance import relevance
 from .scoring import MeanLoss, own_measure
 from .splits import Splits
-from .tuner import START_GAMMA, Tuner, capped
+from .tuner import START_GAMMA, Tuner
 
 _FOLDS = 5
 _IF_ORDERED = (
@@ -105,7 +106,7 @@ class AutoSVR(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         names, raw = column_names(X), X if is_frame(X) else read_X(X, "rbf")
         columns, target = table.columns_for(raw, y), as_vector(read_y(y), "y", raw.shape[0])
         weights = as_weights(sample_weight, len(target))
-        scaling, points, scaled = table.standardise(raw, target, capped(weights), columns)
+        scaling, points, scaled = table.standardise(raw, target, weights, columns)
 
         if self.cv is None and groups is None:
             splits = shuffled_splits(copies := copies_in(points, target, weights), weights, _FOLDS, seed)

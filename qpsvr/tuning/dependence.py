@@ -14,6 +14,7 @@ from sklearn.utils import indexable
 
 from qpsvr._numerics.arrays import Index, Vector
 from qpsvr.core.kernels.items import as_items, distinct_rows
+from qpsvr.tables.frames import is_frame
 
 from .splits import Splits
 
@@ -24,21 +25,21 @@ _MANY_COPIES = 0.2
 
 
 def copies_in(X: Any, y: Vector, weights: Vector) -> Index | None:
-    """If many rows have an exact copy, as after a bad join, a group number for each row. X is encoded."""
+    """If many rows have an exact copy, as after a bad join, a group number for each row."""
     rows = np.flatnonzero(weights)
-
-    def are_many(numbers: Index) -> bool:
-        return bool(np.mean(np.bincount(numbers)[numbers] > 1) > _MANY_COPIES)
-
-    if not are_many(targets := np.unique(y[rows], return_inverse=True)[1]):
+    targets = np.unique(y[rows], return_inverse=True)[1]
+    if np.mean(np.bincount(targets)[targets] > 1) <= _MANY_COPIES:
         return None
-    numbers = np.unique(
-        distinct_rows(as_items(indexable(X)[0]), rows)[1] * len(rows) + targets, return_inverse=True
-    )[1]
-    if not (numbers.any() and are_many(numbers)):
+    if is_frame(X):  # It may hold text.
+        points = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(np.asarray(X)[rows]), index=False))[0]
+    else:
+        points = distinct_rows(as_items(indexable(X)[0]), rows)[1]
+    # Where one point has different targets, as in a survey, its rows are separate measurements.
+    is_copied = (np.bincount(points) > 1) & (pd.Series(targets).groupby(points).nunique().to_numpy() == 1)
+    if not points.any() or np.mean(is_copied[points]) <= _MANY_COPIES:
         return None
     groups = np.zeros(len(y), dtype=np.intp)
-    groups[rows] = numbers
+    groups[rows] = np.unique(points * len(rows) + targets, return_inverse=True)[1]
     return groups
 
 

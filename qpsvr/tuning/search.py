@@ -22,6 +22,7 @@ from qpsvr.estimators import SVR
 from qpsvr.estimators.inputs import column_names, is_precomputed, read_X, read_y
 from qpsvr.estimators.solving import warn_of_uncertified
 from qpsvr.tables import Columns, TableEstimator
+from qpsvr.tables.scaling import capped
 
 from .candidates import Candidate, candidates
 from .grid import Grid, without_wild_targets
@@ -191,8 +192,11 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             warnings.warn(
                 f"scoring={self.scoring!r} takes no sample_weight: scores are unweighted.", stacklevel=3
             )
-        folds = splits.folds if self.scoring is not None else without_wild_targets(splits.folds, problem)
-        plan = Plan(scorer, weighs_scores, columns, 1 if effective_n_jobs(self.n_jobs) > 1 else self.n_jobs)
+        folds, score_weights = splits.folds, weights
+        if self.scoring is None:  # No single row may decide the default score.
+            folds, score_weights = without_wild_targets(folds, problem), capped(weights)
+        threads = 1 if effective_n_jobs(self.n_jobs) > 1 else self.n_jobs
+        plan = Plan(scorer, score_weights if weighs_scores else None, columns, threads)
         return Trials(plan, X, y, weights, folds, self.n_jobs, chosen, grids)
 
     def _columns(self, width: int, names: Any) -> Columns | None:

@@ -33,7 +33,8 @@ class Plan:
     """What all the tasks of a search share, apart from the data."""
 
     scorer: Any
-    weighs_scores: bool
+    #: Each row's weight in the scores, or ``None`` if they are not weighted.
+    score_weights: Vector | None
     #: The columns to standardise in each fold, if any.
     columns: Columns | None
     #: The bound on each task's threads.
@@ -84,7 +85,7 @@ def run_task(plan: Plan, X: Points, y: Vector, weights: Vector, task: Task) -> T
         scored = TableEstimator(model, plan.columns)
         scaling, X_train, y_train = scored.standardise(X_train, y_train, weights[train])
         scored.restore(model, scaling)
-    extras = {"sample_weight": weights[test]} if plan.weighs_scores else {}
+    extras = {} if plan.score_weights is None else {"sample_weight": plan.score_weights[test]}
     records, message = np.zeros(len(task.points), dtype=RECORD), ""
     solver, problem = model.build_solver(), model.build_problem(X_train, y_train, weights[train])
     del X_train  # The problem has its own copy, and a kernel matrix is large.

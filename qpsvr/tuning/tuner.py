@@ -15,6 +15,7 @@ from qpsvr.core.losses.base import parameters_of
 from qpsvr.core.problem import Problem
 from qpsvr.estimators import SVR
 from qpsvr.estimators.solving import is_uncertified, solve
+from qpsvr.tables.scaling import capped
 
 from .descent import Evaluation, best_of, descend
 from .grid import without_wild_targets
@@ -131,12 +132,6 @@ class Tuner:
             solver=self.template.build_solver(),
             n_jobs=self.template.n_jobs,
         )
-
-
-def capped(weights: Vector) -> Vector:
-    """At √n times their median, so that one heavy row cannot decide the scaling or the tuning alone."""
-    counted = weights[weights > 0]
-    return np.minimum(weights, math.sqrt(len(counted)) * float(np.median(counted)))
 
 
 def _sampled(

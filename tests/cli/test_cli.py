@@ -455,3 +455,14 @@ def test_an_auto_model_reads_indices_from_zero_as_it_was_trained(run):
     dump_svmlight_file(X, Y, "rows", zero_based=True)
     run("tune rows --auto --kernel rbf -o model")
     assert_allclose(run("predict model rows --json").json["predictions"], load("model").predict(X))
+
+
+@pytest.mark.parametrize(
+    "line", ["fit --intervals --folds 4 -C 100 --gamma 9", "tune -C 100 --gamma 9 --epsilon 0"]
+)
+def test_shuffled_folds_keep_the_copies_of_a_row_together(run, line):
+    pd.concat([FRAME] * 3).to_csv("data.csv", index=False)
+    found = run(f"{line} data.csv --json").json
+    # A copy among the training rows would give an R² of 1, and no error beyond the tube.
+    assert found.get("best_score", 0) < 0.7
+    assert found.get("intervals", {"median_error": np.inf})["median_error"] > 0.2 * Y.std()

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import (
     GridSearchCV,
@@ -16,7 +17,7 @@ from sklearn.model_selection import (
     TimeSeriesSplit,
 )
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from qpsvr import RBF, SVC, SVR, SVRCV, AutoSVR, JackknifePlus, NuSVR, QuantileSVR, TableEstimator, audit
@@ -196,3 +197,10 @@ def test_any_regressor_can_leave_out_each_row_that_has_weight():
         np.vstack([X, NEW]), np.append(Y, np.zeros(5)), np.arange(44) < 39
     )
     assert_allclose(model.predict_interval(NEW), by_definition(Ridge(), LeaveOneOut().split(X)))
+
+
+def test_copies_are_found_among_text_and_repeated_measurements_are_none():
+    frame = pd.DataFrame({"a": X[:, 0], "town": ["Oslo", "Rome", "Lima"] * 13})
+    pipeline = make_pipeline(make_column_transformer((OneHotEncoder(), ["town"])), Ridge())
+    assert "repeated rows" in JackknifePlus(pipeline).fit(pd.concat([frame] * 2), np.tile(Y, 2)).split_
+    assert JackknifePlus(SVR()).fit(np.sign(X), Y.round()).split_ == "leave-one-out"

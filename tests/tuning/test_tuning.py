@@ -318,3 +318,9 @@ def test_the_default_costs_follow_the_size_of_the_weights():
     plain, heavy = (SVRCV(None, 0.1, 0.5, cv=FOLDS).fit(X, Y, unit * WEIGHTS) for unit in (1, 4.0**12))
     assert_allclose(scores(heavy), scores(plain), atol=SCORE_ERROR)
     assert plain.split_ == "3 shuffled folds"
+
+
+def test_one_heavy_row_decides_neither_the_scaling_nor_the_default_score():
+    weights = np.append(1e9, np.ones(49))
+    plain, heavy = (SVRCV(epsilon=0.1, scale=True, cv=FOLDS).fit(X[:50], Y[:50], w) for w in (None, weights))
+    assert heavy.score(X[50:], Y[50:]) > plain.score(X[50:], Y[50:]) - 0.2
