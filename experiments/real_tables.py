@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import rdatasets
 from sklearn.model_selection import train_test_split
 
-from .workloads import SEED
+from .workloads import SEED, r_frame
 
 
 class RealTable(NamedTuple):
@@ -19,8 +18,7 @@ class RealTable(NamedTuple):
     most_rows: int = 4000
 
     def load(self) -> tuple[Any, Any]:
-        table = rdatasets.data(*self.source.split("/")).drop(columns=["rownames", *self.without.split()])
-        table = table.dropna(subset=table.select_dtypes("number").columns).fillna("unknown")
+        table = r_frame(self.source, self.without).fillna("unknown")
         table = table.sample(min(self.most_rows, len(table)), random_state=SEED)
         return table.drop(columns=self.target), table[self.target].astype(float)
 

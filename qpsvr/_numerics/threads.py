@@ -34,7 +34,7 @@ _ALL_CORES = os.cpu_count() or 1
 
 
 def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else _ALL_CORES
 
 
 class _Helpers:

@@ -107,7 +107,7 @@ def _wild_notes(data: Dataset, labels: bool) -> Iterator[str]:
 
 def clipping_notes(data: Dataset, limits: Matrix) -> Iterator[str]:
     columns = data.columns
-    names: Any = columns.indices or [name for name in columns.features for _ in columns.levels.get(name, [0])]
+    names: Any = columns.indices or [columns.features[feature] for feature in columns.feature_of]
     counts = (clipped(data.X, limits) != data.X).sum(axis=0)
     if len(wild := np.flatnonzero(counts)):
         ranges = (

@@ -22,7 +22,15 @@ from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution, Solver
 from qpsvr.core.validation import as_flag, as_weights
 
-from .inputs import build_kernel, check_column_order, column_names, is_precomputed, read_X, read_y
+from .inputs import (
+    build_kernel,
+    check_column_order,
+    column_names,
+    is_precomputed,
+    read_X,
+    read_y,
+    set_column_names,
+)
 from .solving import require_warm_start, solve, solver_with
 
 
@@ -160,12 +168,10 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
         self.model_, self.expansion_ = vectors if expansion is None else model, vectors
         self.support_ = None if support is None else np.asarray(support)[order]
         self.certificate_, self.status_, self.n_iter_ = certificate, status, n_iter
-        for stale in "n_features_in_", "feature_names_in_":
-            self.__dict__.pop(stale, None)
+        self.__dict__.pop("n_features_in_", None)
         if model.inputs:
             self.n_features_in_ = model.inputs
-        if feature_names is not None:
-            self.feature_names_in_ = np.asarray(feature_names, dtype=object)
+        set_column_names(self, feature_names)
         return self
 
     def _order(self, beta: Vector) -> Index:

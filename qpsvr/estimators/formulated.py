@@ -26,7 +26,7 @@ from qpsvr.core.outcome import Status, warnings_silenced
 from qpsvr.core.program import Expression
 from qpsvr.core.statement import UnsupportedError
 
-from .inputs import check_column_order, column_names, read_y
+from .inputs import check_column_order, column_names, read_y, set_column_names
 from .solving import solver_with
 
 #: ``prediction`` is given at most so many rows at a time.
@@ -140,9 +140,7 @@ class FormulationRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[
         """Become fitted from stored parts."""
         self.unknowns_, self.certificate_, self.status_, self.n_iter_ = unknowns, certificate, status, n_iter
         self.n_features_in_ = inputs
-        self.__dict__.pop("feature_names_in_", None)
-        if feature_names is not None:
-            self.feature_names_in_ = np.asarray(feature_names, dtype=object)
+        set_column_names(self, feature_names)
         return self
 
     def predict(self, X: Any) -> Any:

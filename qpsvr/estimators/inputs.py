@@ -64,6 +64,13 @@ def column_names(X: Any) -> Any:
     return getattr(reader, "feature_names_in_", None)
 
 
+def set_column_names(estimator: Any, names: Any) -> None:
+    """Set ``feature_names_in_``, or remove that of an earlier fit if there are no names."""
+    vars(estimator).pop("feature_names_in_", None)
+    if names is not None:
+        estimator.feature_names_in_ = np.asarray(names, dtype=object)
+
+
 def check_column_order(names: Any, others: Any, what: str) -> None:
     """Raise ``ValueError`` if another table has the columns of X in another order."""
     if names is not None and others is not None and set(others) == set(names) and list(others) != list(names):

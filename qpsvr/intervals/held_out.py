@@ -18,7 +18,7 @@ from qpsvr.sensitivity.family import ModelFamily
 from qpsvr.sensitivity.left_out import leave_one_out
 from qpsvr.tables import Scaling, TableEstimator
 from qpsvr.tuning.splits import Splits
-from qpsvr.wrappers import layers, machine_in
+from qpsvr.wrappers import layers, machine_in, tables_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,17 +47,13 @@ class HeldOut:
         return values[:, self.model_of_row[self.model_of_row >= 0]]
 
 
-def _tables(fitted: Any) -> list[TableEstimator]:
-    return [layer for layer in layers(fitted) if isinstance(layer, TableEstimator)]
-
-
 def _scalings(fitted: Any) -> list[Scaling]:
-    return [table.scaling_ for table in _tables(fitted) if table.scaling_ is not None]
+    return [table.scaling_ for table in tables_in(fitted) if table.scaling_ is not None]
 
 
 def inner_features(fitted: Any, X: Any) -> Any:
     """X as the innermost estimator takes it."""
-    for table in _tables(fitted):
+    for table in tables_in(fitted):
         X = table.inner_features(X)
     return X
 
@@ -65,7 +61,7 @@ def inner_features(fitted: Any, X: Any) -> Any:
 def has_paths(fitted: Any) -> bool:
     """Whether this is one ``Problem``'s estimator, with nothing tuned, so that leave-one-out is exact."""
     *outer, machine = layers(fitted)
-    return isinstance(machine, KernelMachine) and len(outer) == len(_tables(fitted))
+    return isinstance(machine, KernelMachine) and len(outer) == len(tables_in(fitted))
 
 
 def from_paths(fitted: Any, X: Any, y: Any, weights: Vector) -> HeldOut:

@@ -20,7 +20,7 @@ from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution
 
 from .active_set import allowed_range, is_free, rounded_beta
-from .system import KKTSystem
+from .system import KKTSystem, hessian
 
 #: The dual box is a formula, so second-order differences over this step give its slope to ten digits.
 _STEP = 1e-5
@@ -57,7 +57,7 @@ class Derivatives:
     def of(cls, problem: Problem, solution: Solution, X: Points, slopes: Vector) -> Derivatives:
         """X is checked input."""
         dual, K = problem.require_dual("A gradient"), problem.tested_kernel().operator
-        beta = rounded_beta(problem, solution)
+        beta = rounded_beta(dual, solution)
         support, f = np.flatnonzero(beta), problem.expansion(beta, 0.0)
         # At first these are the derivatives with all other β and b held. Each adjoint adds how those respond.
         by_beta, by_row, by_epsilon, by_diagonal = np.zeros((4, len(beta)))
@@ -99,8 +99,7 @@ def _free_rows(
 ) -> _Adjoint:
     """Given the derivative by each β, and that by b."""
     free = np.flatnonzero(is_free(dual, beta))
-    problem.tested_kernel().operator.fill_square(H := np.empty((len(free), len(free))), free)
-    H[np.diag_indices(len(free))] += dual.diagonal[free]
+    H = hessian(problem, dual, free)
     # ν-SVR's half-width is one more unknown, and ‖β‖₁ = budget one more equation. Adding that equation's
     # square to H changes no multiplier, and keeps the one further row that the new unknown makes independent.
     signs = np.sign(beta[free])

@@ -52,7 +52,7 @@ class Homotopy:
         It is the exact solution for slightly different targets, so a path leads from those to y.
         """
         dual = problem.require_dual("A path")
-        beta = dual.project(rounded_beta(problem, solution), problem.fit_intercept)
+        beta = dual.project(rounded_beta(dual, solution), problem.fit_intercept)
         reached = Reached(beta, solution.epsilon or 0.0)
         for _ in range(2):  # The second round has the right free rows.
             near, errors = cls._near(problem, dual, H, reached)
@@ -92,7 +92,7 @@ class Homotopy:
             _G_SLACK * problem.scales.length,
             _BETA_SLACK * beta_size,
         )
-        exact = np.asarray(np.clip(g, low, high), dtype=np.float64)
+        exact = np.clip(g, low, high)
         return cls(dual, tableau, reached, exact, side * was_free, problem.scales.span), g - exact
 
     def without(self, row: int, budget: float) -> Reached | None:

@@ -29,6 +29,7 @@ from qpsvr.solvers import SMO, build_solver
 from .active_set import allowed_range
 from .family import ModelFamily
 from .homotopy import Homotopy, Reached
+from .system import hessian
 
 #: For each pair of rows: an entry of K and of the tableau, and at worst two of the free rows or the changes.
 _BYTES_PER_PAIR = 32
@@ -155,10 +156,8 @@ def _root_mean_square(values: Vector, weights: Vector) -> float:
 
 
 def _follow_paths(found: _Models, dual: Dual) -> None:
-    problem = found.problem
-    K, n = problem.tested_kernel().operator, problem.n_rows
-    K.fill_square(H := np.empty((n, n)), np.arange(n))
-    H[np.diag_indices(n)] += dual.diagonal
+    problem, n = found.problem, found.problem.n_rows
+    H = hessian(problem, dual, np.arange(n))
     homotopy = Homotopy.of(problem, found.solution, H)
     found.beta, product = homotopy.start.beta, H @ homotopy.start.beta
     if (b := _checked_intercept(problem, dual, np.ones(n, dtype=bool), homotopy.start, product)) is not None:

@@ -9,6 +9,8 @@ from scipy.linalg import cho_solve
 from scipy.linalg.lapack import dpstrf
 
 from qpsvr._numerics.arrays import Floats, Index, Matrix, Vector
+from qpsvr.core.dual import Dual
+from qpsvr.core.problem import Problem
 
 #: A row depends on the others when they leave it less than this share of its diagonal entry.
 DEPENDENT = 1e-12
@@ -63,6 +65,13 @@ class KKTSystem:
         return np.asarray(
             cho_solve((self.factor, True), (p / self.sizes).T, check_finite=False).T / self.sizes
         )
+
+
+def hessian(problem: Problem, dual: Dual, rows: Index) -> Matrix:
+    """H = K + diag d on these rows."""
+    problem.tested_kernel().operator.fill_square(H := np.empty((len(rows), len(rows))), rows)
+    H[np.diag_indices(len(rows))] += dual.diagonal[rows]
+    return H
 
 
 def _factor(matrix: Matrix, sizes: Vector) -> tuple[Matrix, Index, Vector]:

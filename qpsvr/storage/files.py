@@ -10,10 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from qpsvr.core.validation import as_count
 from qpsvr.estimators import KernelMachine
-from qpsvr.tables import TableEstimator
 from qpsvr.tables.contents import ZIP_SIGNATURE
 from qpsvr.tables.sparse_rows import MAX_FEATURE_INDEX
-from qpsvr.wrappers import layers, machine_in
+from qpsvr.wrappers import machine_in, tables_in
 
 from .archive import NewerFormatError, pack, unpack
 from .atomic import write_atomically
@@ -82,7 +81,7 @@ def export_libsvm(estimator: Any, path: str | os.PathLike[str]) -> None:
     check_is_fitted(estimator)
     machine, first_index = machine_in(estimator), 1
     try:
-        for table in (layer for layer in layers(estimator) if isinstance(layer, TableEstimator)):
+        for table in tables_in(estimator):
             require(table.scaling_ is None, "it stores no scaling. Fit with --no-scale, or scale=False")
             require(not table.columns_.levels, "it has no text columns")
             first_index = 1 if table.columns_.indices is None else table.columns_.indices.start

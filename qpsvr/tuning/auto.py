@@ -16,7 +16,7 @@ from qpsvr.core.certificate.report import Certificate
 from qpsvr.core.losses import Hinge, Loss
 from qpsvr.core.validation import as_count, as_vector, as_weights
 from qpsvr.estimators import SVR
-from qpsvr.estimators.inputs import column_names, read_X, read_y
+from qpsvr.estimators.inputs import column_names, read_X, read_y, set_column_names
 from qpsvr.tables import Columns, TableEstimator
 from qpsvr.tables.frames import is_frame
 from qpsvr.tables.scaling import capped
@@ -156,9 +156,7 @@ class AutoSVR(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.best_estimator_, self.best_params_, self.relevance_ = best_estimator, best_params, relevance
         self.cv_loss_, self.split_, self.n_iter_ = cv_loss, split, n_iter
         self.n_features_in_ = best_estimator.n_features_in_
-        self.__dict__.pop("feature_names_in_", None)
-        if feature_names is not None:
-            self.feature_names_in_ = np.asarray(feature_names, dtype=object)
+        set_column_names(self, feature_names)
         return self
 
     def predict(self, X: Any) -> Vector:

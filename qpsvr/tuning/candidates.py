@@ -64,7 +64,7 @@ def candidates(arguments: dict[str, Any], loss_params: Any) -> list[Candidate]:
         for values, changes in itertools.product(
             _combinations(lists, reads), _combinations(own, _fields(pair["loss"]))
         ):
-            loss: Any = with_parameters(pair["loss"], changes) if changes else pair["loss"]
+            loss: Any = with_parameters(pair["loss"], changes)
             found.append(Candidate(SVR(**(shared | values | {"loss": loss})), chosen | values | changes))
     return found
 

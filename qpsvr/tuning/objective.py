@@ -11,7 +11,7 @@ import numpy as np
 
 from qpsvr._numerics.arrays import Index, Vector
 from qpsvr.core.dual import Dual
-from qpsvr.core.kernels import DISTANCE_POWER, Precomputed
+from qpsvr.core.kernels import DISTANCE_POWER
 from qpsvr.core.losses import Hinge, Loss, SquaredEpsilonInsensitive
 from qpsvr.core.losses.base import parameters_of, with_parameters
 from qpsvr.core.outcome import Status
@@ -24,7 +24,7 @@ from qpsvr.sensitivity.gradient import Derivatives
 from qpsvr.solvers import build_solver
 
 from .scoring import own_measure
-from .splits import Splits
+from .splits import Splits, points_of
 
 
 class CrossValidatedLoss:
@@ -102,7 +102,7 @@ class CrossValidatedLoss:
             "sample_weight": whole.sample_weight[rows],
             "fit_intercept": whole.fit_intercept,
         }
-        return Problem(self._points(rows, rows), whole.y[rows], kernel, loss, C, **more)
+        return Problem(points_of(whole.X, kernel, rows, rows), whole.y[rows], kernel, loss, C, **more)
 
     def __call__(self, logs: Any) -> tuple[float, Vector]:
         """The loss is the weighted mean over all the test rows. It is ∞ if a hard tube is infeasible.
@@ -129,7 +129,10 @@ class CrossValidatedLoss:
                 messages += [solution.message] if is_uncertified(solution) else []
                 if solution.status is Status.INFEASIBLE:
                     return math.inf, np.zeros(len(self.start)), messages
-                self._last_beta[fold], X = solution.beta, self._points(test, train)
+                self._last_beta[fold], X = (
+                    solution.beta,
+                    points_of(self.problem.X, problem.kernel, test, train),
+                )
                 losses, slopes = _measured(self.measure, y[test], solution.predict(X), weights[test] / total)
                 value, derivatives = value + losses, Derivatives.of(problem, solution, X, slopes)
                 for name in gradient.keys() - {"gamma"}:
@@ -146,10 +149,6 @@ class CrossValidatedLoss:
         return (
             f"CrossValidatedLoss({self.measure} on {self.splits.description}, by {', '.join(self._values)})"
         )
-
-    def _points(self, rows: Index, train: Index) -> Any:
-        X = self.problem.X
-        return X[np.ix_(rows, train)] if isinstance(self.problem.kernel, Precomputed) else X[rows]
 
 
 def _chosen_values(problem: Problem, names: Iterable[str] | None) -> dict[str, Any]:

@@ -109,7 +109,7 @@ def _describe(problem: Problem, solution: Solution) -> dict[str, Any]:
         "status": str(solution.status),
     }
     support = solution.is_support_vector
-    free = support if problem.dual is None else is_free(problem.dual, rounded_beta(problem, solution))
+    free = support if problem.dual is None else is_free(problem.dual, rounded_beta(problem.dual, solution))
     measures = {
         "objective": solution.objective,
         "relative_gap": solution.certificate.relative_gap,

@@ -19,10 +19,11 @@ from qpsvr.core.kernels.definiteness import DEFAULT_MEMORY
 from qpsvr.core.kernels.items import Items
 from qpsvr.core.validation import as_flag, as_points, as_vector, as_weights
 from qpsvr.estimators import SVR
-from qpsvr.estimators.inputs import column_names, is_precomputed, read_X, read_y
+from qpsvr.estimators.inputs import column_names, is_precomputed, read_X, read_y, set_column_names
 from qpsvr.estimators.solving import warn_of_uncertified
 from qpsvr.tables import Columns, TableEstimator
 from qpsvr.tables.scaling import capped
+from qpsvr.wrappers import machine_in
 
 from .candidates import Candidate, candidates
 from .grid import Grid, without_wild_targets
@@ -249,7 +250,7 @@ def _refit(
     model: SVR, columns: Columns | None, X: Any, y: Vector, weights: Vector, names: Any
 ) -> dict[str, Any]:
     fitted: Any = (model if columns is None else TableEstimator(model, columns)).fit(X, y, weights)
-    inner = model if columns is None else fitted.estimator_
-    if columns is None and names is not None:
-        model.feature_names_in_ = names
+    if columns is None:
+        set_column_names(model, names)
+    inner = machine_in(fitted)
     return {"best_estimator_": fitted, "certificate_": inner.certificate_, "n_iter_": inner.n_iter_}

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, check_cv
 
-from qpsvr._numerics.arrays import Index, Vector
+from qpsvr._numerics.arrays import Index, Points, Vector
+from qpsvr.estimators.inputs import is_precomputed
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,11 @@ class Splits:
                 if not weights[part].any():
                     raise ValueError(f"Split {number} of cv has no {name} row with any weight.")
         return cls(found, description)
+
+
+def points_of(X: Points, kernel: object, rows: Index, train: Index) -> Points:
+    """These rows of X. A precomputed kernel keeps only the columns of the rows ``train``."""
+    return X[np.ix_(rows, train)] if is_precomputed(kernel) else X[rows]
 
 
 def group_numbers(groups: Any, rows: int) -> Index | None:

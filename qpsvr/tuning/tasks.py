@@ -15,12 +15,13 @@ from qpsvr.core.losses import Loss
 from qpsvr.core.losses.base import with_parameters
 from qpsvr.core.outcome import Status, warnings_silenced
 from qpsvr.estimators import SVR
-from qpsvr.estimators.inputs import column_names, is_precomputed
+from qpsvr.estimators.inputs import column_names
 from qpsvr.estimators.solving import is_uncertified, threads_of
 from qpsvr.tables import Columns, TableEstimator
 
 from .grid import Point
 from .path import walk
+from .splits import points_of
 
 #: What is recorded of each fit.
 RECORD = np.dtype(
@@ -74,9 +75,7 @@ def configured(template: SVR, **point: Any) -> SVR:
 def run_task(plan: Plan, X: Points, y: Vector, weights: Vector, task: Task) -> TaskResult:
     train, test, gamma, started = task.train, task.test, task.points[0].gamma, time.perf_counter()
     model = configured(task.template, **({} if gamma is None else {"gamma": gamma}))
-    X_train, X_test = (
-        X[np.ix_(rows, train)] if is_precomputed(model.kernel) else X[rows] for rows in (train, test)
-    )
+    X_train, X_test = (points_of(X, model.kernel, rows, train) for rows in (train, test))
     y_train, scored = y[train], model
     if isinstance(X, Items):
         X_train, X_test = X_train.given(), X_test.given()

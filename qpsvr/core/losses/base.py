@@ -115,14 +115,16 @@ def parameters_of(loss: Loss) -> dict[str, Any]:
 
 def with_parameters(loss: Loss, changes: Mapping[str, Any]) -> Loss:
     """A new loss with some other arguments. Raises ``ValueError`` if it has no such argument."""
+    if not changes:
+        return loss
     own, arguments = parameters_of(loss), inspect.signature(type(loss)).parameters
     if unknown := [name for name in changes if name not in own]:
         raise ValueError(f"{loss} has no {unknown[0]} to vary. Leave {unknown[0]} out.")
-    if changes and (lost := [name for name in arguments if name not in own]):
+    if lost := [name for name in arguments if name not in own]:
         raise ValueError(
             f"{loss} cannot be varied, since it does not keep its argument {lost[0]} as self.{lost[0]}."
         )
-    return type(loss)(**(own | dict(changes))) if changes else loss
+    return type(loss)(**(own | dict(changes)))
 
 
 def without_tube(program: Program) -> Program:
