@@ -206,7 +206,7 @@ def _read_auto(record: Record) -> AutoSVR:
 
 def _with_tuples(parameters: dict[str, Any]) -> dict[str, Any]:
     """JSON has only lists, and these defaults are tuples."""
-    names = (name for name in ("kernel", "categorical") if isinstance(parameters[name], list))
+    names = (name for name in ("kernel", "categorical") if isinstance(parameters.get(name), list))
     return parameters | {name: tuple(parameters[name]) for name in names}
 
 
