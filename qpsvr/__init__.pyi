@@ -2,6 +2,8 @@ from . import plot as plot
 from . import solvers as solvers
 from . import variants as variants
 from .auditing import audit as audit
+from .benchmarking import BenchmarkResult as BenchmarkResult
+from .benchmarking import benchmark as benchmark
 from .comparison import compare as compare
 from .comparison import verdict as verdict
 from .core.certificate.compute import certify as certify

@@ -17,32 +17,29 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-import qpsvr
 from qpsvr._numerics.arrays import Floats, Index, Points, Vector, rows_of
 from qpsvr._numerics.costs import SECONDS_PER_OPERATION, SMALLEST_REMOTE_TASK
-from qpsvr._numerics.interruptible import interruptibly
-from qpsvr._numerics.threads import check, pieces
+from qpsvr._numerics.dask_client import answer_within, ask_workers, connected
+from qpsvr._numerics.threads import pieces
 from qpsvr.core.kernels import Kernel, KernelOperator
 from qpsvr.core.kernels.definiteness import TestedKernel
 from qpsvr.core.kernels.derivatives import Functionals
 from qpsvr.core.kernels.items import joined
 from qpsvr.core.kernels.tiles import kernel_sums
 
-#: The seconds to wait for the scheduler, and then for each first answer of its workers.
-_WAIT = 5
 #: After the workers have failed to answer, products are computed here for so many seconds.
 _REST = 60
+#: A worker may take this many times as long as one core here would.
+_SLOWNESS = 10
 #: The most columns in one request, which bounds the other shards' points that a worker holds.
 _BAND = 2**16
 #: A request that has lost its workers so many times has failed.
 _TRIES = 3
 _one_at_a_time = threading.Lock()
-
-Result = TypeVar("Result")
 
 
 @contextmanager
@@ -65,60 +62,15 @@ def on_cluster(scheduler: str | None) -> Iterator[Callable[[TestedKernel], Teste
         operator = ClusterOperator(K.kernel, K.points, K.diagonal, K.entry_bounds, shards=_Shards(client, K))
         return replace(tested, operator=operator)
 
-    client = _connect(scheduler)
-    try:
-        _check_workers(client, scheduler)
+    with connected(scheduler) as client:
         yield sharded
-    finally:
-        with suppress(OSError):
-            _within(_WAIT, client.close)
-
-
-def _within(seconds: float, call: Callable[[], Result]) -> Result:
-    """Raises ``TimeoutError``. Dask would wait for ever on a peer that connects and then says nothing."""
-    end = time.monotonic() + seconds
-
-    def checkpoint() -> None:
-        check()
-        if time.monotonic() > end:
-            raise TimeoutError(f"there was no answer in {seconds:.0f} seconds")
-
-    return interruptibly(call, checkpoint)
-
-
-def _connect(scheduler: str) -> Any:
-    try:
-        from distributed import Client
-    except ImportError:
-        raise ValueError('A scheduler needs Dask. Install it with pip install "dask[distributed]".') from None
-    try:
-        return _within(
-            _WAIT + 1, lambda: Client(scheduler, timeout=_WAIT, set_as_default=False, name="qpsvr")
-        )
-    except Exception as error:  # Another kind of server may answer with anything.
-        raise ConnectionError(
-            f"No Dask scheduler answers at {scheduler}: {error}. Check the address, and that it is running."
-        ) from None
-
-
-def _check_workers(client: Any, scheduler: str) -> None:
-    try:
-        _within(_WAIT + 1, lambda: client.wait_for_workers(1, timeout=_WAIT))
-    except TimeoutError:
-        raise ConnectionError(f"The Dask scheduler at {scheduler} has no workers.") from None
-    for version in _ask_workers(client, _version):
-        if version != qpsvr.__version__:
-            raise ConnectionError(
-                f"Every worker of {scheduler} needs qpsvr {qpsvr.__version__}, but one of them reports "
-                f"{version!r}."
-            )
 
 
 def _check_kernel(client: Any, kernel: Kernel) -> None:
     import cloudpickle
 
     try:
-        errors = _ask_workers(client, _load, cloudpickle.dumps(kernel))
+        errors = ask_workers(client, _load, cloudpickle.dumps(kernel))
     except (TypeError, pickle.PicklingError) as error:
         errors = [error]
     for cause in filter(None, errors):
@@ -126,14 +78,6 @@ def _check_kernel(client: Any, kernel: Kernel) -> None:
             f"The workers cannot load the kernel {kernel}: {cause!r}. It must be one that can be pickled, "
             "and the modules that it uses must be installed on every worker."
         )
-
-
-def _ask_workers(client: Any, function: Callable[..., Any], *arguments: Any) -> list[Any]:
-    """Each one's answer or error. A worker may first have to import qpsvr."""
-    try:
-        return [*_within(6 * _WAIT, lambda: client.run(function, *arguments, on_error="return")).values()]
-    except TimeoutError as error:
-        raise ConnectionError(f"A worker of the Dask cluster does not respond: {error}.") from None
 
 
 class _Shards:
@@ -150,11 +94,10 @@ class _Shards:
         """K[rows, columns] @ coef, for sorted rows and columns. ``None`` if the cluster cannot do it now."""
         if time.monotonic() < self._resting_until:
             return None
-        # Several times what one core would take, and time for the workers to compile.
         work = len(columns) * len(self._K.diagonal if rows is None else rows) * self._K.entry_cost
         try:
-            return _within(
-                6 * _WAIT + 10 * work * SECONDS_PER_OPERATION, lambda: self._persist(columns, coef, rows)
+            return answer_within(
+                _SLOWNESS * work * SECONDS_PER_OPERATION, lambda: self._persist(columns, coef, rows)
             )
         except OSError as error:
             warnings.warn(
@@ -235,10 +178,6 @@ class ClusterOperator(KernelOperator):
 class _Shard:
     kernel: Kernel
     points: Points
-
-
-def _version() -> str:
-    return qpsvr.__version__
 
 
 def _load(kernel: bytes) -> None:

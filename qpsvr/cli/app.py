@@ -14,7 +14,7 @@ import typer
 
 from qpsvr import __version__
 
-from . import checking, modelling
+from . import benchmarking, checking, modelling
 from .output import BAD_INPUT, say
 
 _EXIT_CODES = (
@@ -52,9 +52,12 @@ def _add(command: Callable[..., int], example: str) -> None:
     groups: dict[str, Any] = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
 
     def run(**given: Any) -> None:
-        for name, group in groups.items():
-            given[name] = group(**{each.name: given.pop(each.name) for each in dataclasses.fields(group)})
-        raise typer.Exit(_reporting_mistakes(command, given))
+        def call() -> int:
+            for name, group in groups.items():
+                given[name] = group(**{each.name: given.pop(each.name) for each in dataclasses.fields(group)})
+            return command(**given)
+
+        raise typer.Exit(_reporting_mistakes(call))
 
     flat = [each for one in own for each in (_parameters(groups[one.name]) if one.name in groups else [one])]
     vars(run)["__signature__"] = inspect.Signature(flat)
@@ -71,12 +74,12 @@ def _parameters(function: Any) -> list[inspect.Parameter]:
     ]
 
 
-def _reporting_mistakes(command: Callable[..., int], arguments: dict[str, Any]) -> int:
+def _reporting_mistakes(command: Callable[[], int]) -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
         warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
         try:
-            return command(**arguments)
+            return command()
         except BrokenPipeError:
             raise  # The reader has left, and Typer ends quietly.
         except OSError as error:
@@ -92,6 +95,7 @@ _add(checking.compare, "data.csv --kernel rbf -C 10 --epsilon 0.1 --figure compa
 _add(modelling.fit, "data.csv --target price -C 10 -o price.model")
 _add(modelling.predict, "price.model new.csv -o predictions.csv")
 _add(modelling.tune, "data.csv --target price --auto -o price.model")
+_add(benchmarking.benchmark, "plant.csv lab.csv --models huber,auto,ridge -o results")
 _add(checking.audit, "housing.model housing_scale -C 1 --epsilon 0.1")
 _add(checking.verify, "my_solver.py:MySolver --loss huber")
 _add(modelling.export, "price.model -o price.libsvm")

@@ -123,15 +123,20 @@ def with_stopping_tol(chosen: list[Any], value: float | None) -> list[Any]:
     ]
 
 
-def solver_file(name: str) -> Path | None:
+def source_file(name: str) -> Path | None:
     source = name.rpartition(":")[0]
     return Path(source) if source.endswith(".py") else None
 
 
 def _own_solver(name: str) -> Any:
-    """NAME is a solver, or a class or function that makes one without arguments."""
+    solver_name(solver := users_own(name, "solver", "solve"))
+    return solver
+
+
+def users_own(name: str, kind: str, method: str) -> Any:
+    """NAME has the method, or is a class or function that makes such an object without arguments."""
     source, _, attribute = name.rpartition(":")
-    file = solver_file(name)
+    file = source_file(name)
     # Last on the path, so that the user's files cannot shadow a package that qpsvr needs.
     sys.path.append(str((Path() if file is None else file.parent).resolve()))
     try:
@@ -139,9 +144,7 @@ def _own_solver(name: str) -> Any:
         if attribute not in names:
             raise LookupError(f"it defines no {attribute!r}")
         found = names[attribute]
-        is_maker = isinstance(found, type) or (callable(found) and not hasattr(found, "solve"))
-        solver = found() if is_maker else found
+        is_maker = isinstance(found, type) or (callable(found) and not hasattr(found, method))
+        return found() if is_maker else found
     except (Exception, SystemExit) as error:  # A script's own exit code must not pass for a verdict.
-        raise ValueError(f"The solver {name} could not be loaded. {type(error).__name__}: {error}") from None
-    solver_name(solver)
-    return solver
+        raise ValueError(f"The {kind} {name} could not be loaded. {type(error).__name__}: {error}") from None

@@ -75,7 +75,7 @@ def compare(
     from .building import (
         build_estimator,
         chosen_solver,
-        solver_file,
+        source_file,
         split_list,
         with_settings,
         with_stopping_tol,
@@ -84,7 +84,7 @@ def compare(
     from .inputs import describe, read_training_data
 
     names = [name for each in solvers or [] for name in split_list(each)]
-    check_outputs([csv, json_file, figure], [file, *map(solver_file, names)])
+    check_outputs([csv, json_file, figure], [file, *map(source_file, names)])
     kind = None if figure is None else figure_format(figure)
     estimator = build_estimator(formulation, point)
     data = read_training_data(file, reading, roles, formulation)

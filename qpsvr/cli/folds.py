@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold, TimeSeriesSplit
+from sklearn.model_selection import TimeSeriesSplit
 
 from qpsvr.core.validation import as_weights
 from qpsvr.tables import Dataset
 from qpsvr.tuning.dependence import copies_in
+from qpsvr.tuning.splits import k_fold
 
-from .options import Splitting
+from .inputs import read_training_data
+from .options import ProblemOptions, Reading, Roles, Splitting
 from .output import say
+
+
+def data_to_split(
+    file: Path, reading: Reading, roles: Roles, formulation: ProblemOptions | None, splitting: Splitting
+) -> Dataset:
+    data = read_training_data(file, reading, roles, formulation, splitting.groups)
+    if splitting.time_order:
+        return data
+    say("The folds are shuffled. For a time series pass --time-order.")
+    return with_copies_as_groups(data)
 
 
 def with_copies_as_groups(data: Dataset) -> Dataset:
@@ -34,5 +47,4 @@ def splitter_for(data: Dataset, splitting: Splitting, by_class: bool = False) ->
         say(f"Folds: {splitting.folds}, each tested on the rows that follow its training rows.")
         return TimeSeriesSplit(splitting.folds)
     say(f"Folds: {splitting.folds}, of shuffled {things} (seed {splitting.seed}).")
-    kinds = (KFold, StratifiedKFold) if data.groups is None else (GroupKFold, StratifiedGroupKFold)
-    return kinds[by_class](splitting.folds, shuffle=True, random_state=splitting.seed)
+    return k_fold(splitting.folds, splitting.seed, by_group=data.groups is not None, by_class=by_class)

@@ -30,10 +30,14 @@ _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon"
 
 
 def read_training_data(
-    path: Path | None, reading: Reading, roles: Roles, formulation: ProblemOptions, groups: str | None = None
+    path: Path | None,
+    reading: Reading,
+    roles: Roles,
+    formulation: ProblemOptions | None,
+    groups: str | None = None,
 ) -> Dataset:
-    """Without a path, the diabetes data."""
-    labels = formulation.loss == "hinge"
+    """Without a path, the diabetes data. With a ``formulation``, it also says how the data will be scaled."""
+    labels = formulation is not None and formulation.loss == "hinge"
     selection = Selection(
         target=roles.target,
         weights=roles.weights,
@@ -46,11 +50,9 @@ def read_training_data(
     with naming(path or "diabetes"):
         source = _diabetes(labels) if path is None else read_file(path, dialect_of(reading))
         data = training_set(source, selection, labels=labels)
-    say(
-        *data.notes,
-        _scaling_note(formulation, data),
-        *(_wild_notes(data, labels) if formulation.scale else []),
-    )
+    say(*data.notes, *([] if formulation is None else [_scaling_note(formulation, data)]))
+    if formulation is None or formulation.scale:
+        say(*_wild_notes(data, labels))
     return data
 
 

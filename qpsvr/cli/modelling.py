@@ -67,12 +67,12 @@ def fit(
     from qpsvr.intervals import JackknifePlus
     from qpsvr.tables import TableEstimator
 
-    from .building import build_estimator, solver_file
+    from .building import build_estimator, source_file
     from .fitting import fit_and_report
     from .folds import splitter_for, with_copies_as_groups
     from .inputs import read_training_data
 
-    check_outputs([output], [file, solver_file(solving.solver)])
+    check_outputs([output], [file, source_file(solving.solver)])
     estimator = build_estimator(formulation, point, solving, scheduler)
     if intervals:
         _refuse_classifier(formulation)
@@ -206,18 +206,17 @@ def tune(
     """
     from qpsvr.tables import TableEstimator
 
-    from .building import build_auto, build_estimator, solver_file
+    from .building import build_auto, build_estimator, source_file
     from .fitting import fit_and_report
+    from .folds import data_to_split
     from .searching import auto_model, search, whole_search, with_intervals
 
-    check_outputs([output, csv], [file, solver_file(solving.solver)])
-    if splitting.time_order and splitting.groups is not None:
-        raise ValueError("--time-order and --groups are two ways to make the folds. Choose one.")
+    check_outputs([output, csv], [file, source_file(solving.solver)])
     if intervals:
         _refuse_classifier(formulation)
     if auto:
         tuner = build_auto(formulation, solving, vars(grid) | {"scoring": scoring, "csv": csv})
-        data = _data_to_split(file, reading, roles, formulation, splitting)
+        data = data_to_split(file, reading, roles, formulation, splitting)
         model: Any = auto_model(tuner, data, splitting)
         model = with_intervals(model, splitting) if intervals else model
         return fit_and_report(model, data, output, {} if json else None, groups=data.groups)
@@ -227,7 +226,7 @@ def tune(
         gamma=None if grid.gamma is None else "scale",
     )
     estimator = build_estimator(formulation, listed, solving)
-    data, folds = _data_to_split(file, reading, roles, formulation, splitting), splitting.folds
+    data, folds = data_to_split(file, reading, roles, formulation, splitting), splitting.folds
     found = search(estimator, data, grid, splitting, scale=formulation.scale, scoring=scoring)
     if csv is not None:
         write_csv(csv, found.table)
@@ -246,19 +245,6 @@ def tune(
         return fit_and_report(model, data, output, document, groups=data.groups)
     model = TableEstimator(estimator.set_params(**found.best), data.columns, formulation.scale)
     return fit_and_report(model, data, output, document)
-
-
-def _data_to_split(
-    file: Path, reading: Reading, roles: Roles, formulation: ProblemOptions, splitting: Splitting
-) -> Any:
-    from .folds import with_copies_as_groups
-    from .inputs import read_training_data
-
-    data = read_training_data(file, reading, roles, formulation, splitting.groups)
-    if splitting.time_order:
-        return data
-    say("The folds are shuffled. For a time series pass --time-order.")
-    return with_copies_as_groups(data)
 
 
 def export(

@@ -120,6 +120,17 @@ class Splitting:
         str | None, _folds("Keep the rows of one group in one fold. It is no feature.", metavar="COLUMN")
     ] = None
 
+    def __post_init__(self) -> None:
+        if self.time_order and self.groups is not None:
+            raise ValueError("--time-order and --groups are two ways to make the folds. Choose one.")
+
+
+@dataclass(frozen=True)
+class TestSplitting(Splitting):
+    """A test of a difference needs more folds than a search does."""
+
+    folds: Annotated[int, _folds("The number of folds.", "--folds", "--cv", min=2)] = 10
+
 
 @dataclass(frozen=True)
 class Solving:

@@ -18,9 +18,9 @@ from sklearn.utils.validation import check_is_fitted
 from qpsvr._numerics.arrays import Vector
 from qpsvr._numerics.threads import pieces
 from qpsvr.core.validation import as_count, as_number, as_weights
+from qpsvr.progress import progress_bar
 from qpsvr.sensitivity.left_out import most_rows
 from qpsvr.tuning.dependence import copies_in, shuffled_splits, warn_if_ordered
-from qpsvr.tuning.progress import progress_bar
 from qpsvr.tuning.splits import Splits, group_numbers
 from qpsvr.wrappers import machine_in
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from qpsvr.core.validation import as_count
 from qpsvr.sensitivity.left_out import LeaveOneOutResult
 from qpsvr.tuning import AutoSVR
 from qpsvr.wrappers import layers
 
+from .fonts import with_fonts
 from .style import BLUE, MOST_VECTOR_POINTS, VERMILION, axes, literal
 
 
@@ -46,6 +47,7 @@ def relevance(model: Any, *, most: int = 15, ax: Axes | None = None) -> Axes:
     ax = axes(ax)
     ax.barh(range(len(shares)), shares.to_numpy(), color=BLUE)
     ax.set_yticks(range(len(shares)), [literal(name) for name in shares.index])
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.xaxis.set_major_formatter("{x:.0%}")
+    ax.xaxis.set_major_locator(MaxNLocator(nbins="auto", steps=[1, 2, 5, 10]))
     ax.set(xlabel="share of the variation in f", ylim=(len(shares) - 0.4, -0.6))
-    return ax
+    return with_fonts(ax)

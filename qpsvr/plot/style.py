@@ -26,12 +26,13 @@ def series_style(index: int) -> dict[str, Any]:
     }
 
 
-def axes(ax: Axes | None) -> Axes:
+def axes(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
+    """``ax``, or else the Axes of a new figure, whose size in inches is by default Matplotlib's."""
     if ax is not None:
         return ax
     import matplotlib.pyplot as plt  # Only now, since it picks a back end.
 
-    return plt.subplots(layout="constrained")[1]
+    return plt.subplots(figsize=size, layout="constrained")[1]
 
 
 def literal(text: object) -> str:

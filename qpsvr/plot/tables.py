@@ -15,6 +15,7 @@ from qpsvr.comparison.attempts import distinct_names
 from qpsvr.core.outcome import Progress
 from qpsvr.core.solution import Solution
 
+from .fonts import with_fonts
 from .style import axes, legend, literal, series_style
 
 _LABELS = {"epsilon": "ε", "gamma": "γ", "nu": "ν", "seconds": "time (s)", "gap": "relative duality gap"}
@@ -47,7 +48,7 @@ def convergence(
     else:
         ax.locator_params(axis="x", nbins=4)  # Fractions of a second make long labels.
     legend(ax, 2, lines)
-    return ax
+    return with_fonts(ax)
 
 
 def path(
@@ -83,7 +84,7 @@ def path(
     )
     if len(lines) > 1:
         legend(ax, 2, lines)
-    return ax
+    return with_fonts(ax)
 
 
 def tuning_surface(
@@ -128,7 +129,7 @@ def tuning_surface(
         ticks = range(0, len(values), -(-len(values) // _TICKS))
         axis.set_ticks(ticks, [_tick(values[tick]) for tick in ticks])
     ax.set(xlabel=_label(x), ylabel=_label(y))
-    return ax
+    return with_fonts(ax)
 
 
 def _trace_table(traces: Any) -> pd.DataFrame:

@@ -46,8 +46,10 @@ def copies_in(X: Any, y: Vector, weights: Vector) -> Index | None:
 def shuffled_splits(copies: Index | None, weights: Vector, folds: int, seed: int) -> Splits:
     """Folds that keep the ``copies`` of a row together."""
     splits = Splits.of(None, None, None, copies, weights, folds=folds, seed=seed)
-    if copies is None:
-        return splits
+    return splits if copies is None else described_as_copies(splits)
+
+
+def described_as_copies(splits: Splits) -> Splits:
     return replace(splits, description=f"{len(splits.folds)} shuffled folds that keep repeated rows together")
 
 

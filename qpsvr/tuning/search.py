@@ -21,13 +21,13 @@ from qpsvr.core.validation import as_flag, as_points, as_vector, as_weights
 from qpsvr.estimators import SVR
 from qpsvr.estimators.inputs import column_names, is_precomputed, read_X, read_y, set_column_names
 from qpsvr.estimators.solving import warn_of_uncertified
+from qpsvr.progress import progress_bar
 from qpsvr.tables import Columns, TableEstimator
 from qpsvr.tables.scaling import capped
 from qpsvr.wrappers import machine_in
 
 from .candidates import Candidate, candidates
 from .grid import Grid, without_wild_targets
-from .progress import progress_bar
 from .scoring import MeanLoss, scorer_for, takes_weights
 from .splits import Splits
 from .tasks import Plan, configured

@@ -8,7 +8,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, check_cv
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+    TimeSeriesSplit,
+    check_cv,
+)
 
 from qpsvr._numerics.arrays import Index, Points, Vector
 from qpsvr.estimators.inputs import is_precomputed
@@ -33,7 +40,7 @@ class Splits:
         rows = np.arange(len(weights))
         if cv is None or isinstance(cv, Integral):
             counted = rows if cv is not None or seed is None else np.flatnonzero(weights)
-            splits, description = _k_fold(counted, cv, group_numbers(groups, len(rows)), folds, seed)
+            splits, description = _folds_of(counted, cv, group_numbers(groups, len(rows)), folds, seed)
         else:
             splits, description = check_cv(cv).split(X, y, groups), _in_words(cv)
         try:
@@ -66,16 +73,21 @@ def group_numbers(groups: Any, rows: int) -> Index | None:
     return numbers
 
 
-def _k_fold(rows: Index, cv: Any, groups: Index | None, folds: int, seed: int | None) -> tuple[Any, str]:
-    groups, shuffle = None if groups is None else groups[rows], cv is None and seed is not None
+def k_fold(folds: int, seed: int | None, *, by_group: bool, by_class: bool = False) -> Any:
+    """A splitter of scikit-learn's, which shuffles if there is a ``seed``."""
+    kinds = (GroupKFold, StratifiedGroupKFold) if by_group else (KFold, StratifiedKFold)
+    return kinds[by_class](folds, shuffle=seed is not None, random_state=seed)
+
+
+def _folds_of(rows: Index, cv: Any, groups: Index | None, folds: int, seed: int | None) -> tuple[Any, str]:
+    groups = None if groups is None else groups[rows]
     things, available = ("rows", len(rows)) if groups is None else ("groups", len(set(groups.tolist())))
     count = max(min(folds, available), 2) if cv is None else int(cv)
     if count > available:
         raise ValueError(
             f"Too few {things} for {count} folds: n_{'samples' if groups is None else things}={available}."
         )
-    kind = KFold if groups is None else GroupKFold
-    splitter = kind(count, shuffle=shuffle, random_state=seed if shuffle else None)
+    splitter = k_fold(count, seed if cv is None else None, by_group=groups is not None)
     splits = [(rows[train], rows[test]) for train, test in splitter.split(rows, groups=groups)]
     return splits, _in_words(splitter)
 

@@ -13,10 +13,10 @@ from joblib import Parallel, delayed
 from scipy.stats import rankdata
 
 from qpsvr._numerics.arrays import Index, Points, Vector
+from qpsvr.progress import Bar
 
 from .candidates import Candidate
 from .grid import Grid, Point
-from .progress import Bar
 from .tasks import Plan, Task, run_task
 
 #: Scores this near each other, relatively, are the same model but for the solver's tolerance.

@@ -15,12 +15,12 @@ from qpsvr.core.losses.base import parameters_of
 from qpsvr.core.problem import Problem
 from qpsvr.estimators import SVR
 from qpsvr.estimators.solving import is_uncertified, solve
+from qpsvr.progress import progress_bar
 from qpsvr.tables.scaling import capped
 
 from .descent import Evaluation, best_of, descend
 from .grid import without_wild_targets
 from .objective import CrossValidatedLoss
-from .progress import progress_bar
 from .scoring import own_measure
 from .splits import Splits
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from qpsvr._numerics.arrays import is_sparse
 from qpsvr.estimators.inputs import is_precomputed
+from qpsvr.progress import Bar
 
 from .grid import Grid, column_variances
-from .progress import Bar
 from .trials import TIE, Trials
 
 #: Deviations that differ by less than this factor are in much the same units.

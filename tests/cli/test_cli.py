@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import svm
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.datasets import dump_svmlight_file
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -466,3 +467,53 @@ def test_shuffled_folds_keep_the_copies_of_a_row_together(run, line):
     # A copy among the training rows would give an R² of 1, and no error beyond the tube.
     assert found.get("best_score", 0) < 0.7
     assert found.get("intervals", {"median_error": np.inf})["median_error"] > 0.2 * Y.std()
+
+
+OWN_MODELS = """
+from sklearn.linear_model import Ridge
+
+mine, broken = Ridge(2), Ridge(-1)
+"""
+
+
+def test_benchmark_tunes_inside_the_folds_and_writes_what_a_paper_needs(run):
+    FRAME.assign(a=np.where(X[:, 0] > 0, "up", "down")).to_csv("=text.csv", index=False)
+    Path("own.py").write_text(OWN_MODELS)
+    line = "benchmark data.csv =text.csv --models nu,own.py:mine --kernel linear --folds 2 --jobs 1 -o out"
+    done = run(f"{line} --json")
+    assert done.code == 0
+    scores, folds = pd.DataFrame(done.json["scores"]), KFold(2, shuffle=True, random_state=0)
+    frame = pd.read_csv("=text.csv")
+    expected = cross_val_score(TableEstimator(Ridge(2)), frame[["a", "b"]], Y, cv=folds)
+    assert_allclose(scores["score"][-2:], expected)
+    assert set(scores.query("model == 'nu'")["status"]) == {"optimal"}
+    assert "Too few data sets" in done.json["conclusion"][-1]
+    written = {"checkpoint", "ranks.pdf", "record.json", "scores.csv", "scores.pdf", "table.tex"}
+    assert {file.name for file in Path("out").iterdir()} == written
+    assert set(pd.read_csv("out/scores.csv")["dataset"]) == {"data", "'=text"}
+    assert run(f"{line} --json").json["scores"] == done.json["scores"]  # The times too, so nothing ran again.
+
+
+def test_benchmark_shows_a_failure_and_exits_with_1(run):
+    Path("own.py").write_text(OWN_MODELS)
+    done = run("benchmark data.csv --models ridge,own.py:broken --folds 3 --jobs 1")
+    assert done.code == 1
+    assert "failed (3 of 3)" in done.out
+    assert "must be a float in the range" in done.err
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("data.csv --models hinge", "There is no model 'hinge'"),
+        ("data.csv ./data.csv", "given twice"),
+        ("data.csv --scoring rmse", "scoring must be"),
+        ("data.csv --time-order --groups a", "Choose one"),
+        ("scores.csv -o .", "would be overwritten"),
+    ],
+)
+def test_benchmark_names_a_mistake(run, line, cause):
+    FRAME.to_csv("scores.csv", index=False)
+    done = run(f"benchmark {line}")
+    assert done.code == 2
+    assert cause in done.err

@@ -15,6 +15,7 @@ from sklearn.preprocessing import scale
 
 import qpsvr
 from qpsvr import RBF, SVR, Formulation, Function, Linear, Monotone, Precomputed, Problem, Status, load, save
+from qpsvr._numerics import dask_client
 from qpsvr.cli import main
 from qpsvr.solvers import SMO, Hybrid
 from qpsvr.solvers import cluster as module
@@ -134,7 +135,7 @@ def test_workers_that_stop_answering_cost_only_time(address, monkeypatch):
     undisturbed, released = Hybrid(scheduler=address).solve(PROBLEM), threading.Event()
 
     def freeze(_):
-        monkeypatch.setattr(module, "_WAIT", 0.1)
+        monkeypatch.setattr(dask_client, "_GRACE", 0.6)
         monkeypatch.setattr(module._Shards, "_request", lambda *_: released.wait())
 
     with pytest.warns(match="cluster has failed: there was no answer"):
@@ -157,7 +158,7 @@ def test_a_kernel_that_the_workers_cannot_load_is_refused_at_any_size(address, t
 
 @pytest.mark.parametrize("accepts", [False, True])
 def test_a_scheduler_that_does_not_answer_is_named(accepts, monkeypatch):
-    monkeypatch.setattr(module, "_WAIT", 0.3)
+    monkeypatch.setattr(dask_client, "_WAIT", 0.3)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         if accepts:
@@ -168,7 +169,7 @@ def test_a_scheduler_that_does_not_answer_is_named(accepts, monkeypatch):
 
 
 def test_a_scheduler_without_workers_is_refused(start_cluster, monkeypatch):
-    monkeypatch.setattr(module, "_WAIT", 1)
+    monkeypatch.setattr(dask_client, "_WAIT", 1)
     with start_cluster(0) as cluster, pytest.raises(ConnectionError, match="no workers"):
         Hybrid(scheduler=cluster.scheduler_address).solve(PROBLEM)
 

@@ -1,0 +1,183 @@
+"""``benchmark``: check the arguments, make one task per data set, model and split, and run them."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from sklearn.base import is_classifier
+from sklearn.metrics import get_scorer, get_scorer_names
+
+from qpsvr._numerics.threads import check_n_jobs
+from qpsvr.comparison.attempts import distinct_names
+from qpsvr.core.validation import as_count
+from qpsvr.tables.table import listed, quoted
+from qpsvr.tuning.scoring import takes_weights
+
+from .data import Data
+from .identity import Identity
+from .provenance import fingerprint, versions
+from .result import BenchmarkResult
+from .runner import Runner, Task
+from .seeding import seeded_model
+from .trial import Measure, Trial, argument_for
+
+
+def benchmark(
+    models: Any,
+    datasets: Any,
+    *,
+    cv: Any = None,
+    scoring: Any = None,
+    measure: Measure | None = None,
+    random_state: int = 0,
+    n_jobs: int | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    verbose: bool | None = None,
+) -> BenchmarkResult:
+    """Score every model on the same splits of every data set. A model sees only the training rows.
+
+    Parameters
+    ----------
+    models : scikit-learn estimators by name, or a list of them.
+    datasets : data sets by name, or a list of them. Each is ``(X, y)``, a file whose last column is the
+        target, or a dict. The dict has "X", "y" and any more data per row, such as "groups" and
+        "sample_weight". Or it has "file" and the command line's options, such as "target". It may have "cv".
+    cv : as in ``cross_val_score``. The default is ten **shuffled** folds, which keep groups whole.
+    scoring : one score for all the models, as in ``cross_val_score``. The default is R², or accuracy.
+    measure : a function of a fitted model, X, y, X_test and y_test, which gives a dict of more columns.
+    random_state : the seed of every splitter and model that has none.
+    n_jobs : how many fits run at once, as in joblib. Each fit has one thread.
+    checkpoint : a folder that keeps each finished fit. A later call repeats only what is missing or changed.
+    verbose : whether to show a progress bar on standard error. ``None`` shows it on a terminal.
+
+    Bad arguments and files raise ``ValueError`` before any fit. A fit that fails or is not certified is
+    marked in the result, and gives a warning.
+    """
+    check_n_jobs(n_jobs)
+    plan = Plan.of(models, datasets, cv=cv, scoring=scoring, measure=measure, random_state=random_state)
+    runner = Runner(n_jobs, None if checkpoint is None else Path(checkpoint), verbose)
+    result = BenchmarkResult(pd.DataFrame(runner.run(list(plan.tasks()), "Benchmark")), plan.record())
+    for trouble in result.troubles():
+        warnings.warn(trouble, UserWarning, stacklevel=2)
+    return result
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The checked arguments of ``benchmark``."""
+
+    models: dict[str, Any]
+    datasets: dict[str, Data]
+    scoring: str
+    scorer: Any
+    measure: Measure | None
+    seed: int
+
+    @classmethod
+    def of(
+        cls,
+        models: Any,
+        datasets: Any,
+        *,
+        cv: Any = None,
+        scoring: Any = None,
+        measure: Measure | None = None,
+        random_state: int = 0,
+    ) -> Plan:
+        seed = as_count(random_state, "random_state", at_least=0)
+        models = {
+            name: _model(name, each, seed) for name, each in _by_name(models, "models", _class_name).items()
+        }
+        has_classes = _are_classifiers(models)
+        scoring, scorer = _scorer(scoring or ("accuracy" if has_classes else "r2"))
+        cv = list(cv) if isinstance(cv, Iterator) else cv
+        named = _by_name(datasets, "datasets", _file_name)
+        datasets = {name: Data.of(name, each, cv, seed, has_classes) for name, each in named.items()}
+        for name, data in datasets.items():
+            if "sample_weight" in data.per_row and not takes_weights(scorer):
+                raise ValueError(
+                    f"{quoted(name)} has weights, but the score {scoring} takes no sample_weight."
+                )
+            for key in data.per_row.keys() - {"groups", "sample_weight"}:
+                if not any(argument_for(model, key) for model in models.values()):
+                    raise ValueError(f"{quoted(name)} has {key!r}, but no model's fit takes it.")
+        return cls(models, datasets, scoring, scorer, measure, seed)
+
+    def tasks(self) -> Iterator[Task]:
+        for dataset, data in self.datasets.items():
+            for name, model in self.models.items():
+                for split, (train, test) in enumerate(data.splits.folds):
+                    trial = Trial(model, data.X, data.y, data.per_row, train, test, self.scorer, self.measure)
+                    yield Task(
+                        trial, {"dataset": dataset, "model": name, "split": split, "scoring": self.scoring}
+                    )
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "random_state": self.seed,
+            "scoring": self.scoring,
+            "models": {name: " ".join(repr(model).split()) for name, model in self.models.items()},
+            "datasets": {name: data.description for name, data in self.datasets.items()},
+            "versions": versions(Identity([self.models, self.scorer]).packages),
+            "code": fingerprint(),
+        }
+
+
+def _by_name(things: Any, what: str, name_of: Callable[[Any], str]) -> dict[str, Any]:
+    if isinstance(things, list):
+        things = dict(zip(distinct_names([name_of(each) for each in things]), things, strict=True))
+    if not (isinstance(things, Mapping) and things):
+        raise ValueError(f'{what} must be a dict such as {{"name": ...}} or a list, with at least one entry.')
+    named = {str(name): each for name, each in things.items()}
+    if len(named) < len(things):
+        raise ValueError(f"The {what} must have different names, but they are {listed(things)}.")
+    return named
+
+
+def _class_name(model: Any) -> str:
+    return type(model).__name__
+
+
+def _file_name(dataset: Any) -> str:
+    file = dataset.get("file") if isinstance(dataset, Mapping) else dataset
+    return Path(file).stem if isinstance(file, str | os.PathLike) else "data"
+
+
+def _model(name: str, model: Any, seed: int) -> Any:
+    if isinstance(model, type) or not (hasattr(model, "fit") and hasattr(model, "get_params")):
+        raise ValueError(
+            f"The model {quoted(name)} must be a scikit-learn estimator, such as SVR(), not {model!r}. "
+            "FormulationRegressor makes one of a Formulation."
+        )
+    return seeded_model(model, seed)
+
+
+def _are_classifiers(models: dict[str, Any]) -> bool:
+    classifiers = [name for name, model in models.items() if is_classifier(model)]
+    if 0 < len(classifiers) < len(models):
+        raise ValueError(
+            f"Classifiers and regressors cannot be compared. The classifiers are {listed(classifiers)}."
+        )
+    return bool(classifiers)
+
+
+def _scorer(scoring: Any) -> tuple[str, Any]:
+    """Its name, and the scorer. A model's own ``score`` is never used, since it may be another measure."""
+    if callable(scoring) and not getattr(scoring, "__module__", "").endswith(
+        ("._regression", "._classification")
+    ):
+        name = getattr(scoring, "__name__", "score")
+        return name.strip("<>").replace("lambda", "score"), scoring
+    if not (isinstance(scoring, str) and scoring in get_scorer_names()):
+        raise ValueError(
+            f"scoring must be one of scikit-learn's names, such as r2 or neg_mean_absolute_error, or a "
+            f"function "
+            f"scorer(model, X, y) as from make_scorer, not {scoring!r}."
+        )
+    return scoring, get_scorer(scoring)

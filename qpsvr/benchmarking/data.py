@@ -1,0 +1,125 @@
+"""From the ways in which a user gives a data set to its rows and its splits."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import check_cv
+from sklearn.utils import indexable
+
+from qpsvr._numerics.arrays import Vector
+from qpsvr.core.validation import as_weights
+from qpsvr.tables import Dialect, Selection, read_file, training_set
+from qpsvr.tables.table import listed, quoted
+from qpsvr.tuning.dependence import copies_in, described_as_copies, warn_if_ordered
+from qpsvr.tuning.splits import Splits, group_numbers, k_fold
+
+from .seeding import seeded
+
+_FOLDS = 10
+_IF_ORDERED = (
+    "The benchmark shuffles the rows of {}, which suits predictions among such rows. To predict later rows "
+    "pass cv=TimeSeriesSplit(10), and for new groups give groups. Any cv ends this warning."
+)
+_FORMS = 'A data set is (X, y), the name of a file, or a dict that has "X" and "y", or "file".'
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    X: Any
+    y: Any
+    #: More data with one value per row, such as ``sample_weight``, for each ``fit`` that takes it.
+    per_row: dict[str, Any]
+    splits: Splits
+    #: What was read from a file, a line each.
+    notes: list[str]
+
+    @classmethod
+    def of(cls, name: str, given: Any, cv: Any, seed: int, has_classes: bool) -> Data:
+        """Raises ``ValueError``, which names the data set."""
+        try:
+            parts, notes = _as_dict(given), list[str]()
+            cv = parts.pop("cv", cv)
+            if "file" in parts:
+                parts, notes = _read(parts, has_classes)
+            per_row = {key: rows for key, rows in parts.items() if key not in ("X", "y") and rows is not None}
+            X, y, *more = indexable(parts["X"], parts["y"], *per_row.values())
+            per_row = dict(zip(per_row, more, strict=True))
+            weights = as_weights(per_row.get("sample_weight"), len(y))
+            groups = per_row.get("groups")
+            if cv is None:
+                splits = _shuffled(name, X, y, groups, weights, seed, has_classes)
+            else:
+                if isinstance(cv, Integral) and groups is None:
+                    cv = check_cv(cv, y, classifier=has_classes)
+                splits = Splits.of(seeded(cv, seed), X, y, groups, weights)
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"Data set {quoted(name)}: {error}") from None
+        return cls(X, y, per_row, splits, notes)
+
+    @property
+    def description(self) -> dict[str, Any]:
+        return {"rows": len(self.y), "splits": self.splits.description, "notes": self.notes}
+
+
+def _as_dict(given: Any) -> dict[str, Any]:
+    if isinstance(given, str | os.PathLike):
+        return {"file": given}
+    if isinstance(given, Mapping) and ("file" in given or {"X", "y"} <= given.keys()):
+        return dict(given)
+    if isinstance(given, tuple | list) and len(given) == 2 and given[1] is not None:
+        return {"X": given[0], "y": given[1]}
+    raise ValueError(f"{_FORMS} This is a {type(given).__name__}.")
+
+
+def _read(options: dict[str, Any], has_classes: bool) -> tuple[dict[str, Any], list[str]]:
+    """The file's rows as numbers, with text one-hot encoded. The options are the command line's."""
+    known = {
+        kind: {each.name for each in fields(kind)} - {"names", "unseen"} for kind in (Dialect, Selection)
+    }
+    path = Path(options.pop("file"))
+    if unknown := options.keys() - set().union(*known.values()):
+        raise ValueError(
+            f"A file has no option {listed(sorted(unknown))}. Its options are "
+            f"{', '.join(sorted(set().union(*known.values())))} and cv."
+        )
+    for key in options.keys() & {"target", "weights", "groups"}:
+        options[key] = None if options[key] is None else str(options[key])
+    for key in options.keys() & {"ignore", "categorical"}:
+        options[key] = [str(column) for column in np.atleast_1d(options[key])]
+    reading, roles = ({key: options[key] for key in options.keys() & keys} for keys in known.values())
+    try:
+        data = training_set(read_file(path, Dialect(**reading)), Selection(**roles), labels=has_classes)
+    except ValueError as error:
+        advice = ' In Python, give options as {"file": ..., "target": "y", "drop_blank": True}.'
+        raise ValueError(f"{error}{advice if ' --' in str(error) else ''}") from None
+    return {"X": data.X, "y": data.y, "sample_weight": data.weights, "groups": data.groups}, data.notes
+
+
+def _shuffled(
+    name: str, X: Any, y: Any, groups: Any, weights: Vector, seed: int, has_classes: bool
+) -> Splits:
+    """Folds that keep groups together or, without groups, the copies of a row."""
+    targets = pd.DataFrame(np.asarray(y).reshape(len(weights), -1))
+    ranks = targets.groupby(list(targets), dropna=False).ngroup().to_numpy(float)
+    kept_together = group_numbers(groups, len(weights))
+    if groups is None:
+        kept_together = copies_in(X, ranks, weights)
+        if not has_classes:
+            warn_if_ordered(X, ranks, weights, kept_together, _IF_ORDERED.format(quoted(name)))
+    # R² needs two test rows.
+    most = len(weights) // 2 if kept_together is None else int(kept_together.max()) + 1
+    splitter = k_fold(
+        max(2, min(_FOLDS, most)), seed, by_group=kept_together is not None, by_class=has_classes
+    )
+    splits = Splits.of(splitter, X, y, kept_together, weights)
+    if groups is None and kept_together is not None:
+        return described_as_copies(splits)
+    return splits

@@ -1,0 +1,110 @@
+"""A hash of a piece of work, which changes with its data, its arguments and the user's own code.
+
+A pickle holds only the name of a class or a function. A checkpoint that went by pickles would give a
+researcher the old scores after an edit of their formulation.
+"""
+
+from __future__ import annotations
+
+import inspect
+import pickle
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
+from typing import Any
+
+from joblib.hashing import NumpyHasher
+
+#: Python adds these to a class. They say where it was written, or are filled as the program runs.
+_INCIDENTAL = {"__dict__", "__doc__", "__firstlineno__", "__module__", "__slotnames__", "__weakref__"}
+
+
+class Identity(NumpyHasher):  # type: ignore[misc]
+    """Installed code counts by its name and version. Other code counts by what it does and what it uses."""
+
+    def __init__(self, work: object) -> None:
+        super().__init__()
+        #: The installed packages that the work refers to.
+        self.packages: set[str] = set()
+        self._places: dict[int, int] = {}
+        self.digest: str = self.hash(work)
+
+    def save(self, thing: Any, **_: Any) -> None:
+        try:
+            super().save(self._described(thing))
+        except (TypeError, pickle.PicklingError):  # A lock or an open file holds no result.
+            super().save(type(thing).__qualname__)
+
+    def _described(self, thing: Any) -> Any:
+        if isinstance(thing, frozenset):  # Its order changes from run to run.
+            return set(thing)
+        if isinstance(thing, CodeType):
+            return thing.co_code, thing.co_consts, thing.co_names, thing.co_varnames
+        if isinstance(thing, property):
+            return thing.fget, thing.fset
+        if isinstance(thing, staticmethod | classmethod):
+            return [thing.__func__]
+        if isinstance(thing, MappingProxyType):
+            return dict(thing)
+        if isinstance(thing, type | FunctionType | ModuleType):
+            return self._definition(thing)
+        # A decorator's object, such as a cache or a compiled function, is pickled by name too.
+        is_decorated = callable(thing) and not inspect.ismethod(thing) and "__wrapped__" in dir(thing)
+        return [thing.__wrapped__] if is_decorated else thing
+
+    def _definition(self, thing: Any) -> Any:
+        if id(thing) in self._places:  # Code may refer to itself.
+            return self._places[id(thing)]
+        self._places[id(thing)] = len(self._places)
+        module = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__ or ""
+        name = getattr(thing, "__qualname__", "")
+        if _is_installed(module):
+            packages = _packages_of(module.partition(".")[0])
+            self.packages.update(packages)
+            return module, name, packages, _enclosed(thing) if "<locals>" in name else None
+        if isinstance(thing, FunctionType):
+            used = {
+                each: thing.__globals__[each] for each in _names(thing.__code__) if each in thing.__globals__
+            }
+            return thing.__code__, thing.__defaults__, thing.__kwdefaults__, _enclosed(thing), used
+        is_class = isinstance(thing, type)
+        members = {
+            key: member
+            for key, member in vars(thing).items()
+            if key not in _INCIDENTAL and (is_class or not key.startswith("__"))
+        }
+        return name, thing.__bases__ if is_class else None, members
+
+
+def _enclosed(function: Any) -> dict[str, Any]:
+    return dict(inspect.getclosurevars(function).nonlocals) if isinstance(function, FunctionType) else {}
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names(inner)
+
+
+@cache
+def _is_installed(module: str) -> bool:
+    package = module.partition(".")[0]
+    if package == "qpsvr" or package in sys.builtin_module_names:  # A checkpoint has qpsvr's fingerprint.
+        return True
+    file = getattr(sys.modules.get(module) or sys.modules.get(package), "__file__", None)
+    folders = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
+    return module != "__main__" and file is not None and any(map(Path(file).is_relative_to, folders))
+
+
+@cache
+def _packages_of(module: str) -> dict[str, str]:
+    return {name: metadata.version(name) for name in _distributions().get(module, [])}
+
+
+_distributions = cache(metadata.packages_distributions)

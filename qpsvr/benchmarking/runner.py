@@ -1,0 +1,105 @@
+"""Run independent tasks through joblib, and keep each one's rows so that an interrupted run can resume."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import joblib
+from threadpoolctl import ThreadpoolController
+
+from qpsvr._numerics.dask_client import connected
+from qpsvr._numerics.threads import using_threads
+from qpsvr.progress import bars_hidden, progress_bar
+from qpsvr.storage.atomic import write_atomically
+
+from .identity import Identity
+from .provenance import fingerprint
+
+Row = dict[str, Any]
+#: The ``status`` of a row whose work raised an error. It is not kept, since the cause may be gone next time.
+FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Task:
+    work: Callable[[], Iterable[Row]]
+    #: The first columns of each row that the work gives.
+    settings: Row
+
+    def run(self) -> list[Row]:
+        return [self.settings | row for row in self.work()]
+
+
+@dataclass(frozen=True)
+class Runner:
+    n_jobs: int | None = None
+    #: Where each finished task is kept.
+    checkpoint: Path | None = None
+    verbose: bool | None = None
+    #: On one thread, BLAS rounds alike however many workers there are.
+    one_thread: bool = True
+    #: A kept task counts only under the same value, and every worker must give the same value.
+    environment: Callable[[], str] = fingerprint
+
+    def run(self, tasks: Sequence[Task], description: str) -> list[Row]:
+        """The rows of all the tasks, in order."""
+        files = self._files(tasks)
+        done = {place: json.loads(file.read_bytes()) for place, file in files.items() if file.exists()}
+        perform = joblib.delayed(self._perform)
+        calls = [
+            perform(place, task.work, self.environment())
+            for place, task in enumerate(tasks)
+            if place not in done
+        ]
+        kept = f" ({len(done)} of {len(tasks)} already done)" if done else ""
+        with progress_bar(description + kept, self.verbose) as bar:
+            bar.expect(len(tasks))
+            bar.advance(len(done))
+            for place, text in joblib.Parallel(self.n_jobs, return_as="generator_unordered", batch_size=1)(
+                calls
+            ):
+                done[place] = json.loads(text)
+                if files and not any(row.get("status") == FAILED for row in done[place]):
+                    write_atomically(files[place], text.encode())
+                bar.advance()
+        return [task.settings | row for place, task in enumerate(tasks) for row in done[place]]
+
+    def _files(self, tasks: Sequence[Task]) -> dict[int, Path]:
+        if self.checkpoint is None:
+            return {}
+        self.checkpoint.mkdir(parents=True, exist_ok=True)
+        names = (Identity([self.environment(), task.work]).digest for task in tasks)
+        return {place: self.checkpoint / f"{name}.json" for place, name in enumerate(names)}
+
+    def _perform(self, place: int, work: Callable[[], Iterable[Row]], environment: str) -> tuple[int, str]:
+        if self.environment() != environment:
+            raise RuntimeError(
+                "A worker has other code or library versions than this run. "
+                "Give it the same environment, restart it, and run again."
+            )
+        with ExitStack() as stack:
+            stack.enter_context(bars_hidden())
+            if self.one_thread:
+                stack.enter_context(using_threads(1))
+                stack.enter_context(ThreadpoolController().select(user_api="openmp").limit(limits=1))
+                stack.enter_context(joblib.parallel_config(backend="sequential"))
+            return place, json.dumps(list(work()), default=_plain)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+@contextmanager
+def tasks_sent_to(scheduler: str | None) -> Iterator[None]:
+    """Inside, joblib sends its tasks to the Dask cluster at this address, if there is one."""
+    if scheduler is None:
+        yield
+        return
+    with connected(scheduler) as client, joblib.parallel_config(backend="dask", client=client):
+        yield

@@ -1,0 +1,146 @@
+"""A run gives the same scores after a kill and on other workers, and never the scores of older code."""
+
+import subprocess
+import sys
+import threading
+import time
+from functools import cache
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.datasets import make_friedman1
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.linear_model import Ridge
+
+from qpsvr import SVR, benchmark
+from qpsvr.benchmarking.identity import Identity
+
+X, y = make_friedman1(40, 5, noise=1, random_state=0)
+#: The third fit waits for as long as the file "hold" exists, so that the run can be killed at a known point.
+SCRIPT = """
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.datasets import make_friedman1
+from sklearn.ensemble import ExtraTreesRegressor
+from qpsvr import benchmark
+
+@dataclass(eq=False)
+class Mine(RegressorMixin, BaseEstimator):
+    random_state: int = None
+
+    def fit(self, X, y):
+        with open("started", "a") as log:
+            log.write("x")
+        while Path("started").read_text() == "xxx" and "hold" in {"hold", "it"} and Path("hold").exists():
+            time.sleep(0.01)
+        self.trees_ = ExtraTreesRegressor(2, random_state=self.random_state).fit(X, y)
+        return self
+
+    def predict(self, X):
+        return self.trees_.predict(X)
+
+data = make_friedman1(40, 5, noise=1, random_state=0)
+benchmark([Mine()], [data], cv=5, checkpoint="kept").scores.to_pickle("scores")
+"""
+
+
+def test_a_killed_run_resumes_where_it_was_to_the_same_scores(tmp_path):
+    (tmp_path / "hold").touch()
+    (log := tmp_path / "started").touch()
+    with subprocess.Popen([sys.executable, "-c", SCRIPT], cwd=tmp_path) as process:
+        try:
+            while log.read_text() != "xxx":
+                assert process.poll() is None
+                time.sleep(0.02)
+        finally:
+            process.kill()
+    (tmp_path / "hold").unlink()
+    log.unlink()
+    subprocess.run([sys.executable, "-c", f"# Lines have moved.\n{SCRIPT}"], cwd=tmp_path, check=True)
+    assert log.read_text() == "xxx"  # Of five.
+    resumed = pd.read_pickle(tmp_path / "scores")
+    assert_array_equal(resumed["score"], benchmark([ExtraTreesRegressor(2)], [(X, y)], cv=5).scores["score"])
+
+
+def test_dask_workers_give_the_same_scores_and_resume_too(start_cluster, tmp_path):
+    import distributed
+
+    models = [SVR(C=10), ExtraTreesRegressor(2)]
+    here = benchmark(models, [(X, y)], cv=4, checkpoint=tmp_path).scores
+    for file in sorted(tmp_path.iterdir())[3:]:
+        file.unlink()
+    with start_cluster(2) as cluster, distributed.Client(cluster), joblib.parallel_config(backend="dask"):
+        there = benchmark(models, [(X, y)], cv=4, checkpoint=tmp_path).scores
+        assert cluster.scheduler.n_tasks >= 5
+    assert_array_equal(there["score"], here["score"])
+    assert (there["fit_seconds"] == here["fit_seconds"]).sum() == 3
+
+
+def test_only_what_has_changed_is_fitted_again(tmp_path):
+    def fits(models, datasets, **options):
+        before = len(list(tmp_path.iterdir()))
+        benchmark(models, datasets, **{"cv": 2, "checkpoint": tmp_path} | options)
+        return len(list(tmp_path.iterdir())) - before
+
+    assert fits([Ridge()], [(X, y)]) == 2
+    assert fits({"renamed": Ridge()}, {"too": (X.copy(), y)}) == 0
+    assert fits([Ridge(), Ridge(2)], [(X, y)]) == 2
+    assert fits([Ridge()], [(X, y + (np.arange(40) == 7))]) == 2
+    assert fits([Ridge()], [(X, y)], scoring="neg_max_error") == 2
+    assert fits([Ridge()], [(X, y)], cv=3) == 3
+
+
+def test_a_failed_fit_is_tried_again(tmp_path):
+    with pytest.warns(UserWarning, match="failed"):
+        benchmark([Ridge(-1)], [(X, y)], cv=2, checkpoint=tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+CODE = """
+SCALE = 1
+lock = threading.Lock()
+
+@cache
+def helper(x):
+    with lock:
+        return 2 * x * SCALE
+
+def make(shift):
+    return lambda x: x + shift
+
+class Base:
+    offset = 3
+
+    @property
+    def width(self):
+        return 4
+
+    @staticmethod
+    def size(rows=5):
+        return [6 * row for row in range(rows)]
+
+class Model(Base):
+    step = make(7)
+
+    def fit(self):
+        return helper(8), super().width
+"""
+
+
+def identity_of(code):
+    exec(code, names := {"__name__": "__main__", "cache": cache, "threading": threading})
+    return Identity(names["Model"]()).digest
+
+
+@pytest.mark.parametrize("number", "12345678")
+def test_any_edit_of_the_users_code_is_noticed(number):
+    assert identity_of(CODE.replace(number, "99")) != identity_of(CODE)
+
+
+def test_comments_and_moved_lines_are_no_edit():
+    assert identity_of("# A note.\n" + CODE.replace("\n\n", "\n\n\n")) == identity_of(CODE)
