@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import pkgutil
 from importlib import import_module
 from pathlib import Path
 
-#: Each is a module here with a ``STUDY``.
-STUDIES = (
-    "agreement", "convergence", "sparsity", "formulations", "boston", "surface", "intervals", "scaling",
-    "speed", "speed_limits", "linear_speed", "estimator_speed", "formulation_speed", "tuning_speed",
-    "auto_tuning", "leave_one_out_speed", "cluster_speed", "startup", "peak",
-)  # fmt: skip
-FULL = Path(__file__).resolve().parent / "results"
+HERE = Path(__file__).resolve().parent
+#: Each name's module, which has a ``STUDY``.
+STUDIES = {
+    module.name: f"experiments.{folder}.{module.name}"
+    for folder in ("studies", "benchmarks")
+    for module in pkgutil.iter_modules([str(HERE / folder)])
+}
+FULL = HERE / "results"
 QUICK = FULL.parents[1] / "build" / "results"
 
 
@@ -21,7 +23,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(STUDIES)} (default: all)")
     parser.add_argument("--quick", action="store_true", help="small problems, to see that everything runs")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="send the untimed tasks to this Dask cluster")
-    parser.add_argument("--jobs", type=int, default=-1, metavar="N", help="workers (default: one a core)")
+    parser.add_argument("--jobs", type=int, default=-1, metavar="N", help="workers (default: one per core)")
     parser.add_argument(
         "--output", type=Path, metavar="DIR", help="default: experiments/results, or build/results if quick"
     )
@@ -36,10 +38,10 @@ def main(arguments: list[str] | None = None) -> None:
     if output.exists() and not output.is_dir():
         parser.error(f"--output must be a folder, and {output} is a file.")
 
-    from .runner import run  # Only now, so that --help and mistakes are answered at once.
+    from .publishing import run  # Only now, so that --help and mistakes are answered at once.
 
     names = dict.fromkeys(options.names or STUDIES)
-    studies = [import_module(f"experiments.{name}").STUDY for name in names]
+    studies = [import_module(STUDIES[name]).STUDY for name in names]
     try:
         run(studies, output, quick=options.quick, jobs=options.jobs, scheduler=options.scheduler)
     except KeyboardInterrupt:

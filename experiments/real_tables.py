@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from sklearn.model_selection import train_test_split
+from sklearn.model_selection import ShuffleSplit
 
 from .workloads import SEED, r_frame
 
@@ -14,17 +14,12 @@ class RealTable(NamedTuple):
     target: str
     #: Columns that name a row or give the target away.
     without: str = ""
-    #: A larger table is sampled.
-    most_rows: int = 4000
 
-    def load(self) -> tuple[Any, Any]:
+    def load(self, most_rows: int) -> tuple[Any, Any]:
+        """A sample of the rows, in random order."""
         table = r_frame(self.source, self.without).fillna("unknown")
-        table = table.sample(min(self.most_rows, len(table)), random_state=SEED)
+        table = table.sample(min(most_rows, len(table)), random_state=SEED)
         return table.drop(columns=self.target), table[self.target].astype(float)
-
-    def split(self, seed: int) -> list[Any]:
-        """X, X_test, y and y_test, with a quarter of the rows held out at random."""
-        return list(train_test_split(*self.load(), test_size=0.25, random_state=seed))
 
 
 #: No default of ``AutoSVR`` or ``JackknifePlus`` was chosen on these.
@@ -45,3 +40,12 @@ TABLES = {
     "wage": RealTable("ISLR/Wage", "wage", "logwage"),
     "windsor": RealTable("AER/HousePrices", "price"),
 }
+
+
+def real_tables(most_rows: int, count: int | None = None) -> dict[str, tuple[Any, Any]]:
+    """X and y of the first ``count`` tables, or of all."""
+    return {name: table.load(most_rows) for name, table in list(TABLES.items())[:count]}
+
+
+def quarters_held_out(splits: int) -> ShuffleSplit:
+    return ShuffleSplit(splits, test_size=0.25, random_state=SEED)

@@ -5,22 +5,16 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
-Row = dict[str, Any]
+from qpsvr.benchmarking.comparing import Plan
+from qpsvr.benchmarking.runner import Row as Row
+from qpsvr.benchmarking.runner import Task as Task
 
-
-@dataclass(frozen=True)
-class Task:
-    """One call of a module's function. The settings are numbers or text, and head each row that it gives."""
-
-    function: Callable[..., Iterable[Row]]
-    settings: Row
-
-    def run(self) -> list[Row]:
-        return [self.settings | row for row in self.function(**self.settings)]
+from .workloads import SEED
 
 
 @dataclass(frozen=True)
@@ -35,6 +29,11 @@ class Study:
 
 
 def grid(function: Callable[..., Iterable[Row]], **choices: Iterable[Any]) -> list[Task]:
-    """A task for each combination of the choices. The last varies fastest."""
-    combinations = itertools.product(*choices.values())
-    return [Task(function, dict(zip(choices, values, strict=True))) for values in combinations]
+    """A task for each combination of the choices, which head its rows. The last varies fastest."""
+    settings = (dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values()))
+    return [Task(partial(function, **each), each) for each in settings]
+
+
+def comparison(models: Any, datasets: Any, **options: Any) -> list[Task]:
+    """The tasks of ``qpsvr.benchmark``, given its arguments. Their table is its ``scores``."""
+    return list(Plan.of(models, datasets, random_state=SEED, **options).tasks())

@@ -65,7 +65,7 @@ def quality(model: Any, X: Any, y: Any) -> Row:
 
 
 def speedups(table: pd.DataFrame, cases: list[str]) -> pd.DataFrame:
-    """qpsvr's seconds, and each peer's time as a multiple of them: a row a case."""
+    """qpsvr's seconds, and each peer's time as a multiple of them: one row per case."""
     seconds = table.pivot_table(index=cases, columns="library", values="seconds", sort=False)
     ours = seconds.pop("qpsvr")
     return pd.concat([ours.rename("qpsvr (s)"), seconds.div(ours, axis=0).add_suffix(" / qpsvr")], axis=1)

@@ -11,18 +11,19 @@ import pandas as pd
 
 from experiments.__main__ import FULL
 
-from . import modelling, solving, tabulating, teaching
-from .style import STYLE, write_figure, write_table
+from . import examples, modelling, solving, tabulating, teaching
+from .style import STYLE, write_figure
 
 _FIGURES = (
-    teaching.tube, teaching.losses, teaching.kkt, teaching.hard_and_soft, teaching.quantiles,
-    teaching.monotone, solving.agreement, solving.kkt_residuals, solving.convergence, modelling.sparsity,
-    modelling.nu, modelling.formulations, modelling.boston, modelling.surface, solving.scaling,
-    solving.profile, solving.speed,
+    teaching.tube, teaching.losses, teaching.kkt, teaching.hard_and_soft, teaching.smo_steps,
+    teaching.selection, examples.quantiles, examples.non_crossing, examples.monotone, examples.censored,
+    examples.intervals, examples.relevance, solving.agreement, solving.kkt_residuals, solving.convergence,
+    modelling.sparsity, modelling.nu, modelling.noise, modelling.formulations, modelling.ranks,
+    modelling.boston, modelling.surface, solving.scaling, solving.profile, solving.speed,
 )  # fmt: skip
 _TABLES = (
-    tabulating.agreement, tabulating.formulations, tabulating.boston, tabulating.scaling, tabulating.speed,
-    tabulating.estimator_speed, tabulating.formulation_speed, tabulating.tuning_speed,
+    tabulating.agreement, tabulating.formulations, tabulating.variants, tabulating.boston, tabulating.scaling,
+    tabulating.speed, tabulating.estimator_speed, tabulating.formulation_speed, tabulating.tuning_speed,
     tabulating.startup, tabulating.peak,
 )  # fmt: skip
 FIGURES = {function.__name__: function for function in _FIGURES}
@@ -66,7 +67,7 @@ def main(arguments: list[str] | None = None) -> None:
             if name in FIGURES:
                 write_figure(FIGURES[name](read), output / name)
             if name in TABLES:
-                write_table(TABLES[name](read), output / name)
+                (output / f"{name}.tex").write_bytes(TABLES[name](read).encode())
             print(name, flush=True)
     print(f"Written to {output}")
 

@@ -1,21 +1,21 @@
-"""Figures of the models. Every error bar and band is one standard error of the mean over the splits."""
+"""Figures of the models, from the tables of the studies."""
 
 from __future__ import annotations
 
-import math
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from experiments.formulations import NOISES
-from qpsvr import plot
+from qpsvr import BenchmarkResult, plot
 
 from .style import COLUMN, GUIDE, PAGE, Tables, name_rows, panels, shared_legend
 
 
 def _path_with_bands(ax: Axes, table: pd.DataFrame, x: str, series: dict[str, str]) -> None:
-    """A line for each column in ``series``, under the label that it maps to."""
+    """A line for each column in ``series``, under the label that it maps to, with its standard error."""
     groups = table.rename(columns=series).groupby(x)[list(series.values())]
     mean, error = groups.mean(), groups.sem()
     plot.path(mean.reset_index(), x=x, y=list(mean), ax=ax).set_yscale("linear")
@@ -24,15 +24,6 @@ def _path_with_bands(ax: Axes, table: pd.DataFrame, x: str, series: dict[str, st
         ax.fill_between(
             mean.index, low, high, color=plot.series_style(index)["color"], alpha=0.2, linewidth=0
         )
-
-
-def _means(ax: Axes, table: pd.DataFrame, by: str) -> None:
-    rmse = table.groupby(by, sort=False)["rmse"]
-    style = plot.series_style(0)
-    style["linestyle"] = ""
-    ax.errorbar(rmse.mean(), range(len(rmse)), xerr=rmse.sem(), capsize=2, **style)
-    ax.locator_params(axis="x", nbins=4)
-    name_rows(ax, rmse.mean().index)
 
 
 def sparsity(tables: Tables) -> Figure:
@@ -60,31 +51,55 @@ def nu(tables: Tables) -> Figure:
     return figure
 
 
+def noise(tables: Tables) -> Figure:
+    """The training sets are independent, so the plain standard error is the right one."""
+    sets = tables("noise").groupby("dataset", sort=False)
+    figure, axes = panels(PAGE, 1.9, columns=len(sets), sharex=True, sharey=True)
+    for ax, (name, table) in zip(axes, sets, strict=True):
+        rmse = (-table["score"]).groupby(table["model"], sort=False)
+        style: dict[str, Any] = plot.series_style(0) | {"linestyle": ""}
+        ax.errorbar(rmse.mean(), range(len(rmse)), xerr=rmse.sem(), capsize=2, **style)
+        name_rows(ax, rmse.mean().index)
+        ax.set(title=f"{name} noise")
+    axes[0].set_xlim(left=0)  # So that a small difference looks small.
+    figure.supxlabel("RMSE against the clean curve", fontsize="medium")
+    return figure
+
+
 def formulations(tables: Tables) -> Figure:
-    """Every axis starts at 0, and like panels share a scale, so that a small difference looks small."""
-    results = tables("formulations")
-    sets = results.groupby("data", sort=False)
-    rmse = results.groupby([results["data"].isin(NOISES), "data", "loss"])["rmse"]
-    widest = (rmse.mean() + rmse.sem()).groupby(level=0).max()
-    rows = math.ceil(len(sets) / 3)
-    figure, axes = panels(PAGE, 0.3 + 1.6 * rows, rows, math.ceil(len(sets) / rows), sharey=True)
-    for ax, (name, table) in zip(axes, sets, strict=False):
-        _means(ax, table, "loss")
-        generated = name in NOISES
-        ax.set(title=f"{name} noise" if generated else name, xlim=(0, 1.08 * widest[generated]))
-    figure.supxlabel("test RMSE, mean and standard error over the splits", fontsize="medium")
+    """One point per table: how far the model's mean R² is below that of the best model there."""
+    result = BenchmarkResult(tables("formulations"))
+    means = result.summary().pivot(index="dataset", columns="model", values="mean")
+    behind = means.rsub(means.max(axis=1), axis=0)[result.mean_ranks().index]
+    figure, (ax,) = panels(COLUMN, 2.9)
+    places = np.arange(behind.shape[1])
+    spread = np.linspace(-0.22, 0.22, len(behind))[:, None]
+    blue = plot.series_style(0)["color"]
+    ax.plot(
+        behind.to_numpy().ravel(),
+        (places + spread).ravel(),
+        "o",
+        ms=2.2,
+        mew=0,
+        color=blue,
+        label="one table",
+    )
+    ax.plot(behind.median(), places, "|", ms=9, color="black", label="median")
+    name_rows(ax, behind.columns)
+    ax.set(xlabel="R² below the best model's")
+    shared_legend(figure, 2)
+    return figure
+
+
+def ranks(tables: Tables) -> Figure:
+    figure, (ax,) = panels(PAGE, 2.3)
+    plot.critical_difference(tables("formulations"), ax=ax)
     return figure
 
 
 def boston(tables: Tables) -> Figure:
-    table = tables("boston")
-    figure, (ax,) = panels(COLUMN, 1.8)
-    place = table.groupby("model", sort=False).ngroup()
-    ax.plot(table["rmse"], place + 0.25, "|", color="0.45", markersize=4, label="one split")
-    _means(ax, table, "model")
-    ax.containers[0].set_label("mean ± standard error")
-    ax.set(xlabel="test RMSE (thousands of dollars)")
-    shared_legend(figure, 2)
+    figure, (ax,) = panels(COLUMN, 1.4)
+    plot.scores(tables("boston"), ax=ax).set(xlabel="test RMSE (thousands of dollars)")
     return figure
 
 

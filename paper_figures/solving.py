@@ -18,7 +18,7 @@ ROUNDING = 1e-16
 
 
 def _strip(ax: Axes, table: pd.DataFrame, column: str) -> None:
-    """A row of points a solver, one for each problem."""
+    """One row of points per solver, with one for each problem."""
     solvers = table.groupby("solver", sort=False)
     offset = 0.5 * ((solvers.cumcount() + 0.5) / solvers["solver"].transform("size") - 0.5)
     x, y = table[column].abs().clip(lower=ROUNDING), solvers.ngroup() + offset

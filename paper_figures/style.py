@@ -7,10 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from qpsvr.latex import escaped, number, tabular
 from qpsvr.plot import series_style
 
 #: Gives a study's table by its name.
@@ -43,7 +45,6 @@ STYLE: list[Any] = [
 ]
 GUIDE: dict[str, Any] = {"color": "0.5", "linewidth": 0.6, "zorder": 1}
 _LIBRARIES = "qpsvr", "LIBSVM", "oneDAL"
-_SYMBOLS = {"ε": r"\varepsilon", "ν": r"\nu", "γ": r"\gamma", "±": r"\pm", "<": "<", ">": ">", "|": "|"}
 
 
 def panels(
@@ -81,17 +82,26 @@ def name_rows(ax: Axes, names: Any) -> None:
     ax.grid(axis="y")
 
 
+def curve(ax: Axes, x: Any, y: Any, index: int, label: str) -> None:
+    style: dict[str, Any] = series_style(index) | {"marker": ""}
+    ax.plot(np.ravel(x), np.ravel(y), label=label, **style)
+
+
+def data_points(ax: Axes, x: Any, y: Any) -> None:
+    ax.scatter(np.ravel(x), np.ravel(y), s=6, color="0.55", linewidths=0)
+
+
 def write_figure(figure: Figure, stem: Path) -> None:
     figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
     figure.savefig(stem.with_suffix(".png"))
 
 
-def write_table(table: pd.DataFrame, stem: Path) -> None:
-    """A booktabs ``tabular`` of the columns, in ASCII. Every cell is text, and is escaped."""
+def as_latex(table: pd.DataFrame) -> str:
+    """A booktabs ``tabular`` of the columns. Every cell is text, and is escaped."""
     numeric = [table[name].astype(str).str.match(r"-?\d|–").all() for name in table]
-    columns = "".join("r" if is_number else "l" for is_number in numeric)
-    text = table.to_latex(index=False, escape=True, column_format=columns)
-    text = re.sub(r"(?<!\S)(-?\d\.\d)e([+-]\d+)(?!\S)", lambda m: rf"${m[1]}\times10^{{{int(m[2])}}}$", text)
-    text = re.sub("-(?=-)", "-{}", text)  # Two hyphens would be set as a dash.
-    text = text.translate(str.maketrans({"–": "--"} | {sign: f"${code}$" for sign, code in _SYMBOLS.items()}))
-    stem.with_suffix(".tex").write_bytes(text.encode())
+
+    def cell(text: str) -> str:
+        return f"${number(text)}$" if re.fullmatch(r"-?\d\.\de[+-]\d+", text) else escaped(text)
+
+    rows = [[cell(str(text)) for text in row] for row in table.to_numpy()]
+    return tabular([escaped(name) for name in table], rows, "".join("r" if each else "l" for each in numeric))

@@ -1,4 +1,4 @@
-"""The LaTeX tables. Each function gives the cells as text."""
+"""The LaTeX tables. Each function gives one ``tabular``."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .style import Tables
+from experiments.studies.variants import summary as summary_of_variants
+from qpsvr import BenchmarkResult
+
+from .style import Tables, as_latex
 
 _COUNT = "{:,.0f}".format
 
@@ -23,22 +26,17 @@ def _figures(value: float) -> str:
     return format(Decimal(f"{value:.2e}"), "f")
 
 
-def _cells(columns: dict[str, tuple[pd.Series, Any]]) -> pd.DataFrame:
+def _cells(columns: dict[str, tuple[pd.Series, Any]]) -> str:
     """Each heading's values in their format, after the index that they share. A dash is a missing value."""
     text = {heading: values.map(form, na_action="ignore") for heading, (values, form) in columns.items()}
-    return pd.concat(text, axis=1, sort=False).astype(object).fillna("–").reset_index()
-
-
-def _mean_and_error(values: Any, digits: int) -> tuple[pd.Series, Any]:
-    form = f"{{:.{digits}f}}".format
-    return values.mean().map(form) + " ± " + values.sem().map(form), str
+    return as_latex(pd.concat(text, axis=1, sort=False).astype(object).fillna("–").reset_index())
 
 
 def _by_library(table: pd.DataFrame, cases: list[str], column: str) -> pd.DataFrame:
     return table.pivot_table(index=cases, columns="library", values=column, sort=False)
 
 
-def _timings(seconds: pd.DataFrame, gaps: pd.DataFrame) -> pd.DataFrame:
+def _timings(seconds: pd.DataFrame, gaps: pd.DataFrame) -> str:
     peers = seconds.columns.drop("qpsvr")
     return _cells(
         {"qpsvr (s)": (seconds["qpsvr"], _figures)}
@@ -47,7 +45,7 @@ def _timings(seconds: pd.DataFrame, gaps: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def agreement(tables: Tables) -> pd.DataFrame:
+def agreement(tables: Tables) -> str:
     table = tables("agreement")
     solvers = table.assign(certified=table["status"] == "optimal").groupby("solver", sort=False)
     worst = {
@@ -60,24 +58,28 @@ def agreement(tables: Tables) -> pd.DataFrame:
     return _cells({"certified": (certified, str)} | {h: (solvers[c].max(), _gap) for h, c in worst.items()})
 
 
-def formulations(tables: Tables) -> pd.DataFrame:
-    sets = tables("formulations").groupby("data", sort=False)
-    return _cells({name: _mean_and_error(rows.groupby("loss", sort=False)["rmse"], 3) for name, rows in sets})
+def formulations(tables: Tables) -> str:
+    return BenchmarkResult(tables("formulations")).to_latex(digits=2)
 
 
-def boston(tables: Tables) -> pd.DataFrame:
-    models = tables("boston").groupby("model", sort=False)
+def variants(tables: Tables) -> str:
+    table = summary_of_variants(tables("variants"))
     return _cells(
         {
-            "test RMSE": _mean_and_error(models["rmse"], 2),
-            "test MAE": _mean_and_error(models["mae"], 2),
-            "support vectors": (models["support_vectors"].mean(), _COUNT),
-            "worst gap": (models["gap"].max(), _gap),
+            "score": (table["scoring"], {"r2": "R²", "kendall_tau": "Kendall's τ"}.get),
+            "its mean": (table["score"], "{:.3f}".format),
+            "plain SVR": (table["SVR"], "{:.3f}".format),
+            "wins": (table["wins"].astype(str) + " of " + table["tables"].astype(str), str),
+            "Wilcoxon's p": (table["p_value"], "{:.2g}".format),
         }
     )
 
 
-def scaling(tables: Tables) -> pd.DataFrame:
+def boston(tables: Tables) -> str:
+    return BenchmarkResult(tables("boston")).to_latex(transpose=True)
+
+
+def scaling(tables: Tables) -> str:
     table = tables("scaling")
     table = table.assign(rows=table["rows"].map(_COUNT)).set_index(["kernel", "library", "rows"])
     return _cells(
@@ -90,7 +92,7 @@ def scaling(tables: Tables) -> pd.DataFrame:
     )
 
 
-def speed(tables: Tables) -> pd.DataFrame:
+def speed(tables: Tables) -> str:
     table = tables("speed")
     seconds = _by_library(table, ["workload"], "seconds")
     for group, rows in table.groupby("group", sort=False):
@@ -100,13 +102,13 @@ def speed(tables: Tables) -> pd.DataFrame:
     return _timings(seconds, _by_library(table, ["workload"], "gap"))
 
 
-def estimator_speed(tables: Tables) -> pd.DataFrame:
+def estimator_speed(tables: Tables) -> str:
     table, cases = tables("estimator_speed"), ["work", "rows"]
     table = table.assign(rows=table["rows"].map(_COUNT))
     return _timings(_by_library(table, cases, "seconds"), _by_library(table, cases, "gap"))
 
 
-def formulation_speed(tables: Tables) -> pd.DataFrame:
+def formulation_speed(tables: Tables) -> str:
     table = tables("formulation_speed")
     is_ours = table["method"].isin(["Formulation", "hybrid"])
     ours, other = (table[rows].set_index("work") for rows in (is_ours, ~is_ours))
@@ -120,7 +122,7 @@ def formulation_speed(tables: Tables) -> pd.DataFrame:
     )
 
 
-def tuning_speed(tables: Tables) -> pd.DataFrame:
+def tuning_speed(tables: Tables) -> str:
     table = tables("tuning_speed").set_index("search")
     best = {
         sign: (table[name], "{:.4g}".format) for sign, name in [("C", "C"), ("ε", "epsilon"), ("γ", "gamma")]
@@ -131,7 +133,7 @@ def tuning_speed(tables: Tables) -> pd.DataFrame:
     )
 
 
-def startup(tables: Tables) -> pd.DataFrame:
+def startup(tables: Tables) -> str:
     table = tables("startup").set_index("case")
     headings = {
         "import (s)": "import_seconds",
@@ -142,12 +144,12 @@ def startup(tables: Tables) -> pd.DataFrame:
     return _cells({heading: (table[column], _figures) for heading, column in headings.items()})
 
 
-def peak(tables: Tables) -> pd.DataFrame:
+def peak(tables: Tables) -> str:
     table = tables("peak").set_index("work")
     return _cells(
         {
             "GFLOP/s": (table["gflops"], _figures),
             "of dgemm": (table["fraction_of_peak"], "{:.0%}".format),
-            "ns an entry": (table["ns_per_entry"], _figures),
+            "ns per entry": (table["ns_per_entry"], _figures),
         }
     )

@@ -13,16 +13,21 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.model_selection import KFold, cross_val_score
 
 import experiments
-from experiments import provenance, runner, sparsity
+from experiments import publishing
 from experiments.__main__ import FULL
 from experiments.__main__ import main as run_studies
+from experiments.lattice import GAIN, LatticeSearch
 from experiments.splits import Split
+from experiments.studies import sparsity
 from experiments.study import Study, grid
 from paper_figures.__main__ import COMMITTED
 from paper_figures.__main__ import main as draw
-from paper_figures.style import write_table
+from paper_figures.style import as_latex
+from qpsvr import SVR, BenchmarkResult
+from qpsvr.benchmarking import provenance
 
 ROOT = Path(__file__).parents[2]
 #: Task 2 waits for as long as the file "hold" exists, so that a run can be killed at a known point.
@@ -30,7 +35,7 @@ HELD_STUDY = """
 import time
 from pathlib import Path
 import numpy as np
-from .runner import run
+from .publishing import run
 from .study import Study, grid
 
 def sample(seed):
@@ -103,7 +108,7 @@ def test_the_fingerprint_follows_the_library_source(package, tmp_path, monkeypat
 
 def test_the_fingerprint_follows_library_versions(monkeypatch):
     before, newer = provenance.fingerprint.__wrapped__(), provenance.versions() | {"numpy": "99"}
-    monkeypatch.setattr(provenance, "versions", lambda: newer)
+    monkeypatch.setattr(provenance, "versions", lambda _: newer)
     assert provenance.fingerprint.__wrapped__() != before
 
 
@@ -131,14 +136,15 @@ def test_only_untimed_tasks_leave_this_process(timed, cluster, tmp_path):
         yield {"process": os.getpid()}
 
     study = Study("where", lambda quick: grid(locate, seed=range(3)), lambda table: table, timed=timed)
-    runner.run([study], tmp_path, quick=True, scheduler=cluster.scheduler_address)
+    publishing.run([study], tmp_path, quick=True, scheduler=cluster.scheduler_address)
     assert list(pd.read_csv(tmp_path / "where.csv")["process"] == os.getpid()) == [timed] * 3
 
 
 def test_a_worker_with_other_code_is_refused(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "fingerprint", lambda: "newer than the workers'")
+    here = os.getpid()
+    monkeypatch.setattr(publishing, "environment", lambda timed: str(os.getpid() == here))
     with pytest.raises(RuntimeError, match="other code"):
-        runner.run([sparsity.STUDY], tmp_path, quick=True, scheduler=cluster.scheduler_address)
+        publishing.run([sparsity.STUDY], tmp_path, quick=True, scheduler=cluster.scheduler_address)
 
 
 def test_the_record_has_seeds_versions_and_hardware_and_no_host_or_path(tables):
@@ -186,8 +192,28 @@ def test_a_missing_table_names_the_command_that_writes_it(tmp_path, capsys):
     assert "python -m experiments speed" in capsys.readouterr().err
 
 
-def test_text_in_a_latex_table_stays_text(tmp_path):
-    write_table(pd.DataFrame({"a_b": ["up 50% & $x$ < ε"], "gap": ["1.5e-09"]}), tmp_path / "table")
-    lines = (tmp_path / "table.tex").read_text().splitlines()
+def test_text_in_a_latex_table_stays_text():
+    lines = as_latex(pd.DataFrame({"a_b": ["up 50% & $x$ < ε"], "gap": ["1.5e-09"]})).splitlines()
     assert lines[:3] == [r"\begin{tabular}{lr}", r"\toprule", r"a\_b & gap \\"]
     assert lines[4] == r"up 50\% \& \$x\$ $<$ $\varepsilon$ & $1.5\times10^{-9}$ \\"
+
+
+def test_the_lattice_search_travels_as_far_as_it_must_and_stops_at_a_peak():
+    x = np.random.default_rng(0).uniform(-1.7, 1.7, (120, 1))
+    y = np.sin(9 * x[:, 0])
+    best = LatticeSearch(SVR(), ("C", "gamma")).fit(x, y).best_params_
+    assert best["gamma"] >= 0.3 * 3**2
+
+    def score(**change):
+        return cross_val_score(SVR(**best | change), x, y, cv=KFold(3, shuffle=True, random_state=0)).mean()
+
+    beside = [{"C": best["C"] * 4.0**k} for k in (-1, 1)] + [
+        {"gamma": best["gamma"] * 3.0**k} for k in (-1, 1)
+    ]
+    assert max(score(**change) for change in beside) <= score() + GAIN
+
+
+def test_the_committed_comparison_has_at_least_ten_tables_and_no_failed_fit():
+    summary = BenchmarkResult(pd.read_csv(FULL / "formulations.csv")).summary()
+    assert summary["dataset"].nunique() >= 10
+    assert not summary["failed"].any()

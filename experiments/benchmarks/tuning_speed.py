@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GridSearchCV, KFold
 
+from experiments.study import Row, Study, Task, grid
+from experiments.timing import estimator, timed
+from experiments.workloads import WORKLOADS
 from qpsvr import SVRCV
-
-from .study import Row, Study, Task, grid
-from .timing import estimator, timed
-from .workloads import WORKLOADS
 
 EPSILONS, GAMMAS = [0.02, 0.05, 0.1, 0.2], [0.05, 0.125, 0.3]
 

@@ -11,12 +11,11 @@ from unittest import mock
 import pandas as pd
 from distributed import LocalCluster
 
+from experiments.study import Row, Study, Task, grid
+from experiments.timing import timed
+from experiments.workloads import friedman
 from qpsvr import SVR
 from qpsvr.solvers import Hybrid
-
-from .study import Row, Study, Task, grid
-from .timing import timed
-from .workloads import friedman
 
 
 def measure(rows: int, budget: float) -> Iterator[Row]:

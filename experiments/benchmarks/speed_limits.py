@@ -13,13 +13,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from experiments.study import Row, Study, Task, grid
+from experiments.timing import estimator, quality, timed, timed_fit
+from experiments.workloads import WORKLOADS, Workload, friedman
 from qpsvr import SVR
 from qpsvr._numerics.threads import using_threads
 
 from .peak import factor
-from .study import Row, Study, Task, grid
-from .timing import estimator, quality, timed, timed_fit
-from .workloads import WORKLOADS, Workload, friedman
 
 CASES = WORKLOADS | {"friedman100k": Workload("friedman100k", partial(friedman, 100_000), 1, 0.1)}
 

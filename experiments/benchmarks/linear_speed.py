@@ -11,11 +11,10 @@ import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import LinearSVR
 
+from experiments.study import Row, Study, Task, grid
+from experiments.timing import timed_fit
+from experiments.workloads import SEED, documents, plane
 from qpsvr import SVR
-
-from .study import Row, Study, Task, grid
-from .timing import timed_fit
-from .workloads import SEED, documents, plane
 
 C, EPSILON = 1.0, 0.1
 METHODS = {

@@ -9,12 +9,11 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from experiments.splits import Split
+from experiments.study import Row, Study, Task, grid
+from experiments.workloads import WORKLOADS
 from qpsvr import RBF, EpsilonInsensitive, NuTube, Problem, Region, Solution, solution_path
 from qpsvr.solvers import Hybrid
-
-from .splits import Split
-from .study import Row, Study, Task, grid
-from .workloads import WORKLOADS
 
 EPSILONS = 0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 1
 NUS = 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from .study import Row, Study, Task, grid
-from .timing import timed
+from experiments.study import Row, Study, Task, grid
+from experiments.timing import timed
 
 #: The same fit twice, so that the difference is all overhead. The import includes scikit-learn's.
 PROGRAM = """

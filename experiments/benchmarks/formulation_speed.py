@@ -12,12 +12,11 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 
+from experiments.study import Row, Study, Task, grid
+from experiments.timing import timed
+from experiments.workloads import friedman
 from qpsvr import RBF, Formulation, Function, Problem, variants
 from qpsvr.solvers import Hybrid
-
-from .study import Row, Study, Task, grid
-from .timing import timed
-from .workloads import friedman
 
 _GAMMA = 0.1
 #: The feature along which f must rise. Friedman's function does so along 3, and falls along half of 2.

@@ -8,13 +8,12 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from experiments.study import Row, Study, Task, grid
+from experiments.timing import estimator, timed
+from experiments.workloads import SEED, WORKLOADS
 from qpsvr import SVR, leave_one_out
 from qpsvr.core.outcome import warnings_silenced
 from qpsvr.solvers import Hybrid
-
-from .study import Row, Study, Task, grid
-from .timing import estimator, timed
-from .workloads import SEED, WORKLOADS
 
 #: The rows on which LIBSVM is timed, from which its time for all of them is scaled.
 TIMED_ROWS = 10

@@ -8,9 +8,9 @@ from functools import lru_cache, partial
 import numpy as np
 import pandas as pd
 
-from .study import Row, Study, Task, grid
-from .timing import LIBRARIES, estimator, quality, speedups, timed_fit
-from .workloads import STANDARD, WORKLOADS, Data
+from experiments.study import Row, Study, Task, grid
+from experiments.timing import LIBRARIES, estimator, quality, speedups, timed_fit
+from experiments.workloads import STANDARD, WORKLOADS, Data
 
 
 @lru_cache(maxsize=1)

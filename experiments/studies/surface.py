@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import KFold
 
+from experiments.splits import Split
+from experiments.study import Row, Study, Task, grid
 from qpsvr import SVRCV
 
 from .boston import houses
-from .study import Row, Study, Task, grid
 
 
 def search(rows: int, steps: int, seed: int) -> Iterator[Row]:
-    split, folds = houses(rows, seed), KFold(5, shuffle=True, random_state=seed)
+    split, folds = Split.random(*houses(), rows, seed), KFold(5, shuffle=True, random_state=seed)
     costs, gammas = np.logspace(-1, 3, steps), np.logspace(-3, 1, steps)
     results = (
         SVRCV(costs, [0.1], gammas, cv=folds, refit=False, verbose=False).fit(split.X, split.y).cv_results_

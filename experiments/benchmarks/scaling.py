@@ -11,9 +11,9 @@ from functools import partial
 
 import pandas as pd
 
-from .study import Row, Study, Task, grid
-from .timing import LIBRARIES, estimator, quality, timed_fit
-from .workloads import friedman, plane
+from experiments.study import Row, Study, Task, grid
+from experiments.timing import LIBRARIES, estimator, quality, timed_fit
+from experiments.workloads import friedman, plane
 
 DATA = {"rbf": friedman, "linear": plane}
 

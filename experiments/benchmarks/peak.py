@@ -12,14 +12,13 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
+from experiments.study import Row, Study, Task, grid
+from experiments.timing import timed
+from experiments.workloads import SEED, friedman
 from qpsvr import SVR
 from qpsvr._numerics.arrays import Floats
 from qpsvr._numerics.cholesky import Cholesky
 from qpsvr._numerics.threads import using_threads
-
-from .study import Row, Study, Task, grid
-from .timing import timed
-from .workloads import SEED, friedman
 
 
 def factor(matrix: Floats) -> None:

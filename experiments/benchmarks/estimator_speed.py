@@ -7,9 +7,9 @@ from functools import partial
 
 import pandas as pd
 
-from .study import Row, Study, Task, grid
-from .timing import LIBRARIES, estimator, quality, speedups, timed, timed_fit
-from .workloads import friedman
+from experiments.study import Row, Study, Task, grid
+from experiments.timing import LIBRARIES, estimator, quality, speedups, timed, timed_fit
+from experiments.workloads import friedman
 
 
 def predict(work: str, rows: int, library: str, budget: float, training_rows: int) -> Iterator[Row]:

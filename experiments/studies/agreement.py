@@ -9,10 +9,9 @@ import pandas as pd
 from sklearn.datasets import load_diabetes
 from sklearn.preprocessing import scale
 
+from experiments.study import Row, Study, Task, grid
+from experiments.workloads import SEED, WORKLOADS, Data
 from qpsvr import RBF, EpsilonInsensitive, Linear, Polynomial, Problem, compare
-
-from .study import Row, Study, Task, grid
-from .workloads import SEED, WORKLOADS, Data
 
 
 def noisy_sinc() -> Data:
