@@ -1,4 +1,4 @@
-"""The container of a model file: a zip of ``model.json`` and raw arrays. docs/file-formats.md defines it."""
+"""The container of a model file: a zip of ``model.json`` and raw arrays. docs/model-format.md defines it."""
 
 from __future__ import annotations
 
