@@ -21,7 +21,7 @@ from qpsvr.estimators.classification import class_factors
 from qpsvr.estimators.inputs import kernel_arguments, named_kernel
 
 from . import evidence
-from .rows import are_equal, first_stranger, match_rows
+from .rows import are_equal, first_mismatch, match_rows
 
 
 class Claim:
@@ -51,14 +51,14 @@ class Claim:
         numberings = self._numberings(problem)
         if self.vectors is None:
             return numberings[0]
-        strangers = []
+        mismatches = []
         for rows in numberings:
-            if (stranger := first_stranger(problem.X, rows, self.vectors)) is None:
+            if (mismatch := first_mismatch(problem.X, rows, self.vectors)) is None:
                 return rows
-            strangers.append(rows[stranger])
+            mismatches.append(rows[mismatch])
         raise evidence.not_training_data(
             "X",
-            f"row {strangers[0]} is not the support vector that the model has for it",
+            f"row {mismatches[0]} is not the support vector that the model has for it",
             "Give the same rows in the same order, with the same preprocessing and sample_weight.",
         )
 

@@ -22,14 +22,14 @@ def are_equal(A: Points, B: Points) -> bool:
     return not abs(_difference(A, B)).max()
 
 
-def first_stranger(X: Points, rows: Index, vectors: Points, rounding: float = _SUMMED) -> int | None:
+def first_mismatch(X: Points, rows: Index, vectors: Points, rounding: float = _SUMMED) -> int | None:
     """The first of the vectors that is not its row of X, if there is one."""
     X, vectors = without_empty_columns(X, vectors)
     low, high = _column_limits(X)
     allowed = _RECOMPUTED * (high - low) + rounding * np.maximum(high, -low)
     cells = sparse.coo_array(_difference(X[rows], vectors))
-    strangers = cells.row[np.abs(cells.data) > allowed[cells.col]]
-    return int(strangers.min()) if len(strangers) else None
+    mismatches = cells.row[np.abs(cells.data) > allowed[cells.col]]
+    return int(mismatches.min()) if len(mismatches) else None
 
 
 def match_rows(problem: Problem, vectors: Points, coef: Vector) -> Index:
@@ -50,8 +50,8 @@ def match_rows(problem: Problem, vectors: Points, coef: Vector) -> Index:
             left = left[fits]
         rows[j] = left[np.argmax(coef[j] * problem.y[left])]
         taken[rows[j]] = True
-    if (stranger := first_stranger(problem.X, rows, vectors, _PRINTED)) is not None:
-        raise _missing(stranger)
+    if (mismatch := first_mismatch(problem.X, rows, vectors, _PRINTED)) is not None:
+        raise _missing(mismatch)
     return rows
 
 

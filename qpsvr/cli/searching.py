@@ -8,9 +8,7 @@ from typing import Any
 import pandas as pd
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import get_scorer_names
-from sklearn.model_selection import (
-    GridSearchCV,
-)
+from sklearn.model_selection import GridSearchCV
 
 from qpsvr.core.losses import HardTube, Hinge
 from qpsvr.estimators import SVR, QuantileSVR

@@ -66,13 +66,13 @@ def table_in(model: Any) -> Any:
     return model.estimator_ if isinstance(model, JackknifePlus) else model
 
 
-def _with_each(model: Any, change: Callable[[Any], TableEstimator]) -> Any:
-    """The model changed, and so are those of its folds if it has intervals."""
+def _with_each(
+    model: Any, change: Callable[[Any], TableEstimator], change_function: Callable[[Any], Any] = lambda f: f
+) -> Any:
+    """The model after ``change``. If it has intervals, its held-out models are changed too."""
     if not isinstance(model, JackknifePlus):
         return change(model)
-    held_out = model.held_out_
-    if isinstance(held_out.models, list):
-        held_out = replace(held_out, models=list(map(change, held_out.models)))
+    held_out = model.held_out_.changed(change, change_function)
     return model.restore(change(model.estimator_), held_out, model.split_)
 
 
@@ -85,11 +85,8 @@ def _with_unseen_indices(model: Any, data: Dataset) -> tuple[Any, Dataset]:
     order = DISTANCE_POWER.get(type(kernel))
     if order is None or isinstance(vars(kernel)["gamma"], tuple):  # Such a feature has no γ of its own.
         return model, data
-    if isinstance(model, JackknifePlus) and not isinstance(family := model.held_out_.models, list):
-        others = {number: _wider_function(function) for number, function in family.others.items()}
-        family = replace(family, shared=_wider_function(family.shared), others=others)
-        model.held_out_ = replace(model.held_out_, models=family)
-    return _with_each(model, _wider_table), replace(data, X=_wider(data.X, norm(data.unseen, order, axis=1)))
+    X = _wider(data.X, norm(data.unseen, order, axis=1))
+    return _with_each(model, _wider_table, _wider_function), replace(data, X=X)
 
 
 def _wider(X: Any, column: Any) -> Any:

@@ -21,6 +21,8 @@ from qpsvr.solvers import build_solver, infeasible_solution
 
 #: The statuses of an attempt that left no answer, beside those of ``Status``.
 REFUSED, ERROR = "refused", "error"
+#: The statuses of an answer that meets the constraints, and is optimal as far as that can be known.
+SETTLED = Status.OPTIMAL, Status.FEASIBLE
 _OWN_RECORDS = "iterations", "build_seconds", "solve_seconds", "trace"
 
 
@@ -122,7 +124,7 @@ def certify_afresh(problem: Problem, answer: Any, name: str, tol: float) -> Solu
         return Solution.from_dual(
             problem, answer.beta, answer.intercept, multipliers=mu, tol=tol, solver=name
         )
-    stopped_early = answer.status not in (Status.OPTIMAL, Status.FEASIBLE)
+    stopped_early = answer.status not in SETTLED
     # Without a w of its own, the slacks may belong to another kernel's residuals, and are derived again.
     own: dict[str, Any] = {}
     if _has_own_w(problem, answer.model, answer):
@@ -137,11 +139,16 @@ def certify_afresh(problem: Problem, answer: Any, name: str, tol: float) -> Solu
         otherwise=Status(answer.status) if stopped_early else Status.INACCURATE,
         **own,
     )
-    solution = replace(solution, **{record: getattr(answer, record) for record in _OWN_RECORDS})
+    solution = replace(solution, **own_records(answer))
     if stopped_early and solution.status is not Status.OPTIMAL and answer.certificate.tol == tol:
         # A solver that admits to stopping early is believed, and knows its own remedy best.
         return replace(solution, status=Status(answer.status), message=answer.message or solution.message)
     return solution
+
+
+def own_records(answer: Any) -> dict[str, Any]:
+    """The steps, times and trace, which only the solver can know."""
+    return {record: getattr(answer, record) for record in _OWN_RECORDS}
 
 
 def _has_own_w(problem: Problem, model: Model, answer: Solution) -> bool:

@@ -13,7 +13,7 @@ from qpsvr.core.outcome import Status
 from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution
 
-from .attempts import Attempt
+from .attempts import SETTLED, Attempt
 from .kernel_check import kernel_fault
 
 
@@ -42,7 +42,7 @@ def _conflict(problem: Problem, one: Attempt, other: Attempt) -> str:
     ours, theirs = one.solution, other.solution
     if theirs is None or one is other:
         return ""
-    if one.status == Status.INFEASIBLE and other.status in (Status.OPTIMAL, Status.FEASIBLE):
+    if one.status == Status.INFEASIBLE and other.status in SETTLED:
         return f"{one.solver} finds the problem infeasible, but {other.solver} solved it."
     if ours is None or one.status != Status.OPTIMAL:
         return ""

@@ -16,7 +16,7 @@ from qpsvr.core.modelling.function import Function
 from qpsvr.core.outcome import Status
 from qpsvr.core.problem import PLAIN_ROWS
 
-_SETTLED = Status.OPTIMAL, Status.FEASIBLE
+from .attempts import SETTLED, own_records
 
 
 def small_formulation() -> Formulation:
@@ -34,13 +34,7 @@ def judge_afresh(model: Formulation, answer: Any, name: str, tol: float) -> Answ
         lowered = lowered.on_plain_kernels()
     otherwise = Status.INACCURATE if answer.status is Status.OPTIMAL else answer.status
     judged = lowered.answer(answer.point, tol, name, otherwise)
-    return replace(
-        judged,
-        **{
-            record: getattr(answer, record)
-            for record in ("iterations", "build_seconds", "solve_seconds", "trace")
-        },
-    )
+    return replace(judged, **own_records(answer))
 
 
 def function_values(model: Formulation, answer: Answer) -> Any:
@@ -56,7 +50,7 @@ def formulation_conflicts(attempts: Sequence[Any]) -> list[str]:
 
 
 def _conflict(one: Any, other: Any) -> str:
-    if other.status not in _SETTLED:
+    if other.status not in SETTLED:
         return ""
     if one.status == Status.INFEASIBLE or (one.status == Status.UNBOUNDED and other.status == Status.OPTIMAL):
         return f"{one.solver} finds the formulation {one.status}, but {other.solver} solved it."

@@ -31,7 +31,7 @@ from .inputs import (
     read_y,
     set_column_names,
 )
-from .solving import require_warm_start, solve, solver_with
+from .solving import SETTLED, require_warm_start, solve, solver_with
 
 
 class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
@@ -240,7 +240,7 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
     def fit_status_(self) -> int:
         """1 if the fit gave a ``ConvergenceWarning``, and otherwise 0."""
         check_is_fitted(self)
-        return int(self.status_ not in (None, Status.OPTIMAL, Status.FEASIBLE))
+        return int(self.status_ not in (None, *SETTLED))
 
     @property
     def shape_fit_(self) -> tuple[int, ...] | None:

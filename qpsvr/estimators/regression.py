@@ -9,11 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from qpsvr._numerics.arrays import Vector
 from qpsvr.core.certificate.compute import DEFAULT_TOL
-from qpsvr.core.losses import (
-    Loss,
-    NuTube,
-    Pinball,
-)
+from qpsvr.core.losses import Loss, NuTube, Pinball
 from qpsvr.core.validation import as_number
 from qpsvr.loss_table import LOSSES
 

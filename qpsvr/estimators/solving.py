@@ -16,6 +16,8 @@ from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution, Solver
 from qpsvr.solvers import build_solver
 
+#: A fit that ends with any other status gives a ``ConvergenceWarning``.
+SETTLED = Status.OPTIMAL, Status.FEASIBLE
 _DEFAULTS = {
     "tol": DEFAULT_TOL,
     "max_iter": None,
@@ -63,7 +65,7 @@ def threads_of(solver: Solver, n_jobs: int | None) -> Any:
 
 
 def is_uncertified(solution: Solution) -> bool:
-    return solution.status not in (Status.OPTIMAL, Status.FEASIBLE)
+    return solution.status not in SETTLED
 
 
 def warn_of_uncertified(messages: Sequence[str], fits: int) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.validation import has_fit_parameter
 
 from qpsvr._numerics.arrays import Index, Vector
+from qpsvr.core.models import Model
 from qpsvr.estimators import KernelMachine
 from qpsvr.sensitivity.family import ModelFamily
 from qpsvr.sensitivity.left_out import leave_one_out
@@ -45,6 +46,14 @@ class HeldOut:
                 axis=1,
             )
         return values[:, self.model_of_row[self.model_of_row >= 0]]
+
+    def changed(self, estimator: Callable[[Any], Any], function: Callable[[Model], Any]) -> HeldOut:
+        """With each fold's estimator, or each function of the family, passed through that argument."""
+        models = self.models
+        if isinstance(models, list):
+            return replace(self, models=list(map(estimator, models)))
+        others = {number: function(model) for number, model in models.others.items()}
+        return replace(self, models=replace(models, shared=function(models.shared), others=others))
 
 
 def _scalings(fitted: Any) -> list[Scaling]:

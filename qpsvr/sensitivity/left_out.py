@@ -207,12 +207,12 @@ def _checked_intercept(
 
     length, size = max(scales.length, float(np.std(product))), float(np.abs(beta).sum())
     rounding = EPS * K.largest_size * float(np.abs(beta) @ K.sizes)
-    misses = [abs(beta.sum()) * problem.fit_intercept, size - dual.budget]
-    misses += [dual.budget - size] if reached.found_epsilon > _VIOLATION * length else []
+    excesses = [abs(beta.sum()) * problem.fit_intercept, size - dual.budget]
+    excesses += [dual.budget - size] if reached.found_epsilon > _VIOLATION * length else []
     if not (
         violation <= _VIOLATION * length + rounding
         and rounding <= _ROUNDING * length
-        and max(misses) <= _VIOLATION * size / len(beta)
+        and max(excesses) <= _VIOLATION * size / len(beta)
     ):
         return None
     if problem.fit_intercept and math.isfinite(dual.budget):  # b may trade against ν-SVR's half-width.

@@ -256,9 +256,9 @@ def _assemble(
             f"(lines {listed(lines[~kept], 8)})."
         )
     if unseen == "ignore":
-        strangers = np.count_nonzero(X[:, columns.is_indicator].sum(axis=1) < len(columns.levels))
-        if strangers:
-            notes.append(f"Rows with a category that the model never saw: {strangers:,}.")
+        unknown = np.count_nonzero(X[:, columns.is_indicator].sum(axis=1) < len(columns.levels))
+        if unknown:
+            notes.append(f"Rows with a category that the model never saw: {unknown:,}.")
     notes.append(f"Features ({len(columns.features):,}): {listed(columns.features)}.")
     notes += [f"One-hot encoded {quoted(name)}: {listed(each, 10)}." for name, each in columns.levels.items()]
     roles = {

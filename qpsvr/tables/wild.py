@@ -25,7 +25,7 @@ def feature_limits(X: Points, y: Vector | None, weights: Vector) -> Matrix:
     limits = far_limits(X, weights)
     if y is not None:
         for j in np.flatnonzero(np.isfinite(limits).any(axis=0)).tolist():
-            if _is_borne_out(column := dense(X[:, [j]]), y[counted], weights, column[:, 0]):
+            if _is_explained(column := dense(X[:, [j]]), y[counted], weights, column[:, 0]):
                 limits[:, [j]] = _unlimited(1)
     return limits
 
@@ -35,7 +35,7 @@ def target_limits(X: Points, y: Vector, weights: Vector) -> Matrix:
     counted = weights > 0
     y, weights = y[counted], weights[counted]
     limits = far_limits(y[:, None], weights)
-    is_real = np.isfinite(limits).any() and _is_borne_out(X[counted], y, weights, y)
+    is_real = np.isfinite(limits).any() and _is_explained(X[counted], y, weights, y)
     return _unlimited(1) if is_real else limits
 
 
@@ -91,7 +91,7 @@ def _limits(X: Matrix, weights: Vector, centre: Vector) -> Matrix:
 
 
 @np.errstate(all="ignore")
-def _is_borne_out(X: Points, y: Vector, weights: Vector, column: Vector) -> bool:
+def _is_explained(X: Points, y: Vector, weights: Vector, column: Vector) -> bool:
     """Whether a line of y on one feature foretells the row where ``column`` is farthest out.
 
     The line is fitted without that value. It foretells the top dose of a calibration or a member of a small
@@ -101,6 +101,6 @@ def _is_borne_out(X: Points, y: Vector, weights: Vector, column: Vector) -> bool
     shares = weights * (column != column[top]) / weights[column != column[top]].sum()
     mean, rise, there = shares @ X, y - shares @ y, dense(X[[top]])[0]
     variance = shares @ X**2 - mean**2 if is_sparse(X) else shares @ (X - mean) ** 2
-    foretold = ((shares * rise) @ X) / variance * (there - mean) / rise[top]
+    predicted = ((shares * rise) @ X) / variance * (there - mean) / rise[top]
     # One code may stand in both columns.
-    return bool(((foretold > 1 / _LEEWAY) & (foretold < _LEEWAY) & (there != y[top])).any())
+    return bool(((predicted > 1 / _LEEWAY) & (predicted < _LEEWAY) & (there != y[top])).any())

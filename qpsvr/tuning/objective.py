@@ -24,7 +24,7 @@ from qpsvr.sensitivity.gradient import Derivatives
 from qpsvr.solvers import build_solver
 
 from .scoring import own_measure
-from .splits import Splits, points_of
+from .splits import Splits, points_of, refuse_epsilon_per_row
 
 
 class CrossValidatedLoss:
@@ -62,8 +62,7 @@ class CrossValidatedLoss:
     ) -> None:
         check_problem(problem)
         problem.require_dual("CrossValidatedLoss")
-        if np.ndim(getattr(problem.loss, "epsilon", 0)):
-            raise ValueError("The folds cannot share one epsilon per row. Give the loss one number.")
+        refuse_epsilon_per_row(problem.loss)
         self.problem, self.solver, self.n_jobs = problem, build_solver(solver), n_jobs
         self.splits = Splits.of(cv, problem.X, problem.y, groups, problem.sample_weight)
         self.test_weight = (
@@ -129,10 +128,8 @@ class CrossValidatedLoss:
                 messages += [solution.message] if is_uncertified(solution) else []
                 if solution.status is Status.INFEASIBLE:
                     return math.inf, np.zeros(len(self.start)), messages
-                self._last_beta[fold], X = (
-                    solution.beta,
-                    points_of(self.problem.X, problem.kernel, test, train),
-                )
+                self._last_beta[fold] = solution.beta
+                X = points_of(self.problem.X, problem.kernel, test, train)
                 losses, slopes = _measured(self.measure, y[test], solution.predict(X), weights[test] / total)
                 value, derivatives = value + losses, Derivatives.of(problem, solution, X, slopes)
                 for name in gradient.keys() - {"gamma"}:

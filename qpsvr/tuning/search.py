@@ -29,7 +29,7 @@ from qpsvr.wrappers import machine_in
 from .candidates import Candidate, candidates
 from .grid import Grid, without_wild_targets
 from .scoring import MeanLoss, scorer_for, takes_weights
-from .splits import Splits
+from .splits import Splits, refuse_epsilon_per_row
 from .tasks import Plan, configured
 from .trials import Trials
 from .unscaled import scaling_advice
@@ -178,10 +178,7 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         for template, _ in chosen:
             model = template if columns is None else TableEstimator(template, columns)
             solver, problem = template.build_solver(), model.build_problem(_as_given(X), y, weights)
-            if np.ndim(getattr(problem.loss, "epsilon", 0)):
-                raise ValueError(
-                    "SVRCV cannot share one epsilon per row among its folds. Give the loss one number."
-                )
+            refuse_epsilon_per_row(problem.loss)
             problem.tested_kernel(getattr(solver, "test_memory", DEFAULT_MEMORY))
             grids.append(Grid.of(self.C, self.epsilon, self.gamma, template, problem))
         if self.epsilon is not None and not any("epsilon" in grid.axes for grid in grids):

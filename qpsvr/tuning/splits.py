@@ -18,6 +18,7 @@ from sklearn.model_selection import (
 )
 
 from qpsvr._numerics.arrays import Index, Points, Vector
+from qpsvr.core.losses import Loss
 from qpsvr.estimators.inputs import is_precomputed
 
 
@@ -59,6 +60,11 @@ class Splits:
 def points_of(X: Points, kernel: object, rows: Index, train: Index) -> Points:
     """These rows of X. A precomputed kernel keeps only the columns of the rows ``train``."""
     return X[np.ix_(rows, train)] if is_precomputed(kernel) else X[rows]
+
+
+def refuse_epsilon_per_row(loss: Loss) -> None:
+    if np.ndim(getattr(loss, "epsilon", 0)):
+        raise ValueError("The folds cannot share one epsilon per row. Give the loss one number.")
 
 
 def group_numbers(groups: Any, rows: int) -> Index | None:

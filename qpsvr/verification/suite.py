@@ -14,11 +14,7 @@ from qpsvr.comparison.attempts import as_solver, solver_name
 from qpsvr.core.certificate.compute import DEFAULT_TOL
 from qpsvr.core.constraints import Bounds
 from qpsvr.core.kernels import RBF, Laplacian, Linear, Precomputed
-from qpsvr.core.losses import (
-    EpsilonInsensitive,
-    HardTube,
-    Loss,
-)
+from qpsvr.core.losses import EpsilonInsensitive, HardTube, Loss
 from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solver
 from qpsvr.core.validation import as_number
