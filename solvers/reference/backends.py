@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,6 +31,15 @@ class Backend:
     #: Makes a call of the back end in a way that Ctrl-C can end.
     wait_for: Callable[[Callable[[], Any]], Any] = interruptibly
 
+    def iterations_left(self, used: int, max_iter: int | None) -> int:
+        """For the next attempt. ``max_iter`` is the user's limit over all attempts."""
+        return self.default_max_iter if max_iter is None else max_iter - used
+
+
+def is_at_limit(claim: Status, used: int, max_iter: int | None) -> bool:
+    """Whether the last attempt, or all of them together, ran out of iterations."""
+    return claim is Status.MAX_ITER or used >= (max_iter or math.inf)
+
 
 def _pass_on_interrupt(call: Callable[[], Any]) -> Any:
     """OSQP catches Ctrl-C itself, and only says so in its status."""
@@ -47,7 +57,7 @@ _KNOWN = (
         "Clarabel",
         ("tol_gap_abs", "tol_gap_rel", "tol_feas"),
         "max_iter",
-        options={"max_threads": 1},  # A sum that is shared among threads does not repeat.
+        options={"max_threads": 1},  # A sum that is shared among threads is not repeatable.
         patience={"tol_infeas_abs": 1e-14, "tol_infeas_rel": 1e-14},
         remedy="Standardise X and y, or lower C",
     ),
@@ -79,7 +89,7 @@ def backend_named(name: object) -> Backend:
         name.upper() in cp.settings.SOLVERS or name.upper() in cp.installed_solvers()
     ):
         raise ValueError(f"backend must be a solver of CVXPY, not {name!r}. {_installed()}")
-    # One of which nothing is known keeps its own tolerances. It gets a second attempt, better scaled.
+    # An unknown back end keeps its own tolerances. It gets a second attempt, better scaled.
     unknown = Backend(name.upper(), accuracies=(0.0, 0.0))
     return next((backend for backend in _KNOWN if backend.name.upper() == unknown.name), unknown)
 

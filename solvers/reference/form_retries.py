@@ -15,7 +15,7 @@ from qpsvr.core.statement import Statement
 
 from ..forms.impossible import can_be_tested
 from ..forms.verdicts import no_optimum
-from .backends import backend_named, run
+from .backends import backend_named, is_at_limit, run
 from .retries import Reference
 
 
@@ -31,7 +31,7 @@ class Run:
 
     def __call__(self, program: Any) -> bool:
         solver, backend = self._solver, self.backend
-        allowed = backend.default_max_iter if solver.max_iter is None else solver.max_iter - self.iterations
+        allowed = backend.iterations_left(self.iterations, solver.max_iter)
         outcome = run(backend, program, self.accuracy * solver.tol, allowed, solver.options or {})
         self.iterations, self.seconds = self.iterations + outcome.iterations, self.seconds + outcome.seconds
         self.claim = outcome.claim
@@ -46,7 +46,7 @@ class Run:
 
     @property
     def is_at_limit(self) -> bool:
-        return self.claim is Status.MAX_ITER or self.iterations >= (self._solver.max_iter or math.inf)
+        return is_at_limit(self.claim, self.iterations, self._solver.max_iter)
 
 
 class FormProgram(ABC):
@@ -110,7 +110,7 @@ def attempt_form(
 
 
 def _has_converged(answer: Outcome, earlier: Outcome | None, runs: Run, program: FormProgram) -> bool:
-    """Without a dual bound, the evidence is the back end's word, or two runs that agree."""
+    """Without a dual bound, the evidence is the back end's claim, or two runs that agree."""
     if runs.claim is Status.OPTIMAL and (runs.accuracy <= program.objective_size or earlier is not None):
         return True
     if earlier is None or runs.is_at_limit:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
@@ -21,7 +20,7 @@ from qpsvr.core.validation import as_count, as_number
 from ..feasibility import infeasible_solution
 from ..salvage import no_worse_than_a_constant
 from ..targets import MOST_MOVES, Targets
-from .backends import backend_named, run
+from .backends import backend_named, is_at_limit, run
 
 #: A back end's tolerances are relative to its largest numbers, so far-out targets are kept this near.
 TARGET_MARGIN = 30
@@ -91,7 +90,7 @@ class Reference:
         targets, accuracies, moves = Targets.of(problem, TARGET_MARGIN), list(backend.accuracies), 0
         while accuracies:
             accuracy = accuracies.pop(0)
-            allowed = backend.default_max_iter if self.max_iter is None else self.max_iter - iterations
+            allowed = backend.iterations_left(iterations, self.max_iter)
             program = scaled.program(targets, best)
             outcome = run(backend, program, accuracy * self.tol, allowed, self.options or {})
             iterations, seconds = iterations + outcome.iterations, seconds + outcome.seconds
@@ -118,14 +117,13 @@ class Reference:
                 accuracies, moves = [accuracy, *accuracies], MOST_MOVES
             elif outcome.claim is Status.INFEASIBLE and problem.constraints:
                 break
-            if iterations >= (self.max_iter or math.inf) or outcome.claim is Status.MAX_ITER:
+            if is_at_limit(outcome.claim, iterations, self.max_iter):
                 break
         if problem.constraints and claims[-1] is Status.INFEASIBLE:
             message = f"The constraints are infeasible, according to {self.name}: no f meets them all."
             best = Solution.infeasible(problem, message, self.tol, self.name)
         elif best is None or best.status is Status.INACCURATE:
-            limited = iterations >= (self.max_iter or math.inf) or claims[-1] is Status.MAX_ITER
-            best = self._explained(scaled, best, limited)
+            best = self._explained(scaled, best, is_at_limit(claims[-1], iterations, self.max_iter))
         if best.status is Status.INACCURATE:
             best = infeasible_solution(problem, self.tol, self.name, thorough=True) or best
         building = max(time.perf_counter() - started - seconds, 0.0)
