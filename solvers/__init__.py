@@ -1,6 +1,7 @@
-"""Solvers: a ``Problem`` goes in and a ``Solution`` comes out. Import them as ``qpsvr.solvers``.
+"""Solvers: a ``Problem`` goes in and a ``Solution`` comes out, or a ``Formulation`` and an ``Answer``.
 
-The public names are listed in ``__init__.pyi``, and each is imported when it is first used.
+Import them as ``qpsvr.solvers``. Inside this folder, import siblings relatively. The public names are listed
+in ``__init__.pyi``, and each is imported when it is first used.
 """
 
 import lazy_loader

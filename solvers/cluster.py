@@ -3,6 +3,12 @@
 X is sent once. For a product the caller sends only row numbers and coefficients. The workers that hold those
 rows pass their points on, and each worker returns the sums for its own shard. β, the gradient, the blocks of
 the steps and the Newton factor stay with the caller.
+
+A lost worker's shard is sent to another, and the product is repeated. If the cluster is lost or very late,
+the caller computes the products itself, and tries the cluster again every minute.
+
+With ``RBF`` or ``Laplacian`` on dense data, the answer has the same bits for any number of workers of one
+kind, and after any such failure. It agrees with a fit in one process to ``tol``.
 """
 
 from __future__ import annotations
@@ -31,13 +37,13 @@ from qpsvr.core.kernels.derivatives import Functionals
 from qpsvr.core.kernels.items import joined
 from qpsvr.core.kernels.tiles import kernel_sums
 
-#: After the workers have failed to answer, products are computed here for so many seconds.
-_REST = 60
+#: After the workers have failed to answer, products are computed here for this many seconds.
+_RETRY_SECONDS = 60
 #: A worker may take this many times as long as one core here would.
 _SLOWNESS = 10
 #: The most columns in one request, which bounds the other shards' points that a worker holds.
 _BAND = 2**16
-#: A request that has lost its workers so many times has failed.
+#: A request that has lost its workers this many times has failed.
 _TRIES = 3
 _one_at_a_time = threading.Lock()
 
@@ -88,11 +94,11 @@ class _Shards:
         self._runs = pieces(count, -(-count // max(sum(client.nthreads().values()), 1)))
         self._starts = [*(run.start for run in self._runs), count]
         self._held: list[Any] = [None] * len(self._runs)
-        self._resting_until = 0.0
+        self._retry_at = 0.0
 
     def sums(self, columns: Index, coef: Floats, rows: Index | None) -> Floats | None:
         """K[rows, columns] @ coef, for sorted rows and columns. ``None`` if the cluster cannot do it now."""
-        if time.monotonic() < self._resting_until:
+        if time.monotonic() < self._retry_at:
             return None
         work = len(columns) * len(self._K.diagonal if rows is None else rows) * self._K.entry_cost
         try:
@@ -103,7 +109,7 @@ class _Shards:
             warnings.warn(
                 f"The Dask cluster has failed: {error}. The fit goes on in this process.", stacklevel=2
             )
-        self._resting_until = time.monotonic() + _REST
+        self._retry_at = time.monotonic() + _RETRY_SECONDS
         return None
 
     def _persist(self, columns: Index, coef: Floats, rows: Index | None) -> Floats:

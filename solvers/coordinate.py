@@ -4,7 +4,8 @@ With w = Σβx at hand, the slope along βᵢ is w·xᵢ + b + dᵢβᵢ − y�
 the stored values of its row, and no entry of K is ever computed.
 
 One variable cannot keep Σβ = 0, so the method of multipliers does: b = b₀ + σΣβ, and after each pass b₀
-becomes b. The ν budget is kept in the same way, with the tube's half-width as its multiplier.
+becomes b. The ν budget is kept in the same way, with the tube's half-width as its multiplier. So the
+intercept is not penalised, and every loss with a dual box is taken.
 """
 
 from __future__ import annotations
@@ -31,9 +32,9 @@ from .smo.kkt import multipliers as estimated_multipliers
 _STIFFNESS = 0.1
 #: A round ends when the violation has fallen by this factor.
 _REDUCTION = 0.15
-#: So many rows that lie together in memory are visited together, since reading at random is far slower.
+#: This many rows that lie together in memory are visited together, since reading at random is far slower.
 _RUN = 16
-#: If so many passes do not halve the gap, more are hopeless.
+#: If this many passes do not halve the gap, the descent has stalled.
 _PATIENT_PASSES = 2000
 #: The most work in a round, during which Ctrl-C has to wait.
 _LONGEST_ROUND = 4 * LARGEST_TILE_TASK
@@ -49,7 +50,7 @@ class CoordinateDescent:
         all_beta = len(beta) * median((dual.upper - dual.lower)[dual.upper > dual.lower])
         self._sigma = max(_STIFFNESS * median(cache.diagonal), centred.length / all_beta)
         self._sigma = self._sigma or _STIFFNESS * float(cache.diagonal.max()) or 1.0
-        self._curvature = np.maximum(self._whole.curvature, EPS * self._sigma)  # A row may be empty.
+        self._curvature = np.maximum(whole.curvature, EPS * self._sigma)  # A row may be empty.
         #: The most operations that halving the gap may take.
         self.longest_wait = _PATIENT_PASSES * (
             VALUE_COST * self._X.nnz + ROW_COST * len(beta) + ROUND_OVERHEAD
@@ -63,7 +64,7 @@ class CoordinateDescent:
     def run(self, target: float, patience: Callable[[int], float]) -> None:
         """Improve β until the gap meets the target, or only rounding is left. Raises ``Halt``.
 
-        ``patience`` gives the work in which the gap must halve, for so many free variables.
+        ``patience`` gives the work in which the gap must halve, given the number of free variables.
         """
         monitor, X, dual = self._monitor, self._X, self._whole.dual
         best_gap, work_at_best, w = math.inf, monitor.work, X.T @ self.beta

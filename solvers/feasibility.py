@@ -2,7 +2,19 @@
 
     min t   with   |yᵢ − f(xᵢ)| ≤ εᵢ + t
 
-A QP solver misjudges this in both directions near the threshold, so every solver asks here first.
+A QP solver misjudges this in both directions near the threshold, so qpsvr's solvers make this test first.
+
+What "infeasible" means depends on K:
+
+- With explicit features or a well-conditioned K, no f meets the tube.
+- With a nearly singular K, such as RBF on close points, no f does with coefficients up to 1e7 times the range
+  of y. The ε reported is the least with coefficients up to 10 times that range, so that it can be certified.
+  A slightly narrower tube may still be solved, or end as ``inaccurate``.
+- Above rank 500, repeated rows disagree by more than the tube, or ``forms.impossible`` has a proof. The ε
+  reported is a lower bound.
+
+The program resolves a fixed share of the range of the targets. So if some are far out, the other rows are
+also tested alone, and the ε that they need is a lower bound.
 """
 
 from __future__ import annotations
@@ -27,10 +39,10 @@ from .forms.impossible import Infeasibility, infeasibility
 #: Beyond this rank the linear program would take far longer than a fit.
 MOST_RANK = 500
 #: In exact arithmetic an RBF kernel fits any tube on distinct rows, by coefficients so large that f is
-#: lost in their rounding. A direction counts only as far as coefficients of this size, against y, reach.
+#: lost in their rounding. So the coefficients are limited to this multiple of the range of y.
 _LARGEST_COEFFICIENT = 1e7
 #: Where that limit is what decides the tube, β at the threshold is far too large to certify. The tube that
-#: is reported then keeps to this one.
+#: is reported then uses this smaller limit.
 _MODEST_COEFFICIENT = 10.0
 #: Fractions of the range of y: what the linear program resolves, and the room left in a reported tube.
 _RESOLUTION, _ROOM = 1e-10, 2e-9
@@ -53,7 +65,8 @@ def narrowest_tube(problem: Problem) -> NarrowestTube:
     """The narrowest tube that holds every row of weight above 0. The problem's loss and C play no part.
 
     ε is rounded up so that it can itself be solved for: by 2e-9 of the range of y, and by more where K is
-    so near singular that a narrower tube needs coefficients too large to certify.
+    so near singular that a narrower tube needs coefficients too large to certify. Above rank 500 only
+    repeated rows count, so ε is a lower bound. At a rank of a few hundred this takes seconds.
     """
     check_problem(problem)
     with using_threads():
@@ -71,7 +84,7 @@ def infeasible_solution(
     *,
     thorough: bool = False,
 ) -> Solution | None:
-    """The solution that says so if the problem is a hard tube that cannot be met, and otherwise ``None``.
+    """An ``infeasible`` solution if the problem is a hard tube that cannot be met, and otherwise ``None``.
 
     ``checkpoint`` is called while the test runs, and may raise. Above ``MOST_RANK`` only a sample of the rows
     is tested. If a solve then fails, a ``thorough`` test takes a larger one.
@@ -122,8 +135,8 @@ def _at_high_rank(
     least = float(epsilon[proof.rows].min()) + proof.widening
     message = (
         f"The hard tube is infeasible{' in float64' * proof.is_numerical}, by the multipliers of "
-        f"{len(proof.rows)} "
-        f"rows: they alone need epsilon={least:.10g} or more. Widen the tube, or use EpsilonInsensitive."
+        f"{len(proof.rows)} rows: they alone need epsilon={least:.10g} or more. "
+        "Widen the tube, or use EpsilonInsensitive."
     )
     return replace(Solution.infeasible(problem, message, tol, solver), narrowest_epsilon=least)
 

@@ -1,4 +1,11 @@
-"""The default solver: SMO, and a second-order method wherever that is cheaper."""
+"""The default solver: SMO, and a second-order method wherever that is cheaper.
+
+Explicit features go straight to ``interior`` if that costs less than three passes over K. Otherwise SMO is
+tried first, for as much work as those steps would take.
+
+Coordinate descent is slow when the columns differ much in size or C is large. So once halving the gap has
+cost as much as a few Newton or interior-point steps, those take over.
+"""
 
 from __future__ import annotations
 
@@ -25,11 +32,11 @@ from .smo_solver import SMO
 
 #: Passes over K that an easy problem takes by SMO.
 _FEW_PASSES = 3
-#: Operations that are over in a moment.
+#: The operations of an attempt so short that it is always worth making.
 _BRIEF_TRY = 5e9
 #: Two or three interior-point steps, as a share of that method's price.
 _FEW_STEPS = 1 / 8
-#: The answers of coordinate descent that may fail to be certified.
+#: Coordinate descent gives up after this many answers that are not certified.
 _CERTIFICATES = 3
 #: The share of ``cache_size`` for a factor, or for explicit features.
 _FACTOR_SHARE = 0.5
@@ -42,6 +49,14 @@ class Hybrid(SMO):
     A linear or polynomial kernel with few features goes to an interior-point method instead. With many,
     SMO is tried first, until it has cost as much as that method would. A linear kernel on sparse data is
     given to coordinate descent before either.
+
+    Half of ``cache_size`` is for the Newton factor. By default that holds 16,100 free variables in float32
+    and 11,400 in float64, and a larger free set is left to SMO. The same half, but at least 32 MB, is for
+    explicit features: by default 3,300 of them, or more on few rows. Interior-point steps do not use
+    ``start``.
+
+    ``max_iter`` counts SMO steps, Newton rounds, interior-point steps, and rounds of coordinate descent, each
+    of which is several passes over the rows.
     """
 
     #: What the factor and the block of a working set leave.
@@ -86,7 +101,7 @@ class Hybrid(SMO):
             first = route.solve(centred, monitor, self.tol, self.name)
             if first.status is not Status.INACCURATE:
                 return first
-            # Weights of very different sizes can defeat interior-point steps, and SMO does not mind them.
+            # Weights of very different sizes can defeat interior-point steps, but not SMO.
             second = by_kernel(work_limit=monitor.work + max(route.price, _BRIEF_TRY))
             return second if second.status is Status.OPTIMAL else first
         first = by_kernel(work_limit=route.price)
@@ -134,5 +149,5 @@ class Hybrid(SMO):
 
 
 def _constant_fits(centred: CentredProblem, cache: KernelCache) -> bool:
-    """Whether β = 0 is optimal. An interior-point method would only creep towards it."""
+    """Whether β = 0 is optimal. An interior-point method would approach it only slowly."""
     return centred.whole(cache, np.zeros(len(centred.y))).kkt_state().violation == 0

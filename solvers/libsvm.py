@@ -33,9 +33,14 @@ _NATIVE_KERNELS: dict[type[Kernel], str] = {Linear: "linear", Polynomial: "poly"
 class LibSVM:
     """Solves with scikit-learn's ``SVR``, ``NuSVR`` or ``SVC``, and certifies what they return.
 
-    ``tol`` is the relative gap to certify, of which LIBSVM knows nothing. It stops when the largest KKT
-    violation, in the units of y, is below ``stopping_tol`` (scikit-learn's ``tol``), or after ``max_iter``
-    steps: by default a million, or 100 a row if that is more. ``cache_size`` is in MB.
+    ``tol`` is the relative gap to certify, and does not change LIBSVM's answer. LIBSVM stops when the largest
+    KKT violation, in the units of y, is below ``stopping_tol`` (scikit-learn's ``tol``), or after
+    ``max_iter`` steps: by default a million, or 100 per row if that is more. It keeps its kernel in float32,
+    so it seldom reaches a gap of 1e-8. ``cache_size``, in MB, and ``shrinking`` are scikit-learn's.
+
+    It takes ``EpsilonInsensitive`` with one ε, ``NuTube`` and ``Hinge``, with any weights. Kernels other than
+    linear, polynomial and RBF are precomputed, up to 15,000 rows. It refuses other losses,
+    ``fit_intercept=False`` and shape constraints.
     """
 
     tol: float = DEFAULT_TOL
@@ -60,7 +65,7 @@ class LibSVM:
         started = time.perf_counter()
         estimator = _estimator(problem)
         problem.tested_kernel()  # Refuses an indefinite kernel before any time is spent on it.
-        # LIBSVM drops weightless rows itself, but then numbers its support vectors without them.
+        # LIBSVM drops rows of weight 0 itself, but then numbers its support vectors without them.
         rows = np.flatnonzero(problem.cost)
         points, kernel_options = _kernel_input(problem, rows)
         steps = self.max_iter or max(10**6, 100 * len(rows))

@@ -1,4 +1,8 @@
-"""Limits, counts and reports, kept apart from the algorithms."""
+"""Limits, counts and reports, kept apart from the algorithms.
+
+``Monitor.work`` counts operations at the prices in ``qpsvr._numerics.costs``, and repeats exactly. Judge a
+change to a solver by it first, on problems of several kinds, and then by the clock.
+"""
 
 from __future__ import annotations
 

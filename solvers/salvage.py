@@ -1,4 +1,4 @@
-"""Make the most of an answer that a limit cut short.
+"""Improve an answer that a limit cut short.
 
 A dual method raises the lower bound at every step, but on the way its f can be far worse than a constant.
 """

@@ -1,4 +1,10 @@
-"""Sequential minimal optimisation, and all that it shares with ``Hybrid``."""
+"""Sequential minimal optimisation, and all that it shares with ``Hybrid``.
+
+When the running gap meets ``tol``, the answer goes to the certificate, which gets Kβ from the kernel in
+float64 and never reads the solver's cache. If the answer is not certified, the descent goes on from a fresh
+gradient, for as long as each attempt halves the gap. One last attempt aims at a slightly narrower tube: see
+``centred``.
+"""
 
 from __future__ import annotations
 
@@ -39,9 +45,9 @@ if TYPE_CHECKING:
 
 #: The share of ``cache_size`` for the block of a working set.
 _BLOCK_SHARE = 0.05
-#: The share of ``cache_size`` in which to test a kernel that theory does not vouch for.
+#: The share of ``cache_size`` in which to test a kernel that is not known to be semidefinite.
 _TEST_SHARE = 0.75
-#: These solvers hardly mind a target this many times as far out as f, and f will seldom reach it.
+#: A target this many times as far out as f costs these solvers little accuracy, and f will seldom reach it.
 _TARGET_MARGIN = 1e4
 #: Passes over K that a path takes at the least: for its steps, and for its certificates.
 _PATH_PASSES, _PATH_CERTIFICATES = 10, 5
@@ -51,11 +57,22 @@ _PATH_PASSES, _PATH_CERTIFICATES = 10, 5
 class SMO:
     """Solves the dual (14), or that of a ``Formulation``, by SMO steps and nothing else.
 
-    ``tol`` is the relative duality gap to certify. ``max_iter`` bounds the steps and ``max_time`` the
-    seconds. ``cache_size`` is the memory for kernel entries and factors, in MB, and ``n_jobs`` bounds the
-    threads. ``trace`` records a ``Progress`` for each round, and ``verbose`` shows it. ``callback`` is
-    given it, and stops the solve by returning true. ``scheduler`` is the address of a Dask cluster, whose
-    workers then compute the products with K.
+    - ``tol`` is the relative duality gap to certify.
+    - ``max_iter`` limits the steps and ``max_time`` the seconds. Certifying the point reached takes one more
+      pass over K, and the test of an unknown kernel is never cut short. If the f of a ``Problem`` without
+      constraints is then worse than the best constant, w and β are shrunk until it is not.
+    - ``cache_size`` is the memory in MB for stored kernel entries, the working block and factors together. A
+      solve also holds a few copies of X, some vectors of length n, one tile per thread, and one copy of a
+      precomputed kernel. It may always use 2 MB for a block and 4 MB to test a kernel.
+    - ``n_jobs`` limits the threads. ``None`` follows the limit that joblib, Dask or ``OMP_NUM_THREADS`` put
+      on BLAS. On one machine, the answer has the same bits for any number of threads.
+    - ``selection`` is "second-order", or "first-order" for the most violating pair.
+    - ``shrinking`` sets aside the variables that seem decided.
+    - ``trace`` keeps a ``Progress`` per round in the answer's ``trace``, and ``verbose`` shows it on standard
+      error. ``callback`` is called with it, and stops the solve by returning true. Its gap covers only the
+      active variables, so it can rise when the others return.
+    - ``scheduler`` is the address of a Dask cluster, whose workers then compute the products with K. If the
+      cluster fails, the solve warns and goes on in this process. A saved model does not keep the address.
     """
 
     tol: float = DEFAULT_TOL
@@ -111,8 +128,9 @@ class SMO:
     def solve(self, problem: Any, start: Any = None) -> Any:
         """Solve a ``Problem`` or a ``Formulation``. It warns if the answer is not certified.
 
-        ``start`` is a β to begin a ``Problem`` from, feasible or not. Raises ``ValueError`` for a formulation
-        outside the fast class, and ``ConnectionError`` if the ``scheduler`` cannot be used.
+        ``start`` is a β to begin a ``Problem`` from, feasible or not. It is not used under shape
+        constraints. Raises ``ValueError`` for a formulation outside the fast class or a kernel that the
+        workers cannot load, and ``ConnectionError`` if the ``scheduler`` cannot be used.
         """
         monitor = Monitor(self.max_iter, self.max_time)
         if is_formulation(problem):
@@ -219,7 +237,7 @@ class SMO:
     def _persist(
         self, problem: Problem, dual: Dual, cache: KernelCache, beta: Vector, monitor: Monitor
     ) -> Solution:
-        """Optimise, and do so again for as long as moved targets may be why the answer is not certified."""
+        """Optimise, and repeat while the moved targets may be why the answer is not certified."""
         solution = None
         for _ in range(MOST_MOVES):
             centred = CentredProblem.at(Targets.of(problem, _TARGET_MARGIN, solution), dual)

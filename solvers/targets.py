@@ -2,7 +2,8 @@
 
 Once a row's loss is linear, its β is at a bound, and how much further its target lies changes only a
 constant in the objective. So the nearer target gives the same answer, as long as f does not come to meet
-it. If f does, the target is moved out again.
+it. If f does, the target is moved out again and the solve repeats. The certificate always uses the true
+targets.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from qpsvr.core.certificate.report import Region
 from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution
 
-#: Each time gains a factor of ``margin``. A solve that needs more is reported as inaccurate.
+#: Each move gains a factor of ``margin``. A solve that needs more is reported as inaccurate.
 MOST_MOVES = 12
 
 

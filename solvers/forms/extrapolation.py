@@ -2,7 +2,7 @@
 
 While the free set stays the same the dual is a plain quadratic. The rounds' changes of β and of the gradient
 then give its minimum over their span, with no entry of H and no factor of it. This is akin to Anderson's
-acceleration (1965).
+acceleration (1965). Without it, dependent constraints can cost millions of steps.
 """
 
 from __future__ import annotations

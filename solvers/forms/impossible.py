@@ -18,7 +18,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from qpsvr._numerics.arrays import EPS, Index, Vector
+from qpsvr._numerics.arrays import EPS, Index, Vector, squared_norms
 from qpsvr._numerics.interruptible import interruptibly
 from qpsvr.core.certificate.evaluation import evaluate_expansion
 from qpsvr.core.certificate.measures import Measure
@@ -38,7 +38,7 @@ from ..smo.descent import Descent
 from ..smo.subproblem import Subproblem
 from .conditioning import Restated, orthonormal
 
-#: The rows of a quick test, and of a thorough one. A factor of so many still fits in ``_MEMORY``.
+#: The rows of a quick test, and of a thorough one. A factor of this many still fits in ``_MEMORY``.
 SAMPLE, LARGE_SAMPLE = 2500, 7000
 #: A function this many times larger than its targets has terms whose rounding hides whether a row holds.
 _UNUSABLE = 1e4
@@ -68,7 +68,7 @@ def infeasibility(
 ) -> Infeasibility | None:
     """A proof, or ``None`` if none is found. ``checkpoint`` may raise.
 
-    Rows that cannot hold are proof enough for all, so samples are tried. A ``thorough`` test is one on larger
+    If some rows cannot hold, the whole form cannot, so samples are tried. A ``thorough`` test takes larger
     samples, and is of use only after the other.
     """
     rows = form.binding_rows
@@ -131,7 +131,7 @@ def _search(form: StandardForm, checkpoint: Callable[[], object]) -> tuple[Vecto
     Q *= math.sqrt(n / max(Q.shape[1], 1))
     cache, beta, monitor = KernelCache.of(gram(form), _MEMORY), np.zeros(n), Monitor(None, None)
     monitor.listeners.append(lambda _: checkpoint())
-    gauge = _Unit(np.maximum(cache.K.sizes**2 + np.einsum("ij,ij->i", Q, Q), 1.0))
+    gauge = _Unit(np.maximum(cache.K.sizes**2 + squared_norms(Q), 1.0))
     for softness in 10.0 ** -np.arange(2, 13, 2):
         soft = replace(form.dual, diagonal=softness * gauge.entry_sizes)
         whole = Subproblem.whole(form.y, soft, False, gauge, cache, beta, Q)
@@ -208,7 +208,7 @@ class _Unit:
 
 
 def unbounded_along(form: StandardForm, sizes: Sizes, checkpoint: Callable[[], object]) -> Index | None:
-    """The variables along which the objective falls for ever, or ``None``. The form must be feasible.
+    """The variables along which the objective falls without limit, or ``None``. The form must be feasible.
 
     The functions cannot do that. The variables can unless some β in the box has Bᵀβ = c, which is an LP.
     """

@@ -22,7 +22,7 @@ from .multipliers import LinearTerms
 
 #: The most points whose kernel matrices are factored.
 _FEW_POINTS = 1500
-#: A far-out target is brought this many sizes near.
+#: A far-out target is moved to within this many times the size of a row.
 _TARGET_MARGIN = 1e4
 
 

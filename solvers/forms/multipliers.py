@@ -6,6 +6,9 @@ extra term ‖u − u₀‖² / 2σ. Its dual then has no equalities, the matrix
     u = u₀ + σ(Qᵀβ − e)
 
 That u becomes the next u₀, until it moves no more. This is Rockafellar's proximal point method (1976).
+
+σ grows when u keeps moving in one direction. If the only equality is Σβ = 0, steps on pairs keep it, and Q
+has no columns.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""One solve of a statement by the fast methods: step, certify, and ask whether there is an optimum at all."""
+"""One solve of a statement by the fast methods: step, certify, and test whether there is an optimum.
+
+That test is made once the solve has failed, has had several slow rounds, or has cost as much as the test.
+"""
 
 from __future__ import annotations
 
@@ -19,10 +22,10 @@ from .interior import interior_points
 from .multipliers import Multipliers
 from .verdicts import no_optimum
 
-#: After so many slow rounds it is time to ask whether there is an optimum.
+#: After this many slow rounds, test whether there is an optimum.
 _SLOW_ROUNDS = 4
-#: About what asking costs: so many times the cube of the rows, and so much more in operations.
-_ASKING_CUBES, _ASKING_OVERHEAD = 10, 5e9
+#: That test costs about the first number times the cube of the rows, plus the second, in operations.
+_TEST_CUBES, _TEST_OVERHEAD = 10, 5e9
 
 
 class Search(Generic[Result]):
@@ -70,11 +73,11 @@ class Search(Generic[Result]):
     def _descend(self, method: Multipliers, descent: Descent, target: float) -> Status:
         """Returns the status that the answer has if it is not certified."""
         slow_rounds = 0
-        self.monitor.listeners.append(self._ask_if_due)
+        self.monitor.listeners.append(self._test_if_due)
         try:
             for is_slow in method.rounds(descent, target):
                 slow_rounds += is_slow
-                if slow_rounds == _SLOW_ROUNDS and False in self._tests and self._ask():
+                if slow_rounds == _SLOW_ROUNDS and False in self._tests and self._test():
                     break
         except Halt as halt:
             return halt.status
@@ -96,17 +99,17 @@ class Search(Generic[Result]):
         """The answer, or the report that there is no optimum."""
         has_failed = answer.status in (Status.INACCURATE, Status.STALLED)
         while has_failed and self._tests and not (self._report or answer.certificate.is_feasible_and_bounded):
-            self._ask()
+            self._test()
         return self._report or answer
 
-    def _ask_if_due(self, progress: Progress) -> bool:
+    def _test_if_due(self, progress: Progress) -> bool:
         """A test is due when the steps have cost about as much as it will."""
         if not (self._tests and self._hard_rows):
             return False
         rows = min(self._hard_rows, LARGE_SAMPLE if self._tests[0] else SAMPLE)
-        return self.monitor.work > _ASKING_CUBES * rows**3 + _ASKING_OVERHEAD and self._ask()
+        return self.monitor.work > _TEST_CUBES * rows**3 + _TEST_OVERHEAD and self._test()
 
-    def _ask(self) -> bool:
+    def _test(self) -> bool:
         """Make the next test, and say whether it shows that there is no optimum."""
         with suppress(Halt):  # The steps will notice the time too.
             self._report = no_optimum(

@@ -31,9 +31,8 @@ def no_optimum(
         )
     if not thorough and (columns := unbounded_along(form, statement.sizes, checkpoint)) is not None:
         message = (
-            "The formulation is unbounded: the objective falls for ever along "
-            f"{statement.name_variables(columns)}. "
-            "Add a bound or a penalty, or check the signs."
+            "The formulation is unbounded: the objective falls without limit along "
+            f"{statement.name_variables(columns)}. Add a bound or a penalty, or check the signs."
         )
         return statement.without_optimum(Status.UNBOUNDED, message, tol, solver)
     return None

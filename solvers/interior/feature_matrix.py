@@ -24,9 +24,9 @@ _LEAST_PIVOT = 1e-6
 class FeatureMatrix:
     """The pieces are kept where they fit in ``memory``, unless the input is sparse.
 
-    If some columns are nearly dependent, such as a year and its square, the axes are turned to make them
-    orthogonal. That leaves ‖w‖ as it is, and makes the columns merely unequal in size, which a Cholesky
-    factorisation does not mind. It also leaves no more columns than there are rows.
+    If some columns are nearly dependent, such as a year and its square, the axes are rotated to make them
+    orthogonal. That leaves ‖w‖ as it is, and makes the columns merely unequal in size, which does not harm a
+    Cholesky factorisation. It also leaves no more columns than there are rows.
     """
 
     def __init__(
@@ -109,7 +109,7 @@ class FeatureMatrix:
         return Cholesky.of(square, checkpoint=self.checkpoint) is None
 
     def _orthogonal_axes(self) -> Matrix:
-        """Forming ΦᵀΦ would lose the faint ones, so they come from Φ itself or from its QR."""
+        """Forming ΦᵀΦ would lose the small ones, so they come from Φ itself or from its QR."""
         size, blocks = self._features.size, map(self._piece, range(len(self._rows)))
         is_wide = self._X.shape[0] <= size
         reduced = np.vstack(list(blocks)) if is_wide else self._triangle(np.empty((0, size)), blocks)

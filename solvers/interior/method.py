@@ -1,8 +1,8 @@
-"""A primal-dual interior-point method for kernels with explicit features, at O(n·features²) a step.
+"""A primal-dual interior-point method for kernels with explicit features, at O(n·features²) per step.
 
-It does not care how badly the columns are scaled, where SMO crawls, and it keeps w as a variable of its
-own, which is far more accurate than Σβφ(x). It solves (14) in α∧ and α∨, stacked as the two rows of
-``alpha``, by Mehrotra's predictor and corrector. With s = +1 for ∧ and −1 for ∨, the conditions are
+Unlike SMO, it is not slowed by badly scaled columns. It keeps w as a variable of its own, which is far more
+accurate than Σβφ(x). It solves (14) in α∧ and α∨, stacked as the two rows of ``alpha``, by Mehrotra's
+predictor and corrector. With s = +1 for ∧ and −1 for ∨, the conditions are
 
     w = Φᵀβ (9),    Bᵀβ = c (10),    s·(f + dβ − y) + ε + ξ − room = 0,    α·room = (C − α)·ξ = μ → 0
 
@@ -72,7 +72,7 @@ class Iterate:
 
 class InteriorPoint:
     """Rows must have room to move: ``lower < upper``. A side without a bound has no ξ, and one whose bound
-    is 0 has no α. Those entries hold harmless constants, and the masks keep them still."""
+    is 0 has no α. Those entries hold harmless constants, and the masks keep them fixed."""
 
     def __init__(
         self, features: FeatureMatrix, y: Vector, dual: Dual, B: Matrix, c: Vector, length: float
@@ -83,8 +83,8 @@ class InteriorPoint:
         self.bound = np.stack([dual.upper, -dual.lower])
         self.live: Mask = self.bound > 0
         self.capped: Mask = self.live & np.isfinite(self.bound)
-        # At ε = 0 nothing keeps α∧ and α∨ from both staying positive, and their sum drowns in rounding. Under
-        # a quadratic loss a sliver of a tube cures that, and costs only its square.
+        # At ε = 0 nothing keeps α∧ and α∨ from both staying positive, and β is lost in their rounding. Under
+        # a quadratic loss a tiny tube prevents that, and costs only its square.
         self._epsilon = np.maximum(dual.epsilon, 1e-12 * self.length * (dual.diagonal > 0))
         self.budgeted = math.isfinite(dual.budget)
         self.pairs = int(self.live.sum() + self.capped.sum()) + self.budgeted

@@ -159,7 +159,7 @@ class ConstrainedStep:
         return correction, math.sqrt(size / first_size) if first_size else 0.0
 
     def _along_constraints(self, force: Vector) -> Vector:
-        """The u that a force gives, when every constraint holds still."""
+        """The u that a force gives, when every constraint is held fixed."""
         u = self._L.solve(force)
         self._spend_on_solves(2)
         return self._V.nearest(u, -self._V.times(u))

@@ -1,9 +1,16 @@
 """The finish: when Newton rounds are cheaper than SMO, on which variables, and how damped.
 
-A round takes the free variables and those that want to be. A ridge of (typical slope) / (room to move) keeps
-its step about as long as the box is wide, however singular K is. The ridge vanishes with the slopes, so the
+A round takes the free variables and the strongest violators. A ridge of (typical slope) / (room to move)
+keeps its step about as long as the box is wide, however singular K is. The ridge vanishes with the slopes, or
+in float32 falls to √n roundings. If hardly any variable changed sides, conjugate gradients remove it, so the
 last rounds are exact Newton steps. A round that would not lower the objective is dropped, SMO takes over for
-a while, and the ridge grows.
+a while, and the ridge grows. A factor serves later rounds for as long as that is cheaper than a new one.
+
+The finish starts when SMO spends more on halving the gap than Newton rounds would. Once there are few
+violators, it also starts when the remaining halvings would cost more than the factor.
+
+A factor is float64 if few variables are free or the ridge is beyond the range of float32. It becomes float64
+if it fails at the least ridge that float32 allows, or if float32 leaves more than half of the slope unsolved.
 """
 
 from __future__ import annotations
@@ -28,7 +35,7 @@ from .step import Face, NewtonStep
 _LEAST_RIDGE = 1e3 * EPS
 #: Far from the optimum, the Newton rounds that it takes to halve the gap.
 _ROUNDS_PER_HALVING = 0.6
-#: When this share of the free variables asks to enter, the rounds will cost as much as a second factor.
+#: When the entering variables are this share of the free ones, the rounds cost as much as a second factor.
 _ONE_MORE_FACTOR = 0.015
 #: The free set has settled when a round changes no more than this share of it.
 _SETTLED = 0.03
@@ -55,7 +62,7 @@ class NewtonFinish:
         #: The mean ridge when the factor was made, and the share of the slope that was last left unsolved.
         self._factored_at = self._unsolved = 1.0
         #: Whether a float32 factor has more ridge than the step wants, and whether such a factor has failed.
-        self._is_at_float32s_limit = self._needs_float64 = False
+        self._is_at_float32_limit = self._needs_float64 = False
         #: SMO's gap when it last halved, the work by then, and the work that this halving took.
         self._halved_at, self._work_then, self._halving_work = math.nan, 0.0, 0.0
 
@@ -73,9 +80,9 @@ class NewtonFinish:
         room = self.factor.capacity(self._dtype(sub, len(free))) - len(free)
         possible = room >= min(len(entering), 1) and len(free) + len(entering) > 0
         self._under_way = possible and (self._under_way or self._smo_costs_more(sub, kkt, len(entering)))
-        if not self._under_way or self._is_smos_turn(kkt):
+        if not self._under_way or self._smo_is_due(kkt):
             return False
-        # Many who ask are pinned again at once, and they all make the factor larger.
+        # Many entering variables are pinned again at once, and they all make the factor larger.
         most = min(max(len(free) // 3, len(entering) // 2, 128), room)
         if len(entering) > most:
             entering = entering[np.argsort(-kkt.row_violations[entering], kind="stable")[:most]]
@@ -83,8 +90,8 @@ class NewtonFinish:
             self._round(sub, kkt, np.concatenate([free, entering]))
         except Breakdown as breakdown:
             self.factor.clear()
-            if self._is_at_float32s_limit and isinstance(breakdown, Singular):
-                self._needs_float64, self._is_at_float32s_limit = True, False
+            if self._is_at_float32_limit and isinstance(breakdown, Singular):
+                self._needs_float64, self._is_at_float32_limit = True, False
                 return self.try_round(sub, kkt)
             self._under_way, self._caution = False, min(4 * self._caution, 1 / _LEAST_RIDGE)
             self._work_then, self._halving_work = self.monitor.work_of_rounds, 0.0
@@ -105,7 +112,7 @@ class NewtonFinish:
         self._has_begun = self._under_way = True
         return True
 
-    def _is_smos_turn(self, kkt: KKTState) -> bool:
+    def _smo_is_due(self, kkt: KKTState) -> bool:
         """Pinning can undo what a round set out to do. An SMO round now and then guarantees progress."""
         self._idle_rounds += 1
         if kkt.violation < self._least_violation / 2 or self._idle_rounds > _IDLE_ROUNDS:
@@ -127,7 +134,7 @@ class NewtonFinish:
         share: float = np.dtype(self._dtype(sub, size)).itemsize / 8
         price: float = _price(size, size**3 / 2, share) + size * len(sub) * sub.cache.read_cost
         if entering > 0.7 * free + 32:
-            # Most will go straight to a bound, which SMO does well unless it crawls.
+            # Most will go straight to a bound, which SMO does well unless it is very slow.
             return halving > 2 * (price + size * len(sub) * sub.cache.entry_cost)
         # Once the free set has nearly settled, a factor or two replace all the halvings that are left.
         factors = 1 + (entering / max(free, 1) / _ONE_MORE_FACTOR) ** 2
@@ -153,7 +160,7 @@ class NewtonFinish:
         sub.move(members, step.beta())
         if self.factor.dtype == np.float32 and (left := step.left_unsolved()) > 0.5:
             # Either rounding has spoilt the step, or the ridge that keeps it from doing so has.
-            is_held_back = self._is_at_float32s_limit and turnover <= _SETTLED * size
+            is_held_back = self._is_at_float32_limit and turnover <= _SETTLED * size
             self._needs_float64 = bool(is_held_back or left > 2 * step.unsolved)
 
     def _prepare_factor(self, sub: Subproblem, kkt: KKTState, wanted: Index) -> Index:
@@ -181,7 +188,7 @@ class NewtonFinish:
         if len(old) < len(factor.rows) or dtype != factor.dtype or not self._reuse_pays(new, mean):
             factor.clear(len(wanted), dtype)
             old, new, self._factored_at = old[:0], np.ones(len(wanted), dtype=bool), mean
-            self._is_at_float32s_limit = is_at_limit
+            self._is_at_float32_limit = is_at_limit
         # Variables near an end go last, where pinning them is cheap.
         order = new.nonzero()[0][(-room[new]).argsort(kind="stable")]
         members = np.concatenate([old, wanted[order]])
@@ -217,7 +224,7 @@ def _set_ridge_and_room(
         squares, largest = squares + slope[k] ** 2, max(largest, abs(beta[k]))
     typical = caution * math.sqrt(squares / len(beta))
     for k in range(len(beta)):
-        # Where the box is far wider than β has yet grown, let β grow tenfold a round.
+        # Where the box is far wider than β has yet grown, let β grow tenfold per round.
         reach = min(high[k] - low[k], 10 * largest if largest else np.inf)
         ridge[k] = max(typical / reach - d[k], 0) + _LEAST_RIDGE * caution * sizes[k] + shift
         room[k] = min(beta[k] - low[k], high[k] - beta[k])

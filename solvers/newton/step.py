@@ -3,7 +3,7 @@
 Once it is known which variables are free, and on which side of 0, the dual is a plain quadratic and one
 linear system solves it. Variables that the solution would carry past a kink or a bound are pinned there, and
 it is solved again. Only those that would get there first are pinned at once, since that turns many of the
-others back.
+others back. Pinning them all diverges on a nearly singular block.
 """
 
 from __future__ import annotations

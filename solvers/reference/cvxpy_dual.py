@@ -34,7 +34,18 @@ _QUICK_ROWS = 500
 class CvxpyDual(Reference):
     """Solves (14) for α∧ and α∨, or the derived dual of a ``Formulation``, to a relative gap of ``tol``.
 
-    ``backend`` is any QP solver of CVXPY.
+    It rescales the problem, and tries other tolerances of the back end until the answer is certified. It
+    takes K itself, or a factor of K if the rank is low or the first attempt fails. The limit is 4,000 rows,
+    or with explicit features 200,000 rows and 16 million entries.
+
+    - ``backend`` is any QP solver that CVXPY has installed. "osqp" is exact when its polish succeeds, and may
+      not be certified at a large C or a low rank. The β of "clarabel" has no exact zeros, so count support
+      vectors by ``Solution.is_support_vector``.
+    - ``max_iter`` limits the iterations over all attempts. By default each attempt has 200 on Clarabel and
+      20,000 on OSQP.
+    - ``options`` are the back end's own, and replace those that qpsvr sets. qpsvr sets the tolerances and the
+      iteration limit of Clarabel, OSQP, SCS, HiGHS, PIQP, ProxQP, ECOS, CVXOPT, QOCO and DAQP. Any other back
+      end keeps its own.
     """
 
     _side = "dual"

@@ -28,8 +28,11 @@ from .retries import Reference, ScaledProgram, with_plain_matrix
 class CvxpyPrimal(Reference):
     """Solves (5) for w, b, ξ∧ and ξ∨, or a ``Formulation`` as it is written, to a relative gap of ``tol``.
 
-    ``backend`` is any QP solver of CVXPY. This solver alone takes a loss without a dual box, and a convex
-    formulation that is no QP.
+    φ is the kernel's explicit features if they are few, and otherwise a pivoted Cholesky factor of K. The
+    options and the size limits are those of ``CvxpyDual``.
+
+    Only this solver takes a loss without a dual box, a convex formulation that is not a QP, or shape
+    constraints on a kernel matrix that rounding has left indefinite. It gives no gap for those.
     """
 
     _side = "primal"
@@ -72,7 +75,7 @@ class _ScaledPrimal(ScaledProgram):
         self._units = units = problem.scales.centred(scale) if movable else Units(0.0, scale)
         self.y_range, self._pulled = targets.unit / scale, problem.y - targets.y
         self._cost = cost = np.where(targets.idle, 0, factor * problem.cost)
-        # A weightless row's y may be anything, so it is kept from setting the size of the numbers.
+        # The y of a row of weight 0 may be anything, so it must not set the size of the numbers.
         y = np.where((cost > 0) | (not movable), units.scaled(targets.y), 0)
 
         Phi, elsewhere = np.split(coordinates, [problem.n_rows])

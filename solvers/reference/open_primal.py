@@ -31,7 +31,7 @@ _OF_THE_LOSS = "xi_upper", "xi_lower", "epsilon"
 
 
 class _StandIn(cp.Variable):  # type: ignore[misc]
-    """What a user writes with. Each formulation puts what it means there."""
+    """A placeholder in the user's expressions. Each solve replaces it with the expression that it means."""
 
     def __init__(self, owner: object, shape: int | tuple[()], name: str) -> None:
         super().__init__(shape, name=name)
@@ -43,6 +43,11 @@ class OpenPrimal:
 
     They are ``w``, ``b``, ``residuals`` and ``fitted`` (f on the training rows), and, where the loss has
     them, ``xi_upper``, ``xi_lower`` and ν-SVR's ``epsilon``. ``f(points)`` is f anywhere else.
+
+    An addition may use CVXPY variables of your own, but not those of another open model. The model is solved
+    as a ``Formulation``, so it has a gap if it is still a QP. After an addition, the certificate leaves out
+    the conditions of (14), and the solution's ``objective`` includes the penalties, and the slacks as your
+    constraints leave them.
     """
 
     def __init__(self, problem: Problem, solver: Any) -> None:
@@ -107,7 +112,7 @@ class OpenPrimal:
         return self
 
     def solve(self) -> Solution:
-        """Solve the model as it stands, as often as you like. Raises ``ValueError`` if it is unbounded."""
+        """Solve the model, which can then be added to again. Raises ``ValueError`` if it is unbounded."""
         problem, solver = self.problem, self._solver
         solution = infeasible_solution(problem, solver.tol, solver.name)
         if solution is None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from .textbook import Rule, SMOState
 
-#: Platt's rule passes over a variable whose violation is below this share of the largest.
+#: Platt's rule skips a variable whose violation is below this share of the largest.
 _PLATT_TOLERANCE = 0.05
 
 
@@ -26,7 +26,7 @@ def platt(state: SMOState) -> tuple[int, int]:
     """The next violator in row order, and the free variable whose error differs most from its (Platt, 1998).
 
     After each sweep over all the rows, it sweeps the free ones until none of those is a violator. Platt's
-    tolerance is fixed, which would fix the accuracy too. Here it shrinks with the largest violation.
+    tolerance is fixed, which would fix the accuracy too. Here it is 5% of the largest violation.
     """
     free, b = state.free, state.intercept
     rising, falling = -(state.slope_up + b), state.slope_down + b

@@ -25,7 +25,7 @@ from ..salvage import no_worse_than_a_constant
 from .selection import RULES
 from .textbook import Rule, SMOState, smo
 
-#: A rule has stalled when nothing has moved for so many steps, and for so many per pair that it has tried.
+#: A rule has stalled when nothing has moved for this many steps, and this many per pair that it has tried.
 _IDLE_STEPS, _IDLE_STEPS_PER_PAIR = 100, 20
 _MOST_STEPS = 1_000_000
 
@@ -45,7 +45,7 @@ class SMOStep(NamedTuple):
     gap: float
     #: The fastest descent along any pair, in the units of y.
     violation: float
-    #: The largest residual of (15), of (16), and of (C − α)ξ = 0.
+    #: The largest residual of (15), of (16), and of (C − α)ξ = 0, in the units of the objective.
     lower_complementarity: float
     upper_complementarity: float
     slack_complementarity: float
@@ -55,9 +55,16 @@ class SMOStep(NamedTuple):
 class TextbookSMO:
     """SMO in plain NumPy on the whole kernel matrix, with no blocks, shrinking or compiled code.
 
-    ``select`` is "second-order" (the default), "first-order", "platt", or a function that is given an
-    ``SMOState`` and returns a pair (i, j), of which βᵢ rises and βⱼ falls. ``tol`` is the gap to certify.
-    ``max_iter`` bounds the steps, by default to a million. ``trace`` records a ``Progress`` for each step.
+    ``select`` is "second-order" (the default, and LIBSVM's rule), "first-order", "platt", or a function that
+    is given an ``SMOState`` and returns a pair (i, j), of which βᵢ rises and βⱼ falls. It is called only
+    while the violation is above 0. A pair that cannot gain counts as a step and moves nothing, and a rule
+    that keeps returning such pairs ends as ``stalled``.
+
+    ``tol`` is the gap to certify, which is tested each time the violation halves. ``max_iter`` limits the
+    steps, by default to a million. ``trace`` records a ``Progress`` for each step.
+
+    It takes at most 4,000 rows, and refuses ``NuTube``, ``fit_intercept=False`` and shape constraints. It is
+    slow on a kernel of low rank at a large C.
     """
 
     select: Rule | str | None = None

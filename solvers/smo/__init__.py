@@ -1,1 +1,9 @@
-"""The fast SMO: compiled steps on blocks, with shrinking and a cache of kernel rows."""
+"""The fast SMO: compiled steps on dense blocks, in rounds, with shrinking.
+
+- ``steps``: the steps on one block.
+- ``descent``: the rounds, the change from float32 to float64, and stalls.
+- ``working_set``: the variables of a round, and those that shrinking keeps.
+- ``subproblem``: β and its gradient, for all the variables or some.
+- ``kkt``: the violations and the running gap.
+- ``cache``: kernel entries, computed on demand or stored.
+"""

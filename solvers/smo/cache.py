@@ -1,4 +1,8 @@
-"""The kernel matrix of some training rows: computed on demand, and remembered as far as that pays."""
+"""The kernel matrix of some training rows: computed on demand, or stored where that is cheaper.
+
+Writing to fresh memory can cost more than computing an entry again. So a matrix is stored only if it fits,
+and if the passes so far and those expected would have paid for it. With ten features that is rare.
+"""
 
 from __future__ import annotations
 
@@ -30,15 +34,15 @@ FLOAT32_RANGE = 1e8
 
 
 def pays_to_store(K: KernelOperator, passes: float) -> bool:
-    """Whether so many passes over K in float64 cost more than storing it."""
+    """Whether this many passes over K in float64 cost more than storing it."""
     return not K.is_linear and passes * (K.entry_cost - READ_COST) > K.entry_cost / 2 + WRITE_COST
 
 
 class KernelCache:
     """K for the training rows ``rows``, indexed by position among them, in the precision ``dtype``.
 
-    It is stored whole or not at all: once doing without has cost as much as storing it would. A subset is
-    stored in the memory that its ancestors have not filled, so they must wait until it is done.
+    It is stored whole or not at all. A subset is stored in the memory that its ancestors have not filled, so
+    they must wait until it is done.
     """
 
     def __init__(
@@ -48,7 +52,7 @@ class KernelCache:
         #: Kᵢᵢ and ‖φᵢ‖ of all the training rows. Numba would compile once more for a read-only array.
         self.diagonal: Vector = K.diagonal.copy() if parent is None else parent.diagonal
         self.sizes: Vector = K.sizes.copy() if parent is None else parent.sizes
-        #: Is told of the operations spent.
+        #: Is called with the operations spent.
         self.spend: Callable[..., None] = (lambda *_, **__: None) if parent is None else parent.spend
         self._begin(entries, dtype)
 
@@ -104,7 +108,7 @@ class KernelCache:
         return min(self.entry_cost, self.read_cost * len(self._matrix) / self.size)
 
     def expect_passes(self, passes: float) -> None:
-        """Store the matrix if so many more passes over it, and those so far, make that pay."""
+        """Store the matrix if this many more passes over it, and those so far, make that pay."""
         if self._is_stored or self.size**2 > self._entries or self.K.is_linear:
             return
         price = self._write_cost + min(self.entry_cost / 2, self._pick_cost(self.size))
@@ -219,4 +223,4 @@ def _copy_rows(store: Floats, rows: Index, columns: Index, out: Floats) -> None:
     for k in range(len(rows)):
         row, target = store[rows[k]], out[k]
         for j in range(len(columns)):
-            target[j] = row[np.uintp(columns[j])]  # Unsigned, which spares a test for a negative index.
+            target[j] = row[np.uintp(columns[j])]  # Unsigned, which avoids a test for a negative index.

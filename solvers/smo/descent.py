@@ -1,4 +1,17 @@
-"""SMO on a problem of any size: rounds on working sets, shrinking, and noticing a stall."""
+"""SMO on a problem of any size: rounds on working sets, shrinking, and detecting a stall.
+
+A round steps on the dense block of a working set until the violation has fallen about sevenfold. It then
+updates the whole gradient g in one pass. Shrinking makes a ``Subproblem`` of the undecided variables, which
+the same loop solves.
+
+The search is in float32 where the cache is. β, g and the certificate are always float64. Each float32 product
+adds an error to g in proportion to the change of β, and ``Subproblem.drift`` sums these. When the violation
+has fallen to the drift, one float64 product makes g exact again. The remaining steps are far shorter, and so
+are their errors. Two such stages usually reach a gap of 1e-8.
+
+Everything becomes float64 if H does not suit float32, a stage gains less than a factor of 10, or the steps
+stall. One block does if ν-SVR's violation is below about 1e-5 of its tube.
+"""
 
 from __future__ import annotations
 
@@ -21,9 +34,9 @@ from .working_set import MANY_ROWS, ONE_BLOCK, WorkingSets, undecided
 
 #: A working set, or a shrunk problem, is left once its violation has fallen by this factor.
 _REDUCTION = 0.15
-#: The last digits come almost free by Newton rounds, and make β exact and not merely good.
+#: Newton rounds may go on to this share of the target, since their last digits are cheap and make β exact.
 _OVERSHOOT = 1e-3
-#: So many of those rounds may fail to halve the gap.
+#: This many of those rounds may fail to halve the gap.
 _IDLE_POLISHING = 3
 #: A solve has stalled when this many operations, and passes over K, have not halved its gap.
 _PATIENCE, _PATIENT_PASSES = 5e11, 200
@@ -34,10 +47,10 @@ _FLOAT32_PATIENCE = 0.25
 #: The most steps on a working set that is too large for one block.
 _STEPS_PER_VARIABLE = 1.5
 #: By this round f has its rough shape, which shows whether most rows will be support vectors.
-_TELLING_ROUND = 2
-#: Each variable that is not then at rest at 0 will have its row of K used about so many times.
+_FORECAST_ROUND = 2
+#: Each variable that is then nonzero or a violator will have its row of K used about this many times.
 _USES = 6
-#: Where β has no bound, rounding in K can drive it up for ever. Terms this many times y leave f no digit.
+#: Where β has no bound, rounding in K can make it diverge. With terms this many times y, f is noise.
 _DIVERGED = 1e30
 
 
@@ -73,8 +86,7 @@ class Descent:
         self.second_order, self.shrinking = second_order, shrinking
         self._working_sets = WorkingSets(max(512, math.isqrt(int(block_memory / 8))))
         self._phase = "smo"
-        #: The last gap, violation and numbers of free and active variables. A working set's own would
-        #: mislead.
+        #: The last gap, violation, and free and active counts. Those of a working set would mislead.
         self._standing = math.nan, math.nan, 0, 0
         self._patience, self._rounds = 0.0, 0
         #: The training rows of the last working set, and its block of H.
@@ -96,8 +108,7 @@ class Descent:
                 drift = whole.drift
                 if not (drift and violation <= drift):
                     return
-                # float32 has given what it can. From an exact gradient the steps are shorter, and so err
-                # less.
+                # The violation is down to the error of float32, so the gradient must be made exact.
                 if drift > last_drift / _LEAST_REFINEMENT:
                     self._use_float64(whole)
                 else:
@@ -150,7 +161,7 @@ class Descent:
             if self.shrinking and (kept := undecided(sub, kkt, needed_rows)) is not None:
                 with sub.part(kept) as part:
                     self._descend(part, target / 2, _REDUCTION * kkt.violation, len(sub) - len(part))
-            # Each way is tried only if the one before took no step.
+            # Each method is tried only if the one before took no step.
             if monitor.steps == steps:
                 self._phase = self.finish.phase if self.finish and self.finish.try_round(sub, kkt) else "smo"
                 if monitor.steps == steps:
@@ -168,7 +179,7 @@ class Descent:
     def _round(self, sub: Subproblem, kkt: KKTState) -> None:
         """SMO steps on one working set, then one update of the whole gradient."""
         self._rounds += 1
-        if self._rounds == _TELLING_ROUND:
+        if self._rounds == _FORECAST_ROUND:
             sub.cache.expect_passes(
                 _USES * np.count_nonzero((sub.beta != 0) | (kkt.row_violations > 0)) / len(sub)
             )

@@ -71,7 +71,7 @@ def multipliers(
     count = above[1] + below[1]
     least, most = _limits(beta, g, upper, epsilon, 1.0, count)
     floor, ceiling = _limits(beta, g, lower, epsilon, -1.0, count)
-    if balanced:  # Both edges tell b.
+    if balanced:  # Both edges give b.
         return _edge(above[0] + below[0], count, (max(least, floor), min(most, ceiling))), 0.0
     # With b = 0 they mirror each other.
     tube = _edge(above[0] - below[0], count, (max(least, -ceiling), min(most, -floor)))

@@ -2,11 +2,13 @@
 
 With H = K + diag d and g = Hβ − y, the objective's slope along βᵢ is gᵢ ± εᵢ, with a kink at βᵢ = 0.
 ``up`` and ``down`` hold that slope at the block's start, for a move in each direction, and ±∞ where a bound
-forbids the move.
-β is optimal when no variable can rise at a lower slope than another can fall.
+forbids the move. β is optimal when no variable can rise at a lower slope than another can fall.
 
 Under a spent ν budget a step may not add to ‖β‖₁, so one of its two variables must move towards 0.
 Row ``ANY`` of the offsets allows every move, and row ``SHRINKING`` only those.
+
+Without an intercept a step moves one variable. If that one ends free, the next step moves the partner that
+gains most, and the first follows so as to stay at its minimum.
 
 The pair is chosen as in Fan, Chen and Lin (2005), "Working set selection using second order information".
 """

@@ -1,4 +1,4 @@
-"""The dual over some of its variables, with the others held still. The whole problem is one too."""
+"""The dual over some of its variables, with the others held fixed. The whole problem is one too."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ from ..monitor import Halt
 from .cache import FLOAT32_RANGE, KernelCache
 from .kkt import KKTState, multipliers
 
-#: A float32 product errs by up to one rounding of the root of its terms' squares, and a violation has two
-#: ends.
-#: The rest is because the steps gain little once they come near that error.
+#: The error of a float32 product is up to one rounding of the 2-norm of its terms, and a violation has two
+#: ends. The other factor of 3 is because the steps gain little once they come near that error.
 _DRIFT = 6 * EPS32
+#: Where QQᵀ makes the entries of H this many times those of K, float32 would lose K.
 _STIFFEST = 1e3
 
 
@@ -55,7 +55,7 @@ class Gauge(Protocol):
     def check(self, beta: Vector, rows: Index) -> None:
         """Raise ``ValueError`` if an answer with this β on these rows would be refused.
 
-        It is asked only where there is a ``shift``, since on such a matrix SMO may crawl or diverge.
+        It is asked only where there is a ``shift``, since on such a matrix SMO may stall or diverge.
         """
 
 
@@ -74,7 +74,7 @@ class Subproblem:
     beta: Vector
     #: g = Hβ − y.
     g: Vector
-    #: The part of g that comes from K, which is kept up only while the cache works in float32.
+    #: The part of g that comes from K, which is updated only while the cache works in float32.
     K_beta: Vector
     #: The whole problem's dual objective (13).
     objective: float
@@ -116,7 +116,7 @@ class Subproblem:
         return len(self.beta)
 
     def set_slack(self, slack: float) -> None:
-        """A sliver of budget left by rounding counts as none, or it would be spent for ever."""
+        """A tiny budget left by rounding counts as none, or the steps would never stop spending it."""
         self.slack = slack if math.isinf(slack) or slack > 1e-13 * self.dual.budget else 0.0
 
     @contextmanager
@@ -189,7 +189,7 @@ class Subproblem:
         self.K_beta, self.float32_terms = exact, 0.0
 
     def shift_targets(self, z: Vector) -> None:
-        """Make ``z`` this. The running ``objective`` then means nothing."""
+        """Set ``z``. The running ``objective`` then means nothing."""
         if len(z):
             self.g, self.z = self.g + self.Q @ (z - self.z), z
 

@@ -1,4 +1,12 @@
-"""Which variables to work on: the working set of a round, and those that shrinking keeps."""
+"""Which variables to work on: the working set of a round, and those that shrinking keeps.
+
+A working set has 1,024 to 2,048 variables. It is larger when the update of the gradient is more expensive, so
+that neither the steps nor the update dominate. Above 25,000 variables it is a quarter of them, and is itself
+solved in rounds. The other rows are then updated once for many blocks.
+
+Shrinking keeps the variables near an edge of the tube, with a wide margin. Keeping fewer is much slower,
+because those kept then fit the errors of the frozen ones.
+"""
 
 from __future__ import annotations
 
@@ -19,23 +27,24 @@ from .subproblem import Subproblem
 ONE_BLOCK = 1280
 #: The limits on a working set's size.
 _SMALLEST, _LARGEST = 1024, 2048
-#: Past so many rows, a working set is this share of them, and is itself solved by working sets.
+#: Above this many rows, a working set is this share of them, and is itself solved by working sets.
 MANY_ROWS, _SHARE_OF_MANY = 25_000, 0.25
 #: Shrinking pays when it leaves at most this share of the variables.
 _WORTH_SHRINKING = 0.7
 
 
 class WorkingSets:
-    """Chooses each round's variables, at most ``most`` of them: violators of each kind, and some of the last
-    round's against zigzagging.
+    """Chooses each round's variables, at most ``most`` of them.
 
-    The very worst violators crowd into one corner of the data and undo each other's work. So all but the
-    first of each kind are sampled at random, with only a slight favour for the larger violations.
+    They are violators of each kind, and some of the last round's free variables, which prevents zigzagging.
+    The worst violators lie close together and undo each other's work, which costs up to five times as many
+    operations. So all but the first of each kind are sampled at random, with a fixed seed and a slight
+    preference for the larger violations.
     """
 
     def __init__(self, most: int) -> None:
         self._most = most
-        self._luck: Vector = np.empty(0)
+        self._weights: Vector = np.empty(0)
 
     @cached_property
     def _random(self) -> np.random.Generator:
@@ -64,25 +73,25 @@ class WorkingSets:
                 for rate, above in zip(moves, ends_above, strict=True)
                 for side in (True, False)
             ]
-        luck, scores = self._draw(len(sub)), np.empty(len(sub))
+        weights, scores = self._random_weights(len(sub)), np.empty(len(sub))
         for number, rate in enumerate(moves):
             share = (size - int(np.count_nonzero(chosen))) // (len(moves) - number)
-            _set_scores(scores, rate, luck, chosen)
+            _set_scores(scores, rate, weights, chosen)
             _take_best(chosen, scores, np.partition(scores, -share)[-share], share)
         return np.flatnonzero(chosen)
 
-    def _draw(self, count: int) -> Vector:
-        """Numbers in (0, 1], as a random stretch of one long list."""
-        if len(self._luck) < 2 * count:
-            self._luck = np.square(np.square(np.square(1 - self._random.random(2 * count))))
-        return self._luck[int(self._random.random() * (len(self._luck) - count)) :][:count]
+    def _random_weights(self, count: int) -> Vector:
+        """Numbers in (0, 1], as a random slice of one long list."""
+        if len(self._weights) < 2 * count:
+            self._weights = np.square(np.square(np.square(1 - self._random.random(2 * count))))
+        return self._weights[int(self._random.random() * (len(self._weights) - count)) :][:count]
 
 
 @compiled
-def _set_scores(scores: Vector, rate: Vector, luck: Vector, chosen: Mask) -> None:
+def _set_scores(scores: Vector, rate: Vector, weights: Vector, chosen: Mask) -> None:
     worst = greatest_of(rate)
     for i in range(len(rate)):
-        score = rate[i] if rate[i] == worst else min(rate[i] * luck[i], rate[i])
+        score = rate[i] if rate[i] == worst else min(rate[i] * weights[i], rate[i])
         scores[i] = -np.inf if chosen[i] else score
 
 
@@ -101,7 +110,7 @@ def undecided(sub: Subproblem, kkt: KKTState, needed_rows: Index) -> Index | Non
     at_least = int(1.6 * len(kkt.free)) + _SMALLEST // 4
     if len(sub) <= ONE_BLOCK or at_least > _WORTH_SHRINKING * len(sub):
         return None
-    # How far f may yet move. A Newton round leaves few violators, and then only the worst of them tells.
+    # How far f may still move. A Newton round leaves few violators, and then only the worst shows that.
     reach = max(3 * _typical_violation(kkt.row_violations), 0.3 * kkt.violation)
     kept = kkt.row_violations > -reach
     if np.count_nonzero(kept) > _WORTH_SHRINKING * len(sub):
