@@ -63,7 +63,7 @@ def without_empty_columns(*matrices: Points) -> tuple[Points, ...]:
 
 
 def as_run(positions: Index) -> Index | slice:
-    """Sorted positions as a slice if they have no gaps, which spares a copy."""
+    """Sorted positions as a slice if they have no gaps, which avoids a copy."""
     return (
         slice(positions[0], positions[-1] + 1) if positions[-1] - positions[0] < len(positions) else positions
     )

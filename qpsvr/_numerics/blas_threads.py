@@ -65,8 +65,7 @@ class SharedHold:
         with _changing() if self._owed else nullcontext():
             for library, count in list(self._owed.items()):
                 now = library.num_threads
-                # Only a change shows whether this thread is heeded. A count other than 1 is somebody's
-                # choice.
+                # Only a change shows if this thread can set the count. One that is not 1 is someone's choice.
                 if _set(library, count if now == 1 else 1):
                     if now != 1:
                         _set(library, now)

@@ -19,13 +19,13 @@ from .threads import for_each, pieces
 
 #: The rows of the matrix that are asked for at once, and the most rows in one task.
 BAND, _TASK_ROWS = 512, 128
-#: So few right-hand sides are quicker one by one than in a panel that is mostly empty.
+#: Up to this many right-hand sides are quicker one by one than in a panel that is mostly empty.
 _FEW = WIDTH // 10
 _NO_STARTS = np.empty(0, dtype=np.intp)
 
 
 def lines_of(size: int) -> int:
-    """What a factor of so many rows holds."""
+    """The lines that a factor of this many rows holds."""
     return padded(size) * (padded(size) // WIDTH + 1) // 2
 
 

@@ -49,8 +49,7 @@ ROWS_FOR_FLOAT32 = 550
 STEP_COST, STEP_OVERHEAD = 70.0, 2e4
 #: What one SMO round spends on each entry of its block: to compute it, and in the steps.
 BLOCK_ENTRY_COST = 150.0
-#: What one SMO round spends on each variable, to see which violate the KKT conditions and to choose among
-#: them.
+#: What one SMO round spends on each variable, to find the violators and to choose among them.
 VARIABLE_COST = 3000.0
 #: The Python around one round, and around one solve within a Newton round.
 ROUND_OVERHEAD, SOLVE_OVERHEAD = 5e7, 1e7
@@ -62,7 +61,7 @@ VALUE_COST, ROW_COST = 200.0, 4000.0
 SMALLEST_TILE_TASK, SMALLEST_FACTOR_TASK = 1.5e7, 5e7
 #: The most work of each kind in one task, beyond which Ctrl-C would be kept waiting.
 LARGEST_TILE_TASK, LARGEST_FACTOR_TASK = 2e9, 4e9
-#: The least work that pays for the way to a cluster's workers and back.
+#: The least work that pays for a round trip to a cluster's workers.
 SMALLEST_REMOTE_TASK = 4e9
 #: The unit in seconds. It only tells how long to wait for a cluster.
 SECONDS_PER_OPERATION = 5e-12

@@ -66,7 +66,7 @@ def least_curvatures(times: Callable[[Matrix], Matrix], normal: Vector) -> Vecto
 def least_local_curvatures(
     bands: Iterable[Matrix], picked: Callable[[Index, Index], Vector], diagonal: Vector, normal: Vector
 ) -> Vector:
-    """``least_curvatures`` on each row and its nearest others, where a wrong entry is too faint for those.
+    """``least_curvatures`` on each row and its nearest others, where a wrong entry is too small for those.
 
     ``bands`` gives all the rows of K, and ``picked`` the entries at pairs of indices.
     """

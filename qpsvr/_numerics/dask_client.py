@@ -33,7 +33,7 @@ def connected(scheduler: str) -> Iterator[Any]:
 
 
 def _within(seconds: float, call: Callable[[], Result]) -> Result:
-    """Raises ``TimeoutError``. Dask would wait for ever on a peer that connects and then says nothing."""
+    """Raises ``TimeoutError``. Dask would wait forever on a peer that connects and then says nothing."""
     end = time.monotonic() + seconds
 
     def checkpoint() -> None:
@@ -45,7 +45,7 @@ def _within(seconds: float, call: Callable[[], Result]) -> Result:
 
 
 def answer_within(seconds: float, call: Callable[[], Result]) -> Result:
-    """For work that should take the workers at most so long. Raises ``TimeoutError`` if it is very late."""
+    """For work that should take the workers at most this long. Raises ``TimeoutError`` if it is very late."""
     return _within(seconds + _GRACE, call)
 
 

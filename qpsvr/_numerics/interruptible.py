@@ -1,4 +1,4 @@
-"""Wait for another library's solver, which may run for many seconds without heeding Ctrl-C."""
+"""Wait for another library's solver, which may run for many seconds and ignore Ctrl-C."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ Result = TypeVar("Result")
 
 
 def interruptibly(call: Callable[[], Result], checkpoint: Callable[[], object] = lambda: None) -> Result:
-    """``checkpoint`` is called while waiting, and may raise. An abandoned call runs on unseen."""
+    """``checkpoint`` is called while waiting, and may raise. An abandoned call goes on in the background."""
     outcome: Future[Result] = Future()
 
     def run() -> None:

@@ -1,6 +1,6 @@
 """Orthogonal factorisations a panel at a time, so that a time limit or Ctrl-C can end them.
 
-One call of LAPACK on a few thousand columns takes many seconds, and heeds neither.
+One call of LAPACK on a few thousand columns takes many seconds, and ignores both.
 """
 
 from __future__ import annotations

@@ -1,6 +1,7 @@
 """Ordinary threads for compiled code and BLAS calls that release the GIL.
 
-A sum is cut into tasks by its size alone, so that the number of threads never changes a result.
+A sum is cut into tasks by its size alone, so that the number of threads never changes a result. There is no
+OpenMP, so ``fork`` is safe.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ if sys.platform == "linux":
     _current_core = ctypes.PyDLL(None).sched_getcpu
 
 
-#: Asking takes as long as a small task.
+#: Read once, since the call takes as long as a small task.
 _ALL_CORES = os.cpu_count() or 1
 
 
@@ -50,7 +51,7 @@ class _Helpers:
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
 
     def start(self, work: Callable[[], None], count: int) -> None:
-        """So many threads call ``work``, each as soon as it is free. It must not raise."""
+        """``count`` threads call ``work``, each as soon as it is free. It must not raise."""
         while len(self._threads) < min(count * max(1, _blas.users), _ALL_CORES):
             (thread := threading.Thread(target=self._serve, name="qpsvr", daemon=True)).start()
             self._threads.append(thread)
@@ -221,5 +222,5 @@ def shares(count: int, work: float) -> list[slice]:
     """
     if work < 2 * SMALLEST_TILE_TASK:
         return [slice(0, count)]
-    hands = min(available_threads(), int(work / SMALLEST_TILE_TASK))
-    return pieces(count, -(-count // (hands * (1 + int(work / hands / LARGEST_TILE_TASK)))))
+    threads = min(available_threads(), int(work / SMALLEST_TILE_TASK))
+    return pieces(count, -(-count // (threads * (1 + int(work / threads / LARGEST_TILE_TASK)))))

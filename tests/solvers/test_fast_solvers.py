@@ -227,7 +227,7 @@ def test_a_bad_option_is_refused_by_name(option):
 
 
 def test_shrinking_before_the_first_round_leaves_the_stored_kernel_intact():
-    # Too many rows for one block, few enough to store K whole, and entries dear enough to store at first use.
+    # More rows than one block, few enough to store K whole, and entries expensive enough to store at once.
     plain = friedman(1400)
     problem = Problem(np.tile(plain.X, 20), plain.y, RBF(0.005), EpsilonInsensitive(0.4), C=1000)
     narrower = problem.replace(loss=EpsilonInsensitive(0.36))

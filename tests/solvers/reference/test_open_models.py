@@ -82,7 +82,7 @@ def test_the_violation_between_points_is_what_a_fine_grid_shows():
     f = solution.predict(fine)
     monotone, bounds = solution.certificate.shapes
     assert max(monotone.at_points, bounds.at_points) < HOLDS
-    # The probes are 8 or more to a gap, so they miss the very peak.
+    # There are 8 or more probes per gap, so they miss the exact peak.
     assert monotone.between_points == pytest.approx((np.maximum.accumulate(f) - f).max(), rel=0.05)
     assert bounds.between_points == pytest.approx(f.max() - 0.5, rel=0.05)
     assert solution.predict([bounds.worst_point]) == pytest.approx(0.5 + bounds.between_points)
