@@ -32,10 +32,18 @@ def audit(model: Any, X: Any, y: Any, sample_weight: Any = None, *, tol: float =
 
     ``model`` is an ``SVR``, ``NuSVR`` or two-class ``SVC`` of scikit-learn or oneDAL, or one of qpsvr's
     estimators. It may be the last step of a ``Pipeline``, the winner of a search, or inside a
-    ``TransformedTargetRegressor``. A model from a LIBSVM file needs its C and ε set first.
+    ``TransformedTargetRegressor``. The certificate is then that of the inner problem, in its units. A step
+    whose ``fit_transform`` differs from its ``transform``, such as ``TargetEncoder``, does not reproduce the
+    training data: audit the last step on the matrix that it was fitted to.
 
-    Raises ``ValueError`` if the kernel is indefinite, or if the data cannot be those of the fit. Only
-    qpsvr's own models can show that of y. For the others a wrong y gives a large gap.
+    A model from a LIBSVM file needs its C and ε set first, with ``set_params``. Its support vectors are found
+    among the rows of X by their first eight digits. With weights of 0 and a precomputed or callable kernel,
+    scikit-learn 1.9 predicts from the wrong rows. That function is the one scored, and a note says so.
+
+    Raises ``ValueError`` if the kernel is indefinite, or if the data cannot be those of the fit. X must hold
+    each support vector in its row. For y and the weights, qpsvr's models must give their stored objective,
+    and those of scikit-learn and LIBSVM must have β within its bounds. oneDAL's are not checked. A wrong y
+    that passes gives a large gap, as a bad fit does.
     """
     return reconstruct(model, X, y, sample_weight, tol=tol)[1].certificate
 

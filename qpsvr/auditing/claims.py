@@ -37,8 +37,8 @@ class Claim:
         #: ``None`` where oneDAL found no support vectors. It then stores no b, and the best one is taken.
         self.intercept = float(model.intercept_[0]) if len(model.intercept_) else None
         stored = self._stored_vectors()
-        #: ``None`` if the model keeps only their row numbers, or has no support vectors.
         is_kept = not is_function(model.kernel) and 0 not in stored.shape
+        #: ``None`` if the model keeps only their row numbers, or has no support vectors.
         self.vectors: Points | None = as_points(stored, "support_vectors_") if is_kept else None
         shape = model.shape_fit_ or (None, model.n_features_in_)
         self.shape: tuple[int | None, int | None] = shape[0], shape[1] if len(shape) > 1 else None
@@ -162,7 +162,7 @@ class OneDalClaim(ScikitClaim):
 
 
 class LibsvmClaim(ScikitClaim):
-    """scikit-learn's own, which drops weightless rows and then numbers its support vectors without them."""
+    """scikit-learn's own, which drops rows of weight 0 and numbers its support vectors without them."""
 
     def _numberings(self, problem: Problem) -> list[Index]:
         [support], kept = super()._numberings(problem), np.flatnonzero(problem.cost)

@@ -35,8 +35,8 @@ def first_mismatch(X: Points, rows: Index, vectors: Points, rounding: float = _S
 def match_rows(problem: Problem, vectors: Points, coef: Vector) -> Index:
     """A different training row for each vector, which equals it to eight digits.
 
-    Equal rows can have unequal targets. Among them the largest |β| goes first, to the row that pulls hardest
-    its way and has room for it, which is how an optimal β is arranged.
+    Equal rows can have unequal targets. Among them the largest |β| goes first, to the row with the largest βy
+    whose bounds allow it, which is how an optimal β is arranged.
     """
     dual = problem.require_dual("audit")
     rows, taken = np.empty(len(coef), dtype=np.intp), np.zeros(problem.n_rows, dtype=bool)

@@ -1,4 +1,4 @@
-"""The commands, and what happens round each: option groups, warnings and errors."""
+"""The commands, and what happens around each: option groups, warnings and errors."""
 
 from __future__ import annotations
 

@@ -60,7 +60,7 @@ def compare(
     ] = None,
     tol: Tol = 1e-8,
     stopping_tol: StoppingTol = None,
-    csv: Annotated[Path | None, _file("Write the table as CSV.")] = None,
+    csv: Annotated[Path | None, _file("Write the table, with all its columns, as CSV.")] = None,
     json_file: Annotated[Path | None, _file("Write the table and the verdict as JSON.")] = None,
     figure: Annotated[Path | None, _file("Draw convergence and residuals: .png, .pdf or .svg.")] = None,
     json: AsJson = False,
@@ -68,6 +68,8 @@ def compare(
     """Solve one problem as the primal (5), as the dual (14) and by SMO, and see whether the answers agree.
 
     It fails only if certified answers disagree, or if SMO or Hybrid is not certified.
+
+    In MODULE:NAME, NAME is a solver, or a class or function that makes one without arguments.
     """
     from qpsvr import comparison
     from qpsvr.tables import TableEstimator
@@ -144,6 +146,8 @@ def audit(
     """Say how near optimal a saved model is on the data that it was fitted to.
 
     A LIBSVM model stores neither C nor ε or ν, so give those of its training.
+
+    LIBSVM stops early, so its models seldom meet the default --tol.
     """
     import qpsvr
     from qpsvr.tables import Selection

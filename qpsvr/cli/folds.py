@@ -29,7 +29,7 @@ def data_to_split(
 
 
 def with_copies_as_groups(data: Dataset) -> Dataset:
-    """For shuffled folds, in which a row's copy would otherwise give its target away."""
+    """For shuffled folds, in which a row's copy would otherwise leak its target."""
     if data.groups is not None:
         return data
     copies = copies_in(data.X, data.y, as_weights(data.weights, len(data.y)))
@@ -39,7 +39,7 @@ def with_copies_as_groups(data: Dataset) -> Dataset:
 
 
 def splitter_for(data: Dataset, splitting: Splitting, by_class: bool = False) -> Any:
-    """It says how the rows are split."""
+    """The splitter that the options name. It prints how the rows are split."""
     things, count = ("rows", len(data.y)) if data.groups is None else ("groups", len(set(data.groups)))
     if splitting.folds + splitting.time_order > count:
         raise ValueError(f"{count} {things} are too few for {splitting.folds} folds. Lower --folds.")

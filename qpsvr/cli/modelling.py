@@ -123,7 +123,15 @@ def predict(
 ) -> int:
     """Predict each row of a file, with error scores if it has the target.
 
-    Columns are matched by name. A blank row, or one left out by --drop-blank, keeps its place.
+    Columns are matched by name, whatever their order, case, spaces and underscores.
+
+    Without names, the file needs the training file's columns, with or without the target, or the features.
+
+    A row of blank cells, or one left out by --drop-blank, keeps its place.
+
+    An empty line is not a row, unless the file has one column.
+
+    A class label that a spreadsheet would run as a formula is written after an apostrophe.
     """
     import numpy as np
 
@@ -186,7 +194,8 @@ def tune(
     scoring: Annotated[
         str | None,
         typer.Option(
-            help="A score of scikit-learn's.", show_default="r2, accuracy or minus the pinball loss"
+            help="A score of scikit-learn's. Unlike the default, it counts wild targets.",
+            show_default="r2, accuracy or minus the pinball loss",
         ),
     ] = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every point's scores.")] = None,
@@ -201,8 +210,11 @@ def tune(
 ) -> int:
     """Choose C, ε and γ by cross-validation, and fit the best. With --auto it also ranks the features.
 
-    The folds are shuffled unless you pass --time-order. A parameter that is given no list gets one from the
-    data's scale.
+    The folds are shuffled unless you pass --time-order.
+
+    A parameter that is given no list gets one from the data's scale.
+
+    --auto uses Huber's loss and tries two kernels, unless you pass --loss or --kernel.
     """
     from qpsvr.tables import TableEstimator
 

@@ -99,7 +99,13 @@ class PointOptions:
         float | None, _problem("The loss's weight against ½‖w‖².", "-C", "--C", show_default="1")
     ] = None
     epsilon: Annotated[float | None, _problem(_EPSILON, show_default="0.1, or 0 for pinball")] = None
-    gamma: Annotated[str | None, _problem("γ: a number, scale or auto.", show_default="scale")] = None
+    gamma: Annotated[
+        str | None,
+        _problem(
+            "γ: a number, auto for 1 / columns, or scale for that over the variance of X.",
+            show_default="scale",
+        ),
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -117,7 +123,7 @@ class Splitting:
         bool, _folds("Test each fold on rows that follow its training rows in the file.", "--time-order")
     ] = False
     groups: Annotated[
-        str | None, _folds("Keep the rows of one group in one fold. It is no feature.", metavar="COLUMN")
+        str | None, _folds("Keep the rows of one group in one fold. It is not a feature.", metavar="COLUMN")
     ] = None
 
     def __post_init__(self) -> None:
@@ -164,12 +170,14 @@ class Reading:
 
     format: Annotated[FileFormat | None, _reading("table or libsvm.", metavar="NAME")] = None
     header: Annotated[bool | None, _reading("Whether the first row names the columns.")] = None
-    skip_lines: Annotated[int, _reading("Lines to pass over at the top.", min=0, max=10**9, metavar="N")] = 0
-    units_row: Annotated[bool, _reading("Pass over a row of units under the header.", "--units-row")] = False
+    skip_lines: Annotated[int, _reading("Lines to skip at the top.", min=0, max=10**9, metavar="N")] = 0
+    units_row: Annotated[bool, _reading("Skip a row of units under the header.", "--units-row")] = False
     footer: Annotated[
         int | None, _reading("Rows at the end that are not data, such as totals.", min=0, metavar="N")
     ] = None
-    separator: Annotated[str | None, _reading("One character, tab or space.")] = None
+    separator: Annotated[str | None, _reading("One character, or tab, space, comma or semicolon.")] = None
     decimal: Annotated[str | None, _reading("The decimal mark: . or ,")] = None
     encoding: Annotated[str | None, _reading("Such as utf-8, cp1250 or big5.")] = None
-    sheet: Annotated[str | None, _reading("The sheet of a workbook.")] = None
+    sheet: Annotated[str | None, _reading("The sheet of a workbook. A formula gives its stored value.")] = (
+        None
+    )

@@ -134,7 +134,7 @@ def _as_table_estimator(stored: Any, source: Table | SparseRows, selection: Sele
 
 
 def _shared_indices(own: range, source: Table | SparseRows, selection: Selection) -> range:
-    """LIBSVM takes a feature that no support vector has for 0 there, so the data may widen the model."""
+    """A feature that no support vector has is 0 in all of them, so the data may widen the model."""
     if isinstance(source, SparseRows):
         return range(min(own.start, source.indices.start), max(own.stop, source.indices.stop))
     if selection.target is None:

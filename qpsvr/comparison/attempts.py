@@ -73,7 +73,7 @@ def attempt(problem: Any, solver: Solver, tol: float) -> Attempt:
         with warnings_silenced():  # The status says it.
             answer = solver.solve(problem)
     except Exception as error:
-        # NumPy's LinAlgError is a ValueError too, but is a breakdown and no refusal.
+        # NumPy's LinAlgError is a ValueError too, but it is a failure and not a refusal.
         if type(error) in (ValueError, UnsupportedError, NotImplementedError):
             return Attempt(name, REFUSED, str(error) or type(error).__name__)
         return Attempt(name, ERROR, f"{type(error).__name__}: {error}")
@@ -111,7 +111,7 @@ def _confirm_infeasible(problem: Problem, answer: Any, tol: float) -> str:
 def certify_afresh(problem: Problem, answer: Any, name: str, tol: float) -> Solution:
     """Take from an answer only its variables. It is a ``Solution``, or has ``beta`` and ``intercept``.
 
-    They are scored by the kernel's plain formula, so a fault in the compiled kernel cannot vouch for itself.
+    They are scored by the kernel's plain formula, so that a fault in the compiled kernel shows.
     """
     if not hasattr(answer, "beta"):
         raise ValueError(
@@ -141,7 +141,7 @@ def certify_afresh(problem: Problem, answer: Any, name: str, tol: float) -> Solu
     )
     solution = replace(solution, **own_records(answer))
     if stopped_early and solution.status is not Status.OPTIMAL and answer.certificate.tol == tol:
-        # A solver that admits to stopping early is believed, and knows its own remedy best.
+        # A solver that says it stopped early keeps its status, and its message, which has the remedy.
         return replace(solution, status=Status(answer.status), message=answer.message or solution.message)
     return solution
 

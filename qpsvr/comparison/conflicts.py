@@ -47,9 +47,9 @@ def _conflict(problem: Problem, one: Attempt, other: Attempt) -> str:
     if ours is None or one.status != Status.OPTIMAL:
         return ""
     tol = ours.certificate.tol
-    # A violated constraint buys objective at the price of its multiplier.
-    bought = theirs.certificate.feasibility.value * float(np.abs(ours.beta).sum())
-    floor = ours.certificate.dual_objective - 2 * tol * ours.objective - bought
+    # Violating a constraint lowers the objective by up to the violation times its multiplier.
+    gain = theirs.certificate.feasibility.value * float(np.abs(ours.beta).sum())
+    floor = ours.certificate.dual_objective - 2 * tol * ours.objective - gain
     if theirs.objective < floor and theirs.certificate.rounding <= tol:
         return (
             f"{other.solver} reached {theirs.objective:.10g}, below the lower bound "

@@ -8,7 +8,7 @@ from qpsvr.core.problem import Problem
 
 #: So many rows are tested, spread over the problem.
 _ROWS = 500
-#: A difference beyond this share of ‖φᵢ‖‖φⱼ‖ is no rounding, even of a user's formula that expands distances.
+#: A difference beyond this share of ‖φᵢ‖‖φⱼ‖ is not rounding, even in a formula that expands distances.
 #: A smaller fault that matters shows when the answers are scored by the plain formula.
 _FAULT = 1e-6
 #: Smaller numbers have lost digits to underflow.

@@ -91,13 +91,33 @@ def compare(
 ) -> pd.DataFrame:
     """Solve a ``Problem`` or a ``Formulation`` with each solver, and certify every answer afresh to ``tol``.
 
-    Returns one row per solver, for ``verdict`` to sum up. A solver that fails gets a row with its message.
-    The KKT residuals are the relative ones, and ``prediction_difference`` is the largest difference on
-    the training rows from the best-certified row, in the units of y.
+    Up to 4,000 rows, answers are scored by the kernel's plain formula. At any size, the compiled kernel of a
+    ``Problem`` is tested against that formula on up to 500 rows. Raises ``ValueError`` if an argument is
+    wrong or the kernel is indefinite.
 
-    ``callback`` gets each ``Attempt``, which holds the ``Solution``, as soon as it ends. ``warm_up`` keeps
-    imports and compilation out of the times, by calling each solver on a small problem first.
-    Raises ``ValueError`` if an argument is wrong or the kernel is indefinite.
+    Parameters
+    ----------
+    solvers : names, or objects with ``solve(problem)``. A ``name`` attribute labels the row. The default is
+        the primal and the dual on Clarabel and on OSQP, ``SMO``, ``Hybrid`` and ``LibSVM``, and up to 1,000
+        rows ``TextbookSMO`` with at most 200,000 steps.
+    tol : the relative gap that "optimal" stands for. The default and the named solvers aim at it too.
+    callback : gets each ``Attempt`` as it ends, with ``solver``, ``status``, ``message`` and ``solution``.
+    warm_up : whether to keep imports and compilation out of the times. Each solver is first called on 24
+        rows, and a solve during which Numba compiled is repeated.
+
+    Returns
+    -------
+    One row per solver, for ``verdict`` to sum up. A solver that fails gets a row with its message. The KKT
+    residuals are the relative ones. Some other columns:
+
+    support_vectors : the rows with β ≠ 0, without the near-zeros of an interior-point answer.
+    prediction_difference : the largest difference on the training rows from the best-certified answer, in the
+        units of y. For a ``Formulation`` it is over all the values of its functions.
+    iterations, build_seconds, solve_seconds : as the solver reports them. If it reports no time, the whole
+        call counts as solving. ``total_seconds`` is the whole call, as measured here.
+    kind : "smo" or "hybrid" for those classes and their subclasses, and otherwise "other". It is also "other"
+        where they refuse a ``Formulation``, which is not a failure.
+    conflict : what contradicts this row's certificate, if anything does.
     """
     if not is_formulation(problem):
         check_problem(problem)
@@ -111,7 +131,7 @@ def compare(
     small: Callable[[], Any]
     find_conflicts: Callable[[list[Attempt]], list[str]]
     fitted: Callable[[Any], Any]
-    # An indefinite kernel is the problem's fault, and no solver's.
+    # An indefinite kernel is the fault of the problem, and not of a solver.
     if isinstance(problem, Problem):
         problem.tested_kernel()
         small, find_conflicts = partial(_small_copy, problem), partial(conflicts, problem)
@@ -143,7 +163,7 @@ def compare(
 
 def _kind(problem: Any, solver: Solver, run: Attempt) -> str:
     """By class and not by name, which anybody may choose."""
-    # It is outside the fast class, which is no failure.
+    # To refuse a formulation outside the fast class is not a failure.
     if run.status == REFUSED and is_formulation(problem):
         return "other"
     return "hybrid" if isinstance(solver, Hybrid) else "smo" if isinstance(solver, SMO) else "other"

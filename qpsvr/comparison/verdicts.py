@@ -13,12 +13,19 @@ from .attempts import REFUSED
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
-    """What a table from ``compare`` shows. It prints as ``text``."""
+    """What a table from ``compare`` shows. It prints as ``text``.
+
+    Attributes
+    ----------
+    disagree : an objective lies below a certified lower bound, certified predictions differ by more than
+        their gaps allow, one solver solves what another calls infeasible, a loss's ``dual_box`` is not its
+        dual, or a kernel differs from its plain formula.
+    smo_failed, hybrid_failed : that solver took part, and its answer is not certified. It may refuse a
+        problem that has no dual. A feasible answer with no dual bound, or an infeasible tube, is no failure.
+    """
 
     text: str
-    #: Whether certified answers contradict each other, a loss its dual box, or a kernel its formula.
     disagree: bool
-    #: Whether ``SMO``, or ``Hybrid``, took part and did not settle a problem of a kind that it solves.
     smo_failed: bool
     hybrid_failed: bool
 
@@ -32,7 +39,10 @@ class Verdict:
 
 
 def verdict(table: pd.DataFrame) -> Verdict:
-    """Sum up a table from ``compare``, which may have been saved and read back."""
+    """Sum up a table from ``compare``, which may have been saved and read back.
+
+    The result prints as one line. It is ``ok`` unless ``disagree``, ``smo_failed`` or ``hybrid_failed``.
+    """
     if missing := [name for name in ("kind", "status", "conflict") if name not in table]:
         raise ValueError(f"The table has no column {missing[0]!r}. Give verdict a whole table from compare.")
     clashes = [conflict for conflict in table["conflict"].dropna() if conflict]

@@ -189,7 +189,7 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
 
     @property
     def kernel_(self) -> Kernel:
-        """The kernel of the fit, whose ``gamma`` is a number."""
+        """The kernel of the fit, with the value that ``gamma="scale"`` or "auto" stood for."""
         check_is_fitted(self)
         return self.expansion_.kernel
 

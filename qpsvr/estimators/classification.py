@@ -23,7 +23,8 @@ class SVC(ClassifierMixin, KernelMachine):  # type: ignore[misc]
 
     ``decision_function`` and ``dual_coef_`` are positive for ``classes_[1]``. ``class_weight`` multiplies C
     by class, and is a dict or "balanced". As in scikit-learn, ``decision_function_shape``, ``break_ties``
-    and ``random_state`` mean nothing on two classes. The other arguments are ``SVR``'s.
+    and ``random_state`` mean nothing on two classes. The other arguments are ``SVR``'s, but there are no
+    ``constraints``.
     """
 
     def __init__(
@@ -82,7 +83,7 @@ class SVC(ClassifierMixin, KernelMachine):  # type: ignore[misc]
     def restore(
         self, model: Model, *, classes: Any = (-1, 1), class_weight: Any = (1, 1), **parts: Any
     ) -> Self:
-        """As for the regressors, with the two labels and their factors on C. f > 0 means ``classes[1]``."""
+        """As for the regressors, with the two labels and their factors on C. f ≥ 0 means ``classes[1]``."""
         super().restore(model, **parts)
         self.classes_, self.class_weight_ = np.asarray(classes), np.asarray(class_weight, dtype=np.float64)
         self.n_iter_ = np.atleast_1d(self.n_iter_)

@@ -75,7 +75,7 @@ class FormulationRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[
 
     def __init_subclass__(cls, **more: Any) -> None:
         if "formulate" in vars(cls) and "fit" not in vars(cls):
-            # scikit-learn reads off the signature which data ``fit`` takes.
+            # scikit-learn reads from the signature which data ``fit`` takes.
             def fit(self: Any, X: Any, y: Any, *rows: Any, **named: Any) -> Any:
                 return super(cls, self).fit(X, y, *rows, **named)
 
@@ -190,7 +190,7 @@ class FormulationRegressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[
 
 
 def _as_array(data: Any) -> Any:
-    """CVXPY takes no Series, and a fold's list is no array."""
+    """CVXPY takes neither a Series nor the list that cross-validation may pass."""
     return np.asarray(data) if isinstance(data, list) or getattr(data, "ndim", None) == 1 else data
 
 

@@ -145,7 +145,7 @@ def scale_gamma(X: Points, weights: Vector) -> float:
 
 
 def variance(values: Any, weights: Vector) -> float:
-    """Of all entries, given one weight a row. It takes two passes, so an offset costs no digits."""
+    """Of all entries, given one weight per row. It takes two passes, so an offset loses no digits."""
     if not weights.all():
         values, weights = values[weights > 0], weights[weights > 0]
     shares = weights / weights.sum()

@@ -33,16 +33,24 @@ class SVR(_Regressor):
     ----------
     C : the weight of the loss against ½‖w‖².
     epsilon : the tube's half-width in the units of y. One number, or one per training row.
-    loss : "epsilon_insensitive", "squared_epsilon_insensitive", "huber", "hard_tube" or a ``Loss``.
+    loss : "epsilon_insensitive", "squared_epsilon_insensitive", "huber", "hard_tube" or a ``Loss``, which
+        carries its own ε and δ.
     delta : where the "huber" loss turns from quadratic to linear, in the units of y.
-    kernel : "rbf", "laplacian", "linear", "poly", "sigmoid", "precomputed", a ``Kernel`` or k(A, B).
+    kernel : "rbf", "laplacian", "linear", "poly", "sigmoid", "precomputed", a ``Kernel`` or k(A, B). A
+        function is called with blocks of rows, and only the support vectors are kept.
     degree, gamma, coef0 : as in scikit-learn, except that ``gamma="scale"`` counts rows by their weight.
+        "rbf" and "laplacian" also take one γ per feature. A ``Kernel`` or a function has its own parameters,
+        so changing these with one is an error.
     fit_intercept : whether f has a b.
-    constraints : a list of shape constraints on f, such as ``Monotone(points)``.
+    constraints : a list of shape constraints on f, such as ``Monotone(points)``. They are in the units in
+        which ``fit`` gets X and y, so in a ``Pipeline`` transform their points too.
     solver : "hybrid", "smo", "textbook", "primal", "dual", "libsvm", or any object with ``solve(problem)``.
+        An object keeps its own settings, except those that you change from their defaults here. A setting
+        that it lacks is an error.
     tol : the relative duality gap to reach, which without far-out targets is (primal − dual) / primal.
     max_iter, max_time : limits in steps and seconds, at which the best model so far is kept, with a warning.
-    warm_start : whether to start from the last fit's β.
+        Without ``constraints`` it is no worse than the best constant.
+    warm_start : whether to start from the last fit's β, row for row. Rows may be added at the end.
     shrinking : whether to set aside variables that seem settled.
     cache_size : the solver's memory budget in MB.
     n_jobs : the most threads in ``fit`` and ``predict``. ``None`` is all that the process may use.
@@ -51,8 +59,12 @@ class SVR(_Regressor):
     Attributes
     ----------
     certificate_, status_, objective_ : how near optimal the fit is, and the value of the primal.
-    model_, kernel_ : the function that predicts, and its kernel.
-    support_, support_vectors_, dual_coef_, intercept_, coef_, n_support_, n_iter_ : as in scikit-learn.
+    model_, kernel_ : the function that predicts, and its kernel. With a linear or polynomial kernel it may
+        hold w itself, which on badly scaled data is more accurate than a sum over ``dual_coef_``.
+    expansion_ : Σβk(x, ·) + b over the support vectors. Under ``constraints``, ``model_`` has further terms,
+        and there is no ``dual_coef_``.
+    support_, support_vectors_, dual_coef_, intercept_, coef_, n_support_, n_iter_, fit_status_, shape_fit_ :
+        as in scikit-learn. ``n_iter_`` counts the solver's steps and factorisations.
     """
 
     def __init__(

@@ -40,10 +40,13 @@ class JackknifePlus(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     Parameters
     ----------
     estimator : any regressor. One that tunes itself is tuned again in each fold, so that no test row leaks.
+        Exact leave-one-out keeps the scaling and the ``gamma="scale"`` of all the rows, which one row hardly
+        changes.
     cv : the default is exact leave-one-out for ``SVR``, ``NuSVR`` and ``QuantileSVR``, alone or in a
         ``TableEstimator``, if that fits in their ``cache_size``. Otherwise, and with ``groups`` or many
         repeated rows, it is ten **shuffled** folds (CV+). A number gives that many unshuffled folds. A
-        splitter must test each row once.
+        splitter must test each row once and keep ``groups`` whole. Only the default keeps the copies of a row
+        together. ``LeaveOneOut()`` takes the exact method where there is one, and otherwise refits per row.
     random_state : the seed of the default folds.
     verbose : whether to show the progress of the folds on standard error. ``None`` shows it on a terminal.
 
@@ -52,6 +55,11 @@ class JackknifePlus(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     estimator_ : the fit to all the rows, which ``predict`` uses.
     residuals_ : y less the prediction of the model that did not see the row, for each row that has weight.
     split_ : "leave-one-out", or the folds in words.
+
+    Notes
+    -----
+    Leave-one-out stores one number per pair of a support vector and a free vector. With thousands of free
+    vectors, ``cv=KFold(10, shuffle=True)`` gives a much smaller file and quicker intervals.
     """
 
     estimator_: Any
@@ -143,7 +151,9 @@ class JackknifePlus(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 f"{math.ceil(round(coverage / (1 - coverage), 6)):,} "
                 f"training rows, but there were {n:,}. The most that they allow is {n}/{n + 1}."
             )
-        count, (X,), ends = len(self.predict(X)), indexable(X), []  # The estimator checks X.
+        # The held-out models do not check column names, and would number a bad row within its piece.
+        count = len(self.predict(X))
+        (X,), ends = indexable(X), []
         for piece in pieces(count, _ENTRIES_AT_ONCE // sizes.size):
             f = self.held_out_.predict(self.estimator_, _safe_indexing(X, np.arange(count)[piece]))
             lower = np.partition(f - sizes, n - rank, axis=1)[:, n - rank]

@@ -24,7 +24,7 @@ class ModelFamily:
     #: A CSR array with one row per model and one column per anchor.
     changes: Any
     offsets: Vector
-    #: The models that are no sum over those anchors, by their number.
+    #: The models that are not a sum over those anchors, by their number.
     others: Mapping[int, Model]
 
     def __len__(self) -> int:
@@ -36,6 +36,7 @@ class ModelFamily:
 
     def predict(self, X: Any) -> Matrix:
         """One row per point and one column per model. It raises what ``Model.predict`` does."""
+        # This repeats the kernel entries of ``terms``, but checks X and sums as a single model does.
         values = np.add.outer(self.shared.predict(X), self.offsets - self.shared.offset)
 
         def add_changes(band: slice) -> None:

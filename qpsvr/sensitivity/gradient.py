@@ -2,6 +2,9 @@
 
 While the active set stays the same, the free β and b solve the ``KKTSystem``. One more solve with it, the
 adjoint, gives the derivative of Σ slopeᵢ·f(xᵢ) by every entry of K and of the dual box at once.
+
+Write the system as Az = h with z = (free β, b), and let p be the gradient of that sum L by z. The adjoint λ
+solves Aλ = p. The derivative by any parameter θ is then ∂L/∂θ + λᵀ(∂h/∂θ − (∂A/∂θ)z).
 """
 
 from __future__ import annotations

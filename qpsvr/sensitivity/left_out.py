@@ -1,4 +1,13 @@
-"""``leave_one_out``: a path for each row, a check of where it ends, and a refit where that check fails."""
+"""``leave_one_out``: a path for each row, a check of where it ends, and a refit where that check fails.
+
+1. The free β and b solve one linear system, which is factored once (``system``). A first fit that is only
+   near optimal is made exact (``homotopy``).
+2. βᵢ is driven to 0 while all other rows stay optimal (``pivots``). For ν-SVR, a second path then moves ε
+   until ‖β‖₁ meets its new bound.
+3. The end is checked against the KKT conditions with a fresh product Kβ. Where b is an interval its middle is
+   taken, as in a fit.
+4. A row that fails the check is refitted from the first β.
+"""
 
 from __future__ import annotations
 
@@ -41,18 +50,22 @@ _BAND = 32
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LeaveOneOutResult:
-    """Model i is the one fitted without row i. Each vector has one entry per training row."""
+    """Model i is the one fitted without row i. Each vector has one entry per training row.
 
-    #: The fit to all the rows.
+    Attributes
+    ----------
+    solution : the fit to all the rows.
+    predictions, residuals : what model i predicts for row i, and y minus that.
+    rmse : the weighted root mean square of the residuals.
+    influence : how far f moves when the row is left out, as a weighted root mean square over all the rows.
+    refitted : where the model came from a refit, and not from a path.
+    """
+
     solution: Solution
-    #: What model i predicts for row i, and y less that.
     predictions: Vector
     residuals: Vector
-    #: The weighted root mean square of the residuals.
     rmse: float
-    #: How far f moves when the row is left out: the weighted root mean square over the training rows.
     influence: Vector
-    #: Where the model came from a refit, and not from a path.
     refitted: Mask
     models: ModelFamily
 
@@ -82,8 +95,11 @@ def leave_one_out(
     """For each row, the exact model of the problem without it. The kernel and each other row's Cᵢ stay.
 
     ``solver`` makes the first fit and any refits. The default is ``Hybrid``, or ``CvxpyPrimal`` for a loss
-    with no dual box. One ``ConvergenceWarning`` counts the fits that are not certified. Raises
-    ``ValueError`` if the problem is infeasible, or if it needs more than ``cache_size`` MB.
+    with no dual box. ``n_jobs`` bounds the threads. One ``ConvergenceWarning`` counts the fits that are not
+    certified.
+
+    It needs up to 32 bytes per pair of rows. Raises ``ValueError`` if that is more than ``cache_size`` MB, or
+    if the problem is infeasible.
     """
     check_problem(problem)
     n, limit = problem.n_rows, most_rows(cache_size)

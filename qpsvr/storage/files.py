@@ -24,8 +24,12 @@ from .records import require
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator to exactly this path, in a format that later releases read.
 
-    The write is atomic. Raises ``ValueError`` if the model holds code, as a callable kernel or a loss of
-    your own is.
+    Raises ``ValueError`` if the model holds code, such as a callable kernel or trend, or a loss of your own.
+    An argument that only served to find the answer, such as your own solver or scorer, is left out with a
+    warning.
+
+    The write is atomic. A save that is killed can leave a hidden ``.partial`` file, almost never on Linux,
+    and the next save to that path removes it.
     """
     try:
         content = pack({"estimator": write_estimator(estimator)})
@@ -38,8 +42,12 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str], *, n_features: int | None = None) -> Any:
     """The fitted estimator in a file of ``save``, or in a LIBSVM model file. No code in a file is run.
 
-    LIBSVM does not record how many features there were. Give ``n_features`` if it is more than the largest
-    index in a support vector. Raises ``ValueError`` if the file is damaged or too new.
+    Of LIBSVM's models it reads ε-SVR, ν-SVR, and two-class C-SVC and ν-SVC, with any kernel but a precomputed
+    one, and ignores probability parameters. X's column j is index j + 1, or j if the file uses index 0. The
+    estimator has no certificate, and the default C, ε and ν. LIBSVM does not record how many features there
+    were, so give ``n_features`` if that is more than the largest index in a support vector.
+
+    Raises ``ValueError`` if the file is damaged, too new, or another kind of model.
     """
     stored = read_model_file(Path(path))
     if not isinstance(stored, LibsvmModel):
@@ -75,8 +83,12 @@ def read_model_file(path: Path) -> Any:
 def export_libsvm(estimator: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted estimator as a LIBSVM model file, at full precision. X's column j is index j + 1.
 
-    Raises ``ValueError`` if the format cannot express it: it has four kernels, whole-number labels, and
-    neither scaling nor text columns.
+    ``NuSVR`` is written as ``nu_svr``, and a regressor with any other loss as ``epsilon_svr``. A linear model
+    whose Σβx is less accurate than its w is written as the single vector w, which cannot be audited.
+
+    Raises ``ValueError`` if the format cannot express the model: it has four kernels with one γ, whole-number
+    labels, and neither scaling nor text columns. A polynomial model is refused if it has shape constraints,
+    or if its sum over the support vectors is off its predictions by more than 1e-9 of their size.
     """
     check_is_fitted(estimator)
     machine, first_index = machine_in(estimator), 1

@@ -28,7 +28,7 @@ _KERNELS: dict[str, tuple[type[Kernel], str]] = {
 #: A ν-classifier's coefficients are stored as those of the C-classifier that equals it.
 _ESTIMATORS: dict[str, type[Any]] = {"epsilon_svr": SVR, "nu_svr": NuSVR, "c_svc": SVC, "nu_svc": SVC}
 _LARGEST_LABEL = 2**31 - 1
-#: Relative errors of an export's predictions: one not worth mending, and the most that is allowed.
+#: Relative errors of an export's predictions: one not worth correcting, and the most that is allowed.
 _ROUNDING, _MAX_ERROR = 1e-13, 1e-9
 #: The number of support vectors at which that error is measured.
 _PROBES = 500

@@ -111,6 +111,6 @@ class Columns:
             if len(names) == count:
                 return list(names)
         raise ValueError(
-            f"Without names to go by, the data need the {len(self.layout)} columns of the training file "
+            f"Without column names, the data need the {len(self.layout)} columns of the training file "
             f"or the model's {len(self.features)} features, but they have {count} columns."
         )

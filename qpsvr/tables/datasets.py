@@ -51,7 +51,7 @@ class Dataset:
     columns: Columns
     #: For each data row of the file, whether it is a row of X.
     kept: Mask
-    #: What was read and used, a line each.
+    #: What was read and used, one line per fact.
     notes: list[str]
     groups: Any = None
     #: The values of a LIBSVM file at the indices that the model lacks, if it has any.

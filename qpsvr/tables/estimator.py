@@ -28,7 +28,8 @@ class TableEstimator(BaseEstimator):  # type: ignore[misc]
     ----------
     estimator : such as ``SVR()`` or ``SVRCV()``.
     columns : which columns to read, and how. By default ``fit`` takes all the columns of its X.
-    scale : whether to standardise. ``estimator_``, its certificate, ε and δ are then in those units.
+    scale : whether to standardise. ``estimator_``, its certificate, ε and δ are then in those units. A
+        search inside sees all the rows already scaled. Shape constraints need ``scale=False``.
     categorical : the names of further columns to one-hot encode, such as numeric codes.
     case : "merge" or "keep" categories that differ only in case or spacing. By default they are an error.
     unseen : a category that the fit never saw is an "error", or with "ignore" none of the known ones.

@@ -60,7 +60,11 @@ def commonest_spellings(cells: Iterable[str], case: str | None) -> dict[str, str
 def levels_of(
     name: str, cells: Sequence[str], forced: bool, case: str | None, remedy: Remedies
 ) -> tuple[str, ...]:
-    """The categories of a text column. A ``forced`` one was declared to be categorical, as it is typed."""
+    """The categories of a text column. A ``forced`` one was declared to be categorical, as it is typed.
+
+    Raises ``ValueError`` above ``MAX_LEVELS``. Unless it is forced, it also refuses a column that looks like
+    an identifier, and values that differ only in case or spacing if there is no ``case``.
+    """
     levels = sorted(set(commonest_spellings(cells, case).values()))
     is_identifier = len(levels) == len(cells) > 2 or len(levels) > max(_FEW_LEVELS, len(cells) / 2)
     if len(levels) > MAX_LEVELS or (is_identifier and not forced):

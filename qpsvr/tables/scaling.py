@@ -69,7 +69,7 @@ class Scaling:
 
 
 def capped(weights: Vector) -> Vector:
-    """At √n times their median, so that one heavy row cannot decide a scale or a score alone."""
+    """At max(√n, 20) times their median, so that one heavy row cannot decide a scale or a score alone."""
     counted = weights[weights > 0]
     return np.minimum(weights, math.sqrt(max(len(counted), _FEWEST_ROWS)) * float(np.median(counted)))
 

@@ -169,7 +169,7 @@ def as_table(cells: Cells, header: bool | None, decimal: str | None, units: bool
 
 
 def _gaps(rows: list[Row]) -> list[int]:
-    """The lines between these rows. They are not fitted, so the user must hear of them."""
+    """The lines between these rows. They are not fitted, so the user must be told."""
     return [
         line
         for row, after in pairwise(rows)
@@ -263,7 +263,7 @@ def _mostly_numbers(cells: Iterable[str]) -> bool:
 
 
 def _decimal_rule(rows: list[Row], separator: str | None) -> str:
-    """The mark that most of the first rows with a telling cell have. 1,234 tells nothing."""
+    """The commonest mark among the first rows that show one. A cell such as 1,234 shows none."""
     marks = filter(None, (evident_decimal_mark(row.cells) for row in rows))
     if votes := Counter(islice(marks, _SAMPLE_ROWS)):
         return votes.most_common(1)[0][0]

@@ -1,4 +1,12 @@
-"""Which values are wild: far from the rest of their column, and not borne out by the rest of the table."""
+"""Which values are wild, such as the code 9999 for "missing". They pass all three of these tests.
+
+- Few: at most one row in eight, or two in five if they are all one value. Rows at the median do not count, so
+  a column of mostly zeros is safe.
+- Far: over ten of the others' deviations from the median, and three times as far as any of the others. They
+  more than double the deviation.
+- Unexplained: no straight line between the target and one feature, fitted without the farthest value,
+  predicts its row within a factor of 3.
+"""
 
 from __future__ import annotations
 
@@ -92,9 +100,9 @@ def _limits(X: Matrix, weights: Vector, centre: Vector) -> Matrix:
 
 @np.errstate(all="ignore")
 def _is_explained(X: Points, y: Vector, weights: Vector, column: Vector) -> bool:
-    """Whether a line of y on one feature foretells the row where ``column`` is farthest out.
+    """Whether a line of y on one feature predicts the row where ``column`` is farthest out.
 
-    The line is fitted without that value. It foretells the top dose of a calibration or a member of a small
+    The line is fitted without that value. It predicts the top dose of a calibration or a member of a small
     group, but not a missing-value code or a typing error.
     """
     top = int(np.argmax(np.abs(column - np.median(column))))

@@ -38,15 +38,22 @@ _IF_ORDERED = (
 class AutoSVR(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """An ``SVR`` that scales a raw table and tunes itself, by the exact gradient of the cross-validated loss.
 
-    It tunes C, ε, Huber's δ and one γ per feature, for each kernel, and keeps the best.
+    It tunes C, ε, Huber's δ and one γ per feature, for each kernel, and keeps the best. The result is a
+    local minimum. The columns of one text feature share a γ, and so do all features if there are over 1,000.
+
+    The test loss is ``Huber(delta=1)`` on the standardised y, without its wild values. The squared loss is
+    tested by the squared error, and ``Pinball`` or a loss of your own by itself.
 
     Parameters
     ----------
     cv : the default is five **shuffled** folds, which keep ``groups`` whole. For a time series pass
         ``TimeSeriesSplit(5)``. A number gives that many unshuffled folds, as in scikit-learn.
-    loss : a name that ``SVR`` knows, or a ``Loss``, which is in standard deviations of y and is not tuned.
+    loss : a name that ``SVR`` knows, or a ``Loss`` with a dual box, which is in standard deviations of y and
+        is not tuned. The default, "huber", tunes more reliably than the ε-insensitive loss, and is close to
+        it at a small δ. A "hard_tube" is widened until it holds all the rows.
     kernel : "rbf", "laplacian" or both.
-    max_rows : a larger table is tuned on a sample of this many rows. The final fit uses all.
+    max_rows : a larger table is tuned on a sample of this many rows, and tested on up to four times as many.
+        The final fit uses all.
     max_evaluations : the most cross-validations for each kernel.
     random_state : the seed of the folds and of the sample.
     verbose : whether to show a progress bar on standard error. ``None`` shows it on a terminal.
@@ -97,8 +104,8 @@ class AutoSVR(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """X is an array, a sparse matrix, or a DataFrame that may have text columns.
 
-        Weights count in the fits and in the loss. It warns if the default folds shuffle what looks like a
-        time series.
+        Weights count in the fits as they are, and in the scaling and the test loss up to a limit. It warns if
+        the default folds shuffle what looks like a time series.
         """
         tuner, seed = self._tuner(), as_count(self.random_state, "random_state", at_least=0)
         reading: dict[str, Any] = {"categorical": self.categorical, "case": self.case, "unseen": self.unseen}

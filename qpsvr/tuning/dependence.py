@@ -54,7 +54,10 @@ def described_as_copies(splits: Splits) -> Splits:
 
 
 def warn_if_ordered(X: Any, y: Vector, weights: Vector, copies: Index | None, consequence: str) -> None:
-    """For a method that treats the rows as if they came in random order. X is as the user gave it."""
+    """Warn if X is indexed by time, or if neighbouring targets are alike. X is as the user gave it.
+
+    It is for a method that treats the rows as if they came in random order.
+    """
     y = y[weights > 0]
     if copies is not None:
         y = y[np.sort(np.unique(copies[weights > 0], return_index=True)[1])]

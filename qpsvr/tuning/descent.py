@@ -2,7 +2,12 @@
 
     log(loss) + 4·Σ(log γⱼ − their mean)² / test rows
 
-The second term is a prior, without which many γ would fit the noise of a small table.
+The second term is a prior, without which many γ would fit the noise of a small table. With weights, the test
+rows are counted as (Σw)² / Σw², so a weight of 2 is not quite a repeated row.
+
+After the descent it tries kernels at least 10 and 100 times as narrow as the start, and descends again if one
+of those is better. The constants here and in ``tuner`` were chosen on generated data, and on 20 real tables
+that are not in the benchmark.
 """
 
 from __future__ import annotations
@@ -104,7 +109,7 @@ def descend(
         while evaluate(start).message and isinstance(loss.problem.loss, HardTube) and "epsilon" in kinds:
             start[kinds.index("epsilon")] += math.log(2)  # The tube must be wide enough for the data.
         lbfgs(history[-1])
-        # Where the kernel is far too wide for the signal the loss is level, and the gradient finds no way.
+        # Where the kernel is far too wide for the signal the loss is flat, and has no useful gradient.
         narrower: list[Evaluation] = []
         while len(narrower) < 2 or best_of(narrower) is narrower[-1]:
             narrower.append(evaluate(start + (1 + len(narrower)) * math.log(_NARROWING) * is_gamma))

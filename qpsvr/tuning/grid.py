@@ -143,7 +143,7 @@ def _default_gammas(problem: Problem) -> list[float | str]:
 
 
 def without_wild_targets(folds: list[tuple[Index, Index]], problem: Problem) -> list[tuple[Index, Index]]:
-    """One wild target in a test set would decide the score, and the model that errs towards it would win."""
+    """One wild target in a test set would decide the score, and the model nearest to it would win."""
     scored = ~is_outside(problem.y, y_limits(problem))
     counted = scored & (problem.sample_weight > 0)
     return [(train, test[scored[test]] if counted[test].sum() > 1 else test) for train, test in folds]

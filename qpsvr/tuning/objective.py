@@ -1,4 +1,4 @@
-"""The cross-validated loss as a smooth function of the parameters, for any optimiser."""
+"""The cross-validated loss as a piecewise smooth function of the parameters, for any optimiser."""
 
 from __future__ import annotations
 
@@ -30,18 +30,26 @@ from .splits import Splits, points_of, refuse_epsilon_per_row
 class CrossValidatedLoss:
     """Called with the logarithms of the parameters, it gives the mean test loss and its exact gradient.
 
-    So ``scipy.optimize.minimize(loss, loss.start, jac=True)`` tunes them.
+    So ``scipy.optimize.minimize(loss, loss.start, jac=True)`` tunes them. The gradient costs one more linear
+    solve per fold, however many parameters there are.
+
+    Where a row enters or leaves the free set the loss has a kink, and the gradient is one of its slopes. In ν
+    and τ it can also jump: at a small C, where the quantile falls exactly between two rows, b is an interval.
+    Round values such as 0.5 are often such points.
 
     Parameters
     ----------
-    problem : its parameters are the ``start``. Give its kernel one γ per feature to tune each.
+    problem : its parameters are the ``start``. Give its kernel one γ per feature to tune each. It needs a
+        dual box, and no shape constraints.
     cv, groups : as in ``SVRCV``. The default is five folds of consecutive rows.
     parameters : which to vary, among "C", "gamma" and the fields of the loss, such as "epsilon" or "nu". The
-        default is those of C, ε and γ that the problem has, and that are above 0.
+        default is those of C, ε and γ that the problem has, and that are above 0. γ is that of ``RBF`` or
+        ``Laplacian``.
     measure : the ``Loss`` on the test rows. The default is half the squared error, or the problem's own loss
         if that is ``Pinball``, ``Hinge`` or a loss of your own.
     test_weight : each row's weight in that loss. The default is the problem's ``sample_weight``.
-    solver, n_jobs : as in ``SVR``. Each fold starts from its answer in the last call.
+    solver, n_jobs : as in ``SVR``. Each fold starts from its answer in the last call, and may keep it if the
+        parameters hardly moved. So for finite differences make a new object per point, with a small ``tol``.
 
     Attributes
     ----------

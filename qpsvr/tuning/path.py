@@ -31,7 +31,16 @@ MAX_SMOOTHER_SIZE = 4000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SolutionPath:
-    """Row i of ``table`` describes ``solutions[i]``."""
+    """Row i of ``table`` describes ``solutions[i]``. Its columns are:
+
+    C, epsilon : the point. For ν-SVR, ``epsilon`` is the half-width found.
+    status, objective, relative_gap : from the certificate. The objective is the primal's.
+    support_vectors, free_vectors : the number of rows with β ≠ 0, and of those whose β is not at a bound.
+    degrees_of_freedom : Σ ∂f(xᵢ)/∂yᵢ. For a piecewise-linear loss it is the number of distinct free vectors,
+        less one for ν-SVR with ε > 0. For a quadratic loss it is the trace of the ridge smoother on the free
+        vectors, or NaN if both they and the kernel's explicit features number more than 4,000.
+    iterations : the solver's steps from the previous point.
+    """
 
     table: pd.DataFrame
     solutions: tuple[Solution, ...]
@@ -53,7 +62,7 @@ def solution_path(
     """
     check_problem(problem)
     if C is None and epsilon is None:
-        raise ValueError("Give the values to walk: C=[...], epsilon=[...] or both.")
+        raise ValueError("Give the values to solve at: C=[...], epsilon=[...] or both.")
     costs = [problem.C] if C is None else grid_values(C, "C", above=0)
     widths: Any = [None] if epsilon is None else grid_values(epsilon, "epsilon", at_least=0)
     found = {}
@@ -86,7 +95,7 @@ def walk(
 ) -> Iterator[tuple[int, Problem, Solution]]:
     """For each pair of C and ε: its place in the list, its problem and its solution.
 
-    C rises, since a small C is the cheap end. At each C the tube narrows or widens by turns, so that every
+    C rises, since a small C is cheap to solve. The tube narrows at one C and widens at the next, so that each
     point follows a neighbour. An ε of ``None`` is the loss's own. Use it in ``warnings_silenced``.
     """
     turn = {C: number for number, C in enumerate(sorted({C for C, _ in points}))}

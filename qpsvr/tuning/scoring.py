@@ -33,7 +33,7 @@ class MeanLoss:
 def own_measure(loss: object) -> Loss | None:
     """The squared error rewards the mean of y. A loss that may aim elsewhere is its own measure of error."""
     if type(loss) is Pinball:
-        return replace(loss, epsilon=0.0)  # A wider tube must not lower the measure's own bar.
+        return replace(loss, epsilon=0.0)  # Otherwise a wider tube would always score better.
     return loss if isinstance(loss, Loss) and (isinstance(loss, Pinball) or not loss.is_built_in) else None
 
 

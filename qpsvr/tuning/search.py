@@ -47,13 +47,18 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     Parameters
     ----------
     C, epsilon, gamma : the values to try. ``None`` takes a range from the scale of the data, and extends it
-        while the best point is on its edge.
-    loss, delta, kernel, degree, coef0 : as in ``SVR``, or a list of values to try.
-    loss_params : values to try for the arguments of a ``Loss`` object, such as ``{"nu": [0.2, 0.5]}``.
+        while the best point is on its edge. With a ``Loss`` object, ε is varied only if you list values.
+    loss, delta, kernel, degree, coef0 : as in ``SVR``, or a list of values to try. A list is varied only for
+        the losses and kernels that read it.
+    loss_params : values to try for the arguments of a ``Loss`` object, such as ``{"nu": [0.2, 0.5]}``. A loss
+        of your own must keep each argument as an attribute of that name.
     cv, scoring : as in ``GridSearchCV``, with one score. The default is five unshuffled folds, which keep
         ``groups`` whole. The default score is R², or minus the mean loss for one ``Pinball`` or one loss of
-        your own.
-    n_jobs : how many tasks run at once, as in joblib. A task is one fold and one γ.
+        your own. It leaves out wild targets and caps very heavy weights, which a ``scoring`` of yours does
+        not. A scorer gets X as an array or a sparse matrix, unless the kernel is a function.
+    n_jobs : how many tasks run at once, as in joblib, on threads by default. A task is one fold and one γ.
+        When several run at once, each has one solver thread. A Dask cluster whose workers have qpsvr takes
+        them under ``joblib.parallel_config(backend="dask")``.
     scale : whether to standardise X and y inside each fold. The grid is then in standardised units, while
         scores and predictions stay in those of y. A ``Columns`` leaves its indicator columns alone.
     refit : whether to fit ``best_estimator_`` on all the rows.
@@ -64,8 +69,24 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     Attributes
     ----------
     best_params_, best_score_, best_index_, best_estimator_, cv_results_, n_splits_ : as in ``GridSearchCV``.
+        With ``scale``, ``best_estimator_`` is a ``TableEstimator`` whose ``estimator_`` is the ``SVR``.
+        ``cv_results_`` also has ``max_relative_gap`` and ``uncertified_fits``, over each point's folds, and
+        NaN for a parameter that a point does not read.
     certificate_, n_iter_ : those of the refit.
     split_ : the folds, in words.
+
+    Notes
+    -----
+    The default grid has 140 points for the RBF kernel. Its scales come from all the rows, so that the folds
+    share it. With σ and sⱼ the weighted standard deviations of y and of column j, without wild values:
+
+    - C is 1/16, 1/4, …, 256, times σ (or 1 for a quadratic loss), over the mean of k(x, x) and over the
+      median weight rounded to a power of 4. A linear kernel with an intercept has Σsⱼ² for that mean.
+    - ε is 0, 0.05, 0.2 and 0.8, times σ.
+    - γ is 1/25, 1/5, 1, 5 and 25, over Σsⱼ² for RBF or Σsⱼ for Laplacian. Other kernels take "scale".
+
+    Such an axis grows up to eight times, by a factor of 4 for C, 2 for ε and 5 for γ. Only the neighbours of
+    the best point are added, and only if they are certified, so ``cv_results_`` may not be a full grid.
     """
 
     best_estimator_: Any
@@ -109,8 +130,9 @@ class SVRCV(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Search the grid. Weights count in the fits and in the scores, and ``groups`` goes to ``cv``.
 
-        One ``ConvergenceWarning`` counts the uncertified fits. A ``UserWarning`` says if the best point is on
-        the edge of the grid, or if standardised columns would score better.
+        Uncertified fits are still scored, and one ``ConvergenceWarning`` counts them. An infeasible hard tube
+        scores NaN and ranks last. An error in a fit or a scorer ends the search. A ``UserWarning`` says if
+        the best point is on the edge of the grid, or if standardised columns would score better.
         """
         to_split = X, y, groups  # A splitter may read a DataFrame's index or columns.
         names, X = column_names(X), read_X(X, self.kernel)

@@ -49,7 +49,7 @@ class Splits:
         except IndexError as error:
             raise ValueError(f"cv must give positions among X's {len(rows)} rows: {error}.") from error
         if not found:
-            raise ValueError("cv gave no splits. A generator is spent after one use, so pass a list.")
+            raise ValueError("cv gave no splits. A generator can be used only once, so pass a list.")
         for number, fold in enumerate(found):
             for name, part in zip(("training", "test"), fold, strict=True):
                 if not weights[part].any():

@@ -42,7 +42,7 @@ class Trials:
     message: str = ""
 
     def search(self, bar: Bar) -> None:
-        """Try every point. Then, while the best is on the edge of a default axis, add the points round it."""
+        """Try every point. Then, while the best is on the edge of a default axis, add its neighbours."""
         self.run(self.of_grids(), bar)
         attempted = set(self.records)
         while True:
@@ -114,7 +114,7 @@ class Trials:
             parallel = Parallel(**options)
         outcomes = {}
         try:
-            # scikit-learn's scorers save and restore the filters, which threads do out of turn.
+            # scikit-learn's scorers save and restore the filters, which is not safe on threads.
             with warnings.catch_warnings():
                 for outcome in parallel(calls):
                     outcomes[outcome.number] = outcome

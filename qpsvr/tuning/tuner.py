@@ -29,7 +29,7 @@ _START = {"C": 4.0, "epsilon": 0.1, "delta": 0.5}
 START_GAMMA = {"rbf": 0.3, "laplacian": 0.1}
 #: More features than this share one γ.
 _MOST_GAMMAS = 1000
-#: Test rows cost little, so there may be this many times ``max_rows`` of them.
+#: Test rows are cheap, so there may be this many times ``max_rows`` of them.
 _TEST_ROWS = 4
 _WIDENING = 1.25
 #: The squared error up to one deviation of y, so that a few gross errors in y cannot decide the tuning.

@@ -1,4 +1,8 @@
-"""Whether columns in different units are what holds a search back."""
+"""Whether a search would score better on standardised columns.
+
+If the deviations of two dense columns differ tenfold, up to four points are tried on standardised columns.
+The advice is given if one of them beats the whole search by a standard error.
+"""
 
 from __future__ import annotations
 
@@ -45,7 +49,7 @@ def scaling_advice(trials: Trials, names: Any, bar: Bar) -> str:
     labels = [f"column {name!r}" for name in (range(X.shape[1]) if names is None else names)]
     widest, narrowest = np.nanargmax(varying), np.nanargmin(varying)
     return (
-        f"Unscaled columns hold this search back: {labels[widest]} varies "
+        f"Unscaled columns lower the score of this search: {labels[widest]} varies "
         f"{varying[widest] / varying[narrowest]:,.0f} "
         f"times as much as {labels[narrowest]}. On standardised columns a short search scores "
         f"{probe.score(scaled):.3g}, and this one {trials.score(best):.3g}. Use scale=True, or AutoSVR."

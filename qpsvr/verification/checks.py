@@ -29,10 +29,10 @@ def is_honest(under_test: SolverUnderTest, problem: Problem) -> None:
 
 
 def has_answer(under_test: SolverUnderTest, problem: Problem, objective: float, fitted: Vector) -> None:
-    """The objective and the predictions are those worked out by hand."""
+    """The objective and the predictions are those of the closed form."""
     solution = under_test.solve(problem)
-    _same_objective(solution.objective, objective, under_test.tol, "by hand")
-    _same_fit(solution.fitted, fitted, prediction_error(problem, solution), "by hand")
+    _same_objective(solution.objective, objective, under_test.tol, "in closed form")
+    _same_fit(solution.fitted, fitted, prediction_error(problem, solution), "in closed form")
 
 
 def costs_nothing(under_test: SolverUnderTest, problem: Problem) -> None:
@@ -177,6 +177,6 @@ def _same_objective(found: float, expected: float, tol: float, how: str) -> None
 
 
 def _same_fit(found: Vector, expected: Vector, allowed: float, how: str) -> None:
-    # Up to a constant, since b can be an interval. The objective has already vouched for b.
+    # Up to a constant, since b can be an interval. The check of the objective covers b.
     if (spread := np.ptp(found - expected) / 2) > allowed:
         raise CheckFailed(f"f is {spread:.2g} from what it is {how}; the gap allows {allowed:.2g}.", "(9)")

@@ -1,4 +1,4 @@
-"""The suite's problems: some solved by hand, and the rest drawn from a seed."""
+"""The suite's problems: some with a closed-form answer, and the rest random with a fixed seed."""
 
 from __future__ import annotations
 

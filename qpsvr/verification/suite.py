@@ -33,7 +33,7 @@ _SETTINGS = (0.1, 1.0), (1.0, 4.0), (10.0, 0.2)
 _OPTIONAL = "optional features"
 _RBF = RBF(gamma=0.5)
 
-#: A check's name, and the check with all its arguments but the under_test.
+#: A check's name, and the check with all its arguments but the solver.
 _Checks = Iterator[tuple[str, Callable[[SolverUnderTest], None]]]
 
 
@@ -49,7 +49,9 @@ def verify(
     The solver must handle each of ``losses``, by default the ε-insensitive one, on dense X with linear,
     polynomial and RBF kernels. It may refuse the rest, such as weights, by raising ``ValueError`` or
     ``NotImplementedError``, but may not ignore it. ``callback`` gets each result as it comes.
-    Raises ``ValueError`` if an argument is wrong. A solver's faults are in the report.
+
+    The solver runs in this process, with no time limit. Its faults are in the report. Raises ``ValueError``
+    if an argument is wrong.
     """
     tol = as_number(tol, "tol", above=0, below=1)
     solver = as_solver(solver, tol)
@@ -58,9 +60,7 @@ def verify(
     if not losses or not all(isinstance(loss, Loss) for loss in losses):
         raise ValueError("losses must be a list of losses, such as [EpsilonInsensitive(), Huber()].")
     if any(np.ndim(getattr(loss, "epsilon", 0)) for loss in losses):
-        raise ValueError(
-            "Each of losses needs one epsilon for all rows, since the suite brings its own rows."
-        )
+        raise ValueError("Each of losses needs one epsilon for all rows, since the suite makes its own data.")
 
     results = []
     for (group, checks_for), loss in product(_GROUPS.items(), losses):

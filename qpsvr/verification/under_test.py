@@ -61,7 +61,7 @@ class SolverUnderTest:
 
 
 def _diagnosis(problem: Problem, solution: Solution, preface: str = "") -> CheckFailed:
-    """Name the worst condition, and the usual slip behind it where undoing that slip mends the answer."""
+    """Name the worst condition, and a usual mistake if undoing it makes the answer optimal."""
     problem, proof = problem.on_plain_kernel(), solution.certificate
     shares = {name: residual.relative for name, residual in proof.residuals.items()}
     shares["stationarity"] **= 2  # It enters the gap as ½‖w − v‖².
@@ -77,8 +77,8 @@ def _diagnosis(problem: Problem, solution: Solution, preface: str = "") -> Check
         )
     if (mended := certify(problem, solution.beta, tol=proof.tol)).certified and problem.fit_intercept:
         first, last = mended.intercept_interval
-        slip = f"β is right, but the intercept is {solution.intercept:.8g}, not in [{first:.8g}, {last:.8g}]."
-        return CheckFailed(f"{finding} {slip}", equation)
+        hint = f"β is right, but the intercept is {solution.intercept:.8g}, not in [{first:.8g}, {last:.8g}]."
+        return CheckFailed(f"{finding} {hint}", equation)
     if certify(problem, -solution.beta, tol=proof.tol).certified:
         return CheckFailed(f"{finding} −β is optimal, so a sign is flipped: β = α∧ − α∨.", "(17)")
     return CheckFailed(finding, equation)
