@@ -262,7 +262,7 @@ def test_overlapping_fits_warn_once_each_and_leave_the_filters_to_their_owner():
 
         def __call__(self, progress):
             self.started.set()
-            return self.resumed.wait(30)  # True stops the solver, which is a miss.
+            return self.resumed.wait(30)  # True stops the solver, which is then not certified.
 
     pauses, fits = [Pause(), Pause()], []
     with warnings.catch_warnings(record=True, action="always") as caught, ThreadPoolExecutor(2) as pool:

@@ -172,6 +172,7 @@ def test_the_progress_bar_goes_to_standard_error_when_asked_for(verbose, capsys)
         ({"gamma": ["wide"]}, "gamma must"),
         ({"kernel": "linear"}, "takes no gamma"),
         ({"loss": NuTube()}, "no epsilon to vary"),
+        ({"loss": Huber(epsilon=np.full(12, 0.1))}, "one epsilon per row"),
         ({"scoring": ["r2", "neg_max_error"]}, "scoring must"),
         ({"delta": [1, 2]}, "reads delta"),
         ({"degree": [2, 3]}, "reads degree"),
