@@ -1,4 +1,10 @@
-"""Published variants of SVR as scikit-learn estimators. Each is one ``Formulation``, in one short file."""
+"""Published variants of SVR as scikit-learn estimators. Each is one ``Formulation``, in one short file.
+
+All take ``C``, ``kernel``, ``degree``, ``gamma``, ``coef0``, ``solver`` and ``tol``, and can be saved. None
+takes a precomputed kernel. ``score`` is R² unless the class defines its own. ``SemiParametricSVR``,
+``JointQuantileSVR``, ``SVRPlus`` and ``RankSVM`` take no ``sample_weight``, since a weight would not act as a
+count of rows there.
+"""
 
 from .expectile import ExpectileSVR
 from .gradients import GradientSVR

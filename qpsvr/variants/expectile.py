@@ -24,7 +24,10 @@ from .base import Formulated, Variant
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ExpectileSVR(Variant):
-    """``expectile`` is τ. At 0.5 this is kernel ridge regression."""
+    """Squared errors, with the weight τ = ``expectile`` above f and 1 − τ below it.
+
+    At 0.5 this is kernel ridge regression. The loss is squared, so one far-out target can ruin the fit.
+    """
 
     expectile: float = 0.5
 

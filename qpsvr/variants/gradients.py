@@ -25,9 +25,10 @@ from .base import Formulated, TubeVariant
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class GradientSVR(TubeVariant):
-    """``fit`` needs ``gradients``, with the shape of X and NaN where a slope is not known.
+    """SVR that fits measured gradients as well as values. The kernel must be smooth.
 
-    ``gradient_C`` and ``gradient_epsilon`` are C′ and ε′. The kernel must be smooth.
+    ``fit`` needs ``gradients``, with the shape of X and NaN where a slope is not known. ``gradient_C`` and
+    ``gradient_epsilon`` are C′ and ε′, the cost and the half-width of the tube for the slopes.
     """
 
     gradient_C: float = 1.0

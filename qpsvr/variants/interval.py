@@ -24,7 +24,10 @@ from .base import Formulated, TubeVariant
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class IntervalSVR(TubeVariant):
-    """y has the columns lower and upper. A time that is censored at t is (t, inf). One column is exact."""
+    """SVR for interval targets: y has the columns lower and upper, or one column of exact values.
+
+    A time that is censored at t is (t, inf).
+    """
 
     def formulate(self, X: Points, y: Matrix, sample_weight: Any = None) -> Formulated:
         f, b = Function(self.kernel_for(X, sample_weight)), cp.Variable(name="b")
@@ -57,7 +60,7 @@ class IntervalSVR(TubeVariant):
             return super().read_y(y, rows)
         if (is_bad := ~(ends[:, 0] <= ends[:, 1]) | (ends[:, 0] == np.inf) | (ends[:, 1] == -np.inf)).any():
             row = is_bad.argmax()
-            raise ValueError(f"Row {row} of y is no interval: {ends[row]}. An open end is -inf or inf.")
+            raise ValueError(f"Row {row} of y is not an interval: {ends[row]}. An open end is -inf or inf.")
         return ends
 
 

@@ -22,7 +22,10 @@ from .base import Formulated, TubeVariant
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class LPSVR(TubeVariant):
-    """Each row has its own variable, so ``Hybrid`` takes fewer than 500 rows, and ``CvxpyPrimal`` 4,000."""
+    """SVR with an L1 penalty on the coefficients in the place of ½‖w‖².
+
+    Each row has its own variable, so ``Hybrid`` takes fewer than 500 rows, and ``CvxpyPrimal`` 4,000.
+    """
 
     def formulate(self, X: Points, y: Vector, sample_weight: Any = None, epsilon: Any = None) -> Formulated:
         if len(y) > PLAIN_ROWS:

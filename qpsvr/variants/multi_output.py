@@ -24,7 +24,10 @@ from .base import Formulated, TubeVariant
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class MultiOutputSVR(TubeVariant):
-    """y has a column for each output, with NaN where one was not measured. ``sharing`` is μ."""
+    """SVR for several outputs. y has one column per output, with NaN where one was not measured.
+
+    Each output is a shared function plus its own. ``sharing`` is μ, which divides the penalty on the former.
+    """
 
     sharing: float = 1.0
     y_may_have_gaps = True

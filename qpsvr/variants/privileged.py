@@ -25,8 +25,10 @@ from .base import Formulated, TubeVariant
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class SVRPlus(TubeVariant):
-    """``fit`` needs ``privileged``, a table with one row per row of X. ``smoothness`` is κ.
+    """SVR whose slacks are functions of features that are known only in training.
 
+    ``fit`` needs ``privileged``, a table with one row per row of X. ``smoothness`` is κ, the weight of the
+    slack functions' squared norms. They must cover every target, so one far-out target can ruin the fit.
     ``privileged_kernel`` is a ``Kernel``, or a name as for ``kernel`` with scikit-learn's default arguments.
     """
 

@@ -25,7 +25,10 @@ from .base import Formulated, Variant
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class JointQuantileSVR(Variant):
-    """``quantiles`` must rise. ``points`` are more rows like X. Elsewhere the quantiles may still cross."""
+    """Several quantiles that do not cross at the training rows, or at ``points``, which are more rows like X.
+
+    Elsewhere they may still cross. ``quantiles`` must be increasing. ``predict_quantiles`` gives them all.
+    """
 
     quantiles: Any = (0.1, 0.5, 0.9)
     points: Any = None
@@ -64,7 +67,7 @@ class JointQuantileSVR(Variant):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.regressor_tags.poor_score = True  # Its score is no R².
+        tags.regressor_tags.poor_score = True  # Its score is not R².
         return tags
 
 

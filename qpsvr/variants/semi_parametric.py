@@ -1,4 +1,4 @@
-"""Semi-parametric SVR: a kernel function beside a trend that costs nothing.
+"""Semi-parametric SVR: a kernel function plus a trend that has no penalty.
 
     min ½‖f‖² + C Σ|yᵢ − f(xᵢ) − u·t(xᵢ) − b|_ε
 
@@ -24,9 +24,10 @@ from .base import Formulated, TubeVariant
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class SemiParametricSVR(TubeVariant):
-    """``trend`` is the degree of a polynomial, or a function that gives the columns t(X).
+    """SVR plus a trend that has no penalty.
 
-    ``trend_columns`` are the columns of X that it is given, by default all.
+    ``trend`` is the degree of a polynomial, or a function that gives the columns t(X). ``trend_columns`` are
+    the columns of X that it is given, by default all. In a ``TableEstimator`` they count the encoded columns.
     """
 
     trend: Any = 1

@@ -23,7 +23,10 @@ from .base import Formulated, TubeVariant
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class TwinSVR(TubeVariant):
-    """``ridge`` is λ."""
+    """The mean of a lower and an upper function. ``ridge`` is λ, the weight of their squared norms.
+
+    The loss is squared, so one far-out target can ruin the fit.
+    """
 
     ridge: float = 1.0
 

@@ -307,7 +307,7 @@ def test_a_variant_inside_a_table_estimator_is_saved(tmp_path):
 @pytest.mark.parametrize(
     ("fit", "message"),
     [
-        (lambda: IntervalSVR().fit(X, ENDS[:, ::-1]), "Row 0 of y is no interval"),
+        (lambda: IntervalSVR().fit(X, ENDS[:, ::-1]), "Row 0 of y is not an interval"),
         (lambda: JointQuantileSVR(quantiles=[0.5, 0.1]).fit(X, y), "must rise"),
         (lambda: MultiOutputSVR().fit(X, OUTPUTS * [1, np.nan]), "Output 1 of y has only NaN"),
         (lambda: SVRPlus().fit(X, y, privileged=Z[1:]), "privileged has 29 rows"),
