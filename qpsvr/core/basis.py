@@ -20,7 +20,7 @@ from .models import FeatureModel, KernelModel, Model
 
 #: Explicit features are used while a dense array of them has at most this many entries.
 _MOST_ENTRIES = 20_000_000
-#: Below this many they are used even where they outnumber the rows, since they are more accurate than K.
+#: Up to this many are used even where they outnumber the rows, since they are more accurate than K.
 _FEW_FEATURES = 1000
 
 

@@ -14,7 +14,7 @@ from scipy import sparse
 from qpsvr._numerics.arrays import EPS, Matrix, Vector, dense, frozen
 
 from .models import Model
-from .validation import as_count, as_number, as_points, as_vector
+from .validation import as_count, as_flag, as_number, as_points, as_vector
 
 #: Each gap between chosen points is probed in this many steps.
 _STEPS = 8
@@ -58,10 +58,15 @@ class ShapeReport:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Constraint(ABC):
-    """Linear inequalities on f at ``points``, which has one point per row like X."""
+    """Linear inequalities on f at ``points``, which has one point per row like X.
+
+    They hold to ``tol`` times the range of y, and only at those points. ``Certificate.shapes`` reports the
+    violation between them. If rounding has left K indefinite, only ``CvxpyPrimal`` takes constraints, and
+    it gives no gap.
+    """
 
     points: Matrix
-    #: Those of the points, if they were a table. An estimator checks them against X's.
+    #: The column names of the points, if they were a table. An estimator checks them against X's.
     column_names: Any = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -89,7 +94,10 @@ class Constraint(ABC):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bounds(Constraint):
-    """lower ≤ f ≤ upper at the points. Each limit is a number, one per point, or ``None``."""
+    """lower ≤ f ≤ upper at the points. Each limit is a number, one per point, or ``None``.
+
+    The violation between points is the excess along segments that join them.
+    """
 
     lower: Vector | float | None = None
     upper: Vector | float | None = None
@@ -131,11 +139,7 @@ class Bounds(Constraint):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _AlongFeature(Constraint):
-    """A rule for neighbours along column ``feature``.
-
-    Points that differ in that column alone form a line, and are each other's neighbours. A point with too
-    few gets two of its own, ``step`` to either side: by default 1% of the points' range in that column.
-    """
+    """A rule for neighbours along column ``feature``. ``Monotone`` says which points are neighbours."""
 
     feature: int = 0
     step: float | None = None
@@ -203,6 +207,8 @@ class _AlongFeature(Constraint):
 class Monotone(_AlongFeature):
     """f does not fall from one point to the next along ``feature``, or with ``increasing=False`` rise.
 
+    Points that differ in that column alone form a line, and are each other's neighbours. A point with too
+    few gets two of its own, ``step`` to either side: by default 1% of the points' range in that column.
     The violation between points is the largest fall from an earlier value.
     """
 
@@ -211,8 +217,7 @@ class Monotone(_AlongFeature):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.increasing, bool | np.bool_):
-            raise ValueError(f"increasing must be True or False, not {self.increasing!r}.")
+        as_flag(self.increasing, "increasing")
 
     def _rule(self, knots: Vector) -> Any:
         falls = sparse.diags_array([1.0, -1.0], offsets=[0, 1], shape=(len(knots) - 1, len(knots)))
@@ -227,7 +232,8 @@ class Monotone(_AlongFeature):
 class Convex(_AlongFeature):
     """Along ``feature``, f at each point is at most the chord between its neighbours.
 
-    The violation between points is the height of f above its convex envelope.
+    Neighbours and ``step`` are as in ``Monotone``. The violation between points is the height of f above
+    its convex envelope.
     """
 
     _width = 3

@@ -1,4 +1,4 @@
-"""scikit-learn's own warning, so that users' filters apply. It stands apart since that import is slow."""
+"""scikit-learn's own warning, so that users' filters apply. It has its own module: the import is slow."""
 
 from sklearn.exceptions import ConvergenceWarning
 

@@ -21,7 +21,8 @@ from qpsvr._numerics.jit import compiled, inlined
 class DualBox:
     """All that the dual needs to know of a loss. Each of the first four is a number, or one per row.
 
-    ``lower ≤ 0 ≤ upper`` may be infinite, and ``diagonal`` is d. ``budget`` serves ν-SVR.
+    The box belongs to the loss if Cᵢℓ(r) is the maximum of βr − ε|β| − ½dβ² over lower ≤ β ≤ upper.
+    ``lower ≤ 0 ≤ upper`` may be infinite, and ``diagonal`` is d. ``budget`` is ν-SVR's limit on ‖β‖₁.
     """
 
     lower: Vector | float
@@ -65,7 +66,7 @@ class Dual:
 
     @classmethod
     def filled(cls, rows: int, lower: float, upper: float, diagonal: float = 0.0) -> Dual:
-        """So many equal rows with no tube."""
+        """This number of equal rows, with no tube."""
         return cls(
             np.full(rows, lower), np.full(rows, upper), np.zeros(rows), np.full(rows, diagonal), math.inf
         )

@@ -79,7 +79,7 @@ class KernelModel(Model):
         return self.kernel.read(X)
 
     def needs_columns(self, X: Any) -> bool:
-        # Lists of tokens are no table, even if those of the training set were all equally long.
+        # Lists of tokens are not a table, even if those of the training set were all equally long.
         return not is_function(self.kernel) or (self.inputs > 0 and hasattr(X, "shape"))
 
     def variation(self, X: Points) -> Vector:

@@ -36,11 +36,13 @@ class Status(StrEnum):
     INACCURATE = "inaccurate"
     MAX_ITER = "max_iter"
     MAX_TIME = "max_time"
+    #: The gap stopped falling.
     STALLED = "stalled"
     #: The callback asked to stop.
     STOPPED = "stopped"
     #: The constraints hold, but no dual bound is known for the problem.
     FEASIBLE = "feasible"
+    #: No answer meets the constraints.
     INFEASIBLE = "infeasible"
     #: The objective has no minimum.
     UNBOUNDED = "unbounded"
@@ -51,7 +53,7 @@ class Status(StrEnum):
 
 
 class Progress(NamedTuple):
-    """One moment of a solve. The gap is the solver's running figure, and is no certificate.
+    """One moment of a solve. The gap is the solver's own estimate, not a certificate.
 
     A solver of your own gives the fields that it knows, as in ``Progress(steps=10, gap=1e-3)``.
     """
@@ -75,7 +77,7 @@ CAUSES = {
     Status.MAX_ITER: ("reached max_iter", "Raise max_iter."),
     Status.MAX_TIME: ("reached max_time", "Raise max_time."),
     Status.STALLED: ("stalled", "Standardise X and y or lower C, and use Hybrid with a large cache_size."),
-    Status.STOPPED: ("was stopped by its callback", "Let it run on for a certified answer."),
+    Status.STOPPED: ("was stopped by its callback", "Let it continue for a certified answer."),
 }
 
 
@@ -97,7 +99,7 @@ class Outcome(ABC):
         return self.certificate.primal_objective
 
     def warn_if_uncertified(self) -> Self:
-        """Raise a ``ConvergenceWarning`` with the cause and a remedy, unless all is well. Returns self."""
+        """Warn with the cause and a remedy, unless the status is optimal or feasible. Returns self."""
         if self.status not in (Status.OPTIMAL, Status.FEASIBLE) and not _silenced.get():
             from .convergence_warning import ConvergenceWarning
 

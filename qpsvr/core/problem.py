@@ -44,7 +44,8 @@ class Problem:
 
     With the default loss this is (5). ``X`` is dense or sparse, and ``kernel`` is a ``Kernel`` or any
     function k(A, B), whose X may be a list of anything. The input is copied, and a ``ValueError`` names
-    whatever is wrong with it. ``constraints`` restrict the shape of f.
+    whatever is wrong with it. A row of weight 0 plays no part. ``fit_intercept=False`` drops b, and with it
+    Σβ = 0. ``constraints`` restrict the shape of f, as ``Monotone`` does.
     """
 
     X: Points
@@ -164,7 +165,7 @@ class Problem:
 
     @cached_property
     def shapes(self) -> Inequalities:
-        """Those of all the constraints."""
+        """The inequalities of all the shape constraints."""
         return Inequalities.joined([constraint.inequalities for constraint in self.constraints])
 
     @property
@@ -279,9 +280,15 @@ class Problem:
         return FactorBasis.of(self.kernel, points, tested.plain)
 
     def primal_qp(self) -> QPMatrices:
-        """(5) as the matrices that qpsolvers takes. x begins with w, b, ξ∧ and ξ∨.
+        """(5) as the matrices that qpsolvers takes.
 
-        Raises ``ValueError`` if the loss has no dual box, or if there are too many rows.
+        x is w, b if there is an intercept, ξ∧ and ξ∨. A quadratic loss adds a second pair of slacks, whose
+        squares are charged, and ν-SVR adds ε at the end. w weighs the explicit features, or else the columns
+        of a factor of K. The rows of G are the n upper edges and the n lower edges, whose multipliers are α∧
+        and α∨, and then the shape constraints. There is no A.
+
+        Raises ``ValueError`` if the loss has no dual box, or above 4,000 rows. With few explicit features the
+        limits are 200,000 rows and 16 million entries.
         """
         if self.dual is None:
             raise ValueError(
@@ -297,7 +304,8 @@ class Problem:
     def dual_qp(self) -> QPMatrices:
         """(14) as the matrices that qpsolvers takes, in x = (α∧, α∨). Its minimum is minus that of (5).
 
-        Raises ``ValueError`` if the problem has no dual, or if there are too many rows.
+        A is (10), if there is an intercept, and G is ν-SVR's budget. Raises ``ValueError`` if the loss has no
+        dual box, if there are shape constraints, or above 4,000 rows.
         """
         dual, rows = self.require_dual("dual_qp"), np.arange(self.n_rows)
         self.check_plain_size("dual_qp", needs_matrix=True)

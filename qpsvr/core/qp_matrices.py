@@ -19,7 +19,8 @@ from .dual import Dual
 class QPMatrices(NamedTuple):
     """min ½xᵀPx + qᵀx with Gx ≤ h, Ax = b and lb ≤ x ≤ ub, in the order that qpsolvers takes.
 
-    P is singular. The matrices are ``csc_matrix``. A kind of constraint that the problem lacks is ``None``.
+    The matrices are ``csc_matrix``. A kind of constraint that the problem lacks is ``None``. P is singular,
+    which rules out solvers such as quadprog. Nothing is rescaled, so keep y and C near 1.
     """
 
     P: Any
@@ -46,14 +47,11 @@ def dual_matrices(K: Matrix, y: Vector, box: Dual, fit_intercept: bool) -> QPMat
     for rows, columns in product((np.arange(n), n + np.arange(n)), repeat=2):
         P[rows, columns] += box.diagonal
     q = np.concatenate([box.epsilon - y, box.epsilon + y])
-    G, h = (
-        (sparse.csc_matrix(np.ones(2 * n)), np.array([box.budget]))
-        if math.isfinite(box.budget)
-        else (None, None)
-    )
-    A, b = (
-        (sparse.csc_matrix(np.repeat([1.0, -1.0], n)), np.zeros(1)) if fit_intercept else (None, None)
-    )  # (10)
+    G = h = A = b = None
+    if math.isfinite(box.budget):
+        G, h = sparse.csc_matrix(np.ones(2 * n)), np.array([box.budget])
+    if fit_intercept:
+        A, b = sparse.csc_matrix(np.repeat([1.0, -1.0], n)), np.zeros(1)  # (10)
     return QPMatrices(
         sparse.csc_matrix(P), q, G, h, A, b, np.zeros(2 * n), np.concatenate([box.upper, np.abs(box.lower)])
     )
@@ -72,11 +70,7 @@ class _Block(NamedTuple):
 def primal_matrices(
     Phi: Matrix, y: Vector, box: Dual, fit_intercept: bool, shapes: Sequence[Inequalities]
 ) -> QPMatrices:
-    """(5) in x = (w, b, ξ∧, ξ∨). Phi has the training rows, and then the points of each shape constraint.
-
-    The rows of G are the upper edges, the lower edges, and the shape constraints. A quadratic loss adds a
-    second pair of slacks, whose squares are charged, and ν-SVR adds ε.
-    """
+    """``Problem.primal_qp``. Phi has the training rows, and then the points of each shape constraint."""
     n, bounds = len(y), np.concatenate([box.upper, np.abs(box.lower)])
     # An edge that does not count, as in a row of weight 0, becomes 0 ≤ 1.
     counts, d = bounds > 0, np.tile(box.diagonal, 2)

@@ -1,7 +1,14 @@
 """The sizes against which a problem's errors are judged. A few extreme rows must not set them.
 
 A target of 1e12 adds 1e12·C to the objective, and no model can remove that. A gap of 1e-8 of such an
-objective would say nothing about the other rows. Nor would it beside a few weights of 1e12.
+objective would say nothing about the other rows. The same holds for a few weights of 1e12.
+
+A target is far out beyond ``FAR`` median deviations from the centre of y, and a row is heavy beyond
+``_HEAVY`` times the median weight. So that a majority of extreme rows cannot set the scale either, a median
+counts only up to ``FAR`` times the lowest decile. More than nine rows in ten do set it.
+
+Under a loss that grows linearly, how far out a target lies then changes neither the answer nor the verdict.
+A squared loss follows the target, as its definition demands. ``certificate.measures`` applies these sizes.
 """
 
 from __future__ import annotations
@@ -18,14 +25,14 @@ from .dual import Dual
 
 #: A value is far out beyond this many median deviations, which is 20σ of normal data.
 FAR = 30
-#: A far-out row's β is taken to be at its bound when it is this near, relatively.
+#: A far-out row's β is taken to be at its bound within this relative distance.
 AT_BOUND = 1e-5
 #: A row is heavy beyond this many times the median weight.
 _HEAVY = 100
 
 
 class Units(NamedTuple):
-    """An origin and a unit for y and f. The intercept takes up the origin, so no digits are spent on it."""
+    """An origin and a unit for y and f. The intercept absorbs the origin, so that it costs no digits."""
 
     origin: float
     unit: float = 1.0
@@ -40,11 +47,12 @@ class Units(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Scales:
-    #: The median of y, or the quantile that a lopsided loss aims at. It is 0 without an intercept.
+    #: The median of y, or the quantile that an asymmetric loss aims at. It is 0 without an intercept.
     centre: float
     #: The range of all of y, or its largest size without an intercept.
     span: float
     #: The same without the far-out targets. Errors are judged by this, the manual's "range of y".
+    #: Unless ``span`` is smaller, it is at least ε, and at least 100ε in a hard tube.
     length: float
     #: The range that solvers should expect of f: ``length``, or as far towards the far-out targets as one β
     #: can move f. This is ``Problem.y_scale``.

@@ -27,7 +27,12 @@ from .validation import as_count
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Solution(Variables, Outcome):
-    """An answer and its certificate. A solver of your own builds one with ``Solution.from_dual``."""
+    """An answer and its certificate. A solver of your own builds one with ``Solution.from_dual``.
+
+    ``beta``, ``alpha_upper``, ``alpha_lower``, ``xi_upper``, ``xi_lower``, ``fitted`` and ``residuals`` have
+    one value per training row. ``multipliers`` has one per inequality of the shape constraints. Those add
+    terms to f, so use ``predict``, not β. If ``status`` is not optimal, ``message`` says why.
+    """
 
     certificate: Certificate
     #: Where β is not 0, leaving out the near-zeros of an interior-point answer.
@@ -67,12 +72,12 @@ class Solution(Variables, Outcome):
         if problem.tested_kernel().typical_shift:
             refuse_if_spoilt(problem, variables.beta, answer_length(problem, variables.fitted))
         status, message = otherwise, ""
-        unbounded = math.isnan(certificate.dual_objective) and otherwise is Status.INACCURATE
+        has_no_bound = math.isnan(certificate.dual_objective) and otherwise is Status.INACCURATE
         if certificate.certified:
             status = Status.OPTIMAL
         elif not certificate.valid_dual:
             message = f"{certificate.verdict} Derive the box again, or leave it out and use CvxpyPrimal."
-        elif unbounded and certificate.feasibility.relative <= certificate.tol:
+        elif has_no_bound and certificate.feasibility.relative <= certificate.tol:
             status, message = Status.FEASIBLE, certificate.verdict
         elif status in CAUSES:
             cause, remedy = CAUSES[status]

@@ -42,7 +42,7 @@ class Statement(ABC, Generic[Result]):
         """Certify a point of the form. ``otherwise`` is the status if that fails."""
 
     def best_answer(self, point: Point, tol: float, solver: str, otherwise: Status) -> Result:
-        """``answer``, or the flat one if that is optimal. No iterate is relatively near an optimum of 0."""
+        """``answer``, or the flat one if that is optimal. No relative gap is small at an optimum of 0."""
         answer = self.answer(point, tol, solver, otherwise)
         if answer.status is Status.INACCURATE and answer.certificate.scale < tol * self.sizes.objective:
             for flat in self.form.flattened(point), self.form.origin()._replace(u=self.sizes.origin):

@@ -43,10 +43,15 @@ def certify(
 ) -> Certificate:
     """How near optimal f(x) = Σβᵢk(xᵢ, x) + intercept is. Without an intercept, the best one is taken.
 
-    Pass a solver's own ``w``, ξ and α to have (9), the constraints of (5) and (15–16) checked on them.
-    ``w`` is a vector for a linear or polynomial kernel, or a whole model, which has its own intercept.
-    Shape constraints need their ``multipliers`` for a bound, and those add terms to f.
-    Raises ``ValueError`` on bad input or an indefinite kernel.
+    A β that is not feasible is clipped and moved until it is, for the lower bound only. The certificate's
+    ``projection`` says how far. Shape constraints need their ``multipliers`` for a bound, and those add terms
+    to f. A loss without a dual box gets no bound: only the objective and feasibility are reported.
+
+    ``w`` is a vector for a linear or polynomial kernel, or a whole model, which has its own intercept. It
+    then defines f, and (9) is checked. A solver's own ξ and α are checked against the constraints of (5) and
+    against (15–16). They show in the residuals only, since the verdict is about f.
+
+    Raises ``ValueError`` on bad input, an indefinite kernel, or an objective that overflows or underflows.
     """
     own = {"xi_upper": xi_upper, "xi_lower": xi_lower, "alpha_upper": alpha_upper, "alpha_lower": alpha_lower}
     return certify_answer(problem, beta, intercept, tol=tol, w=w, multipliers=multipliers, **own)[1]
@@ -108,7 +113,7 @@ def certify_answer(
             raise ValueError("The objective underflows float64. Rescale X, y or C to moderate sizes.")
         variables = variables_of(gap, model, beta, own | {"multipliers": mu})
         certificate = certificate_of(gap, variables, own_w=w is not None)
-        certificate = _within_its_cover(problem, model, certificate, gap.length)
+        certificate = _limited_to_what_holds(problem, model, certificate, gap.length)
         if count and multipliers is None and not certificate.certified and not math.isnan(certificate.gap):
             certificate = certificate.without_bound("no multipliers of the shape constraints were given")
         return variables, certificate
@@ -123,7 +128,7 @@ def _feasible_pair(problem: Problem, beta: Vector, mu: Vector) -> tuple[Vector, 
 
 
 def feasible_beta(problem: Problem, dual: Dual, beta: Vector, balanced: bool) -> Vector:
-    """The feasible β that gives the lower bound. Any will do, and the nearer to optimal the better."""
+    """The feasible β that gives the lower bound. Any is valid, but one near the optimum is tighter."""
     if not problem.scales.has_far_targets:
         return dual.project(beta, balanced)
     # An interior-point method leaves β just short of its bound, which a far-out target would magnify.
@@ -139,7 +144,9 @@ def _natural_objective(problem: Problem) -> float:
     return scale * min(scale / (float(problem.kernel_diagonal.max()) or 1.0), cost, cost * scale)
 
 
-def _within_its_cover(problem: Problem, model: Model, certificate: Certificate, length: float) -> Certificate:
+def _limited_to_what_holds(
+    problem: Problem, model: Model, certificate: Certificate, length: float
+) -> Certificate:
     """The certificate, less whatever it would claim about a problem that (14) does not state."""
     if problem.dual is None:
         certificate = certificate.without_bound(f"{problem.loss} has no dual box")

@@ -122,7 +122,7 @@ def certificate_of(gap: LossGap, answer: Variables, own_w: bool) -> Certificate:
 
 
 def _beyond_edges(gap: LossGap, r: Vector) -> tuple[Vector, Vector]:
-    """How far r lies above the tube, and below it. The hinge has one edge, and a weightless row none."""
+    """How far r lies above the tube, and below it. The hinge has one edge, and a row of weight 0 none."""
     dual, counted = gap.problem.dual, gap.problem.cost > 0
     has_upper, has_lower = (counted, counted) if dual is None else (dual.upper > 0, dual.lower < 0)
     return np.where(has_upper, r - gap.epsilon, -np.inf), np.where(has_lower, -r - gap.epsilon, -np.inf)

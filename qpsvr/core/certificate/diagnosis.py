@@ -1,4 +1,4 @@
-"""Where float64 itself keeps an answer from being certified, say how. No solver option cures these."""
+"""Explain why float64 itself keeps an answer from being certified. No solver option helps in these cases."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ..scales import median
 from .conditions import Variables
 from .report import Certificate
 
-#: A ratio past which a problem's sizes are out of proportion.
+#: A ratio beyond which a problem's sizes are out of proportion.
 _LOPSIDED = 1e4
 #: An error is blamed only if this many times its likely effect would account for the whole gap.
 _LEEWAY = 100

@@ -1,6 +1,6 @@
-"""Test a loss's dual box against the loss itself. Every certificate rests on their being a pair.
+"""Test a loss's dual box against the loss itself. Every certificate needs the two to match.
 
-They are one when Cᵢℓ(r) = max over the box of βr − ε|β| − ½dβ², at every residual r.
+They match when Cᵢℓ(r) = max over the box of βr − ε|β| − ½dβ², at every residual r.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ _FAULT = 1e-9
 
 
 def box_error(problem: Problem, dual: Dual, r: Vector) -> Vector:
-    """What the loss states less what the box implies. It is exactly 0 where they agree but for rounding."""
+    """What the loss states less what the box implies. It is exactly 0 where they agree up to rounding."""
     implied = dual.losses(r)
     error = problem.losses(r) - implied
     return np.where(np.abs(error) <= 16 * EPS * implied, 0, error)

@@ -53,7 +53,7 @@ def evaluate_expansion(tested: TestedKernel, beta: Vector) -> Evaluation:
 
     def of(variation: Vector, error: Vector) -> Evaluation:
         norm, norm_error = float(beta @ variation), float(np.linalg.norm(beta * error))
-        # An indefinite K can make this negative. No norm is, so the difference belongs to the gap.
+        # An indefinite K can make this negative, which a norm cannot be. The difference belongs to the gap.
         deficit = max(-norm, 0.0) if tested.typical_shift else 0.0
         return Evaluation(variation, error, max(norm, 0.0), norm_error, deficit, coef=beta)
 

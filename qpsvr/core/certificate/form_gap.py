@@ -41,14 +41,8 @@ class FormGap(Gap):
         functions: Sequence[Evaluation],
         tol: float,
     ) -> None:
-        self.form, self.sizes, self.u, self.beta, self.functions, self.tol = (
-            form,
-            sizes,
-            u,
-            beta,
-            functions,
-            tol,
-        )
+        self.form, self.sizes, self.tol = form, sizes, tol
+        self.u, self.beta, self.functions = u, beta, functions
         pairs, self.dual = list(zip(form.parts, functions, strict=True)), form.dual
 
         def total(name: str) -> float:
@@ -84,7 +78,8 @@ class FormGap(Gap):
             near_edge = form.dual.hard_rows & (gap.r_error > tol / 2 * gap.lengths)
             rows = np.flatnonzero(gap.sensitive | near_edge)
             functions = [
-                _refined(part, f, rows, bool(gap.blur)) for part, f in zip(form.parts, functions, strict=True)
+                _refined(part, f, rows, bool(gap.objective_error))
+                for part, f in zip(form.parts, functions, strict=True)
             ]
             gap = cls(form, sizes, point.u, beta, functions, tol)
         return gap, found is not None or not form.c.any()
@@ -124,7 +119,7 @@ def objective_size(
     """
     changing = norm / 2 + sizes.counted_losses(form, u, r) + min(abs(linear), abs(linear + form.constant))
     whole = abs(form.constant + linear + norm / 2 + float(form.dual.losses(r).sum()))
-    # An objective that is 0 but for rounding has no size. The gap may then be as large as that rounding.
+    # An objective that is 0 except for rounding has no size. The gap may then be as large as that rounding.
     if changing <= (negligible := sizes.negligible(form, u)):
         # Without linear terms nothing is below 0, so exactly 0 is optimal whatever β says.
         return negligible / tol or (_TINY if form.has_linear_terms else np.inf)
@@ -145,7 +140,7 @@ def _evaluate(part: Part, coef: Vector, beta: Vector) -> Evaluation:
     """A function with these coefficients, and how far it is from the one that β gives."""
     f, apart = evaluate_expansion(part.tested, coef), coef - part.coefficients(beta)
     mismatch, error = float(np.square(np.abs(apart) @ part.tested.operator.sizes)), 0.0
-    if mismatch > EPS * f.norm:  # Otherwise this bound will do, and spares a pass over K.
+    if mismatch > EPS * f.norm:  # Otherwise this bound is enough, and saves a pass over K.
         difference = evaluate_expansion(part.tested, apart)
         if difference.norm_error > 1e4 * EPS * f.norm and difference.refine:
             difference = difference.refine(np.flatnonzero(apart))

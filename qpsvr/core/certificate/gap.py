@@ -68,7 +68,7 @@ class Gap(ABC):
         return self.evaluation.mismatch / 2 + self.evaluation.other_terms
 
     def relative(self, by_row: Vector, common: float) -> float:
-        """A sum of the rows' amounts and a common one, by the measure that makes the most of it."""
+        """A sum of the rows' amounts and a common one, by the measure that makes it largest."""
         if self.is_least_possible:
             return 0.0 * float(by_row.sum())
         amounts = [(float((shares * by_row).sum()) + common, size) for shares, size in self.measures]
@@ -87,19 +87,19 @@ class Gap(ABC):
 
     @cached_property
     def _sum_of_sizes(self) -> float:
-        # A term below 0 betrays a violated hard tube or a wrong dual box, and must not cancel another.
+        # A term below 0 shows a violated hard tube or a wrong dual box, and must not cancel another.
         return self.relative(np.abs(self.terms) + np.abs(self.shared), self._common)
 
     @property
     def worst_case(self) -> float:
-        """The relative gap if all that could be hidden is."""
+        """The relative gap, plus all that rounding, a wrong box or an indefinite K could hide."""
         return self._sum_of_sizes + self.rounding + self.relative(self.overstated, self.curvature_charge)
 
     @cached_property
     def _hidden(self) -> Vector:
         """How much each row's term could grow, at its steepest slope within ``ERROR_MARGIN`` errors of r.
 
-        The error is a likely one and no bound. Without that reach, a point just clear of the edge would seem
+        The error is an estimate, not a bound. Without that margin, a point just clear of the edge would seem
         safe, though under a huge C a slightly larger error would cost more than the whole objective.
         """
         if self.dual is None:
@@ -113,11 +113,11 @@ class Gap(ABC):
         """How much more relative gap rounding could hide."""
         return (
             self.relative(self._hidden, self.evaluation.mismatch_error / 2 + self.evaluation.other_error)
-            + self.blur
+            + self.objective_error
         )
 
     @cached_property
-    def blur(self) -> float:
+    def objective_error(self) -> float:
         """The relative error of the objective itself, if that is large.
 
         It moves (5) and (13) alike, so the gap hides it, and the optimum may not lie between them.
@@ -133,7 +133,7 @@ class Gap(ABC):
     def sensitive(self) -> Mask:
         """The rows whose rounding matters, which are mostly those on the tube."""
         hidden = [shares * self._hidden for shares, _ in self.measures]
-        in_objective = (self.beta != 0) & bool(self.blur)
+        in_objective = (self.beta != 0) & bool(self.objective_error)
         return np.asarray(
             np.any([each * len(each) > 1e-3 * each.sum() for each in hidden], axis=0) | in_objective
         )

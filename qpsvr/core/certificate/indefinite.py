@@ -11,7 +11,12 @@ If K + diag μ is semidefinite, −δᵀKδ ≤ Σμᵢδᵢ². Both differences
 
     Σᵢ  max over βᵢ′ of  (μᵢδᵢ² − ½ termᵢ)₊
 
-A row that is clear of the tube's edge has a steep term, and so can carry some μᵢ for nothing.
+A row that is clear of the tube's edge has a steep term, and so can carry some μᵢ at no cost.
+
+With eigenvalues down to −λ, the charge is about λC² for each row on the tube. If it would decide the verdict,
+one more factorisation of all of K tries to show that no other local optimum exists, and then it is nearly 0.
+If K does not fit in memory, or if there are other optima, the fit ends inaccurate with the larger gap. That
+happens at a large C, and always for a hard tube, whose dual then has no bound.
 """
 
 from __future__ import annotations
@@ -56,7 +61,7 @@ def curvature_charge(tested: TestedKernel, dual: Dual, coef: Vector | None, r: V
 def refuse_if_spoilt(
     problem: Problem, beta: Vector, length: float, rows: Index | slice = slice(None)
 ) -> None:
-    """Raise ``ValueError`` if f, with this β on these rows, is noticeably made of the rounding in K.
+    """Raise ``ValueError`` if f, with this β on these rows, is noticeably changed by the rounding in K.
 
     ``length`` is the range of f, which is that of the ordinary targets unless f follows far-out ones.
     """

@@ -42,8 +42,10 @@ class LossGap(Gap):
         self.epsilon = np.zeros(problem.n_rows) if dual is None else dual.epsilon + (found_epsilon or 0)
         #: The dual, with ν-SVR's half-width as its ε.
         self.dual = dual and replace(dual, epsilon=self.epsilon)
-        self._rent = problem.loss.price_of_epsilon(problem.cost) * found_epsilon if found_epsilon else 0.0
-        self.primal = evaluation.norm / 2 + float(self.charge(self.r).sum()) + self._rent
+        self._tube_cost = (
+            problem.loss.price_of_epsilon(problem.cost) * found_epsilon if found_epsilon else 0.0
+        )
+        self.primal = evaluation.norm / 2 + float(self.charge(self.r).sum()) + self._tube_cost
         self.terms = self.terms_at(self.r)
         self.is_least_possible = self.primal == 0  # Losses are not negative.
 
@@ -68,7 +70,7 @@ class LossGap(Gap):
     @cached_property
     def shared(self) -> Vector:
         """The term for what is left of a ν budget, shared among the rows by their weight."""
-        unspent = self._rent - (self.found_epsilon or 0) * float(np.abs(self.beta).sum())
+        unspent = self._tube_cost - (self.found_epsilon or 0) * float(np.abs(self.beta).sum())
         return np.asarray(self.problem.cost * (unspent / self.problem.cost.sum()))
 
     @cached_property

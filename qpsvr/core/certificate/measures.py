@@ -1,4 +1,9 @@
-"""What an answer's gap is relative to, where a few rows may dominate the objective. See ``scales``."""
+"""What an answer's gap is relative to, where a few rows may dominate the objective. See ``scales``.
+
+It is the primal, with each residual cut off at the range of y beyond the tube. The cut-off grows if f follows
+the far-out targets in more than a tenth of the rows. With heavy rows there is a second measure, in which
+their weights are reduced to the limit for an ordinary row.
+"""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from ..constraints import ShapeReport
 
 
 class Region(IntEnum):
-    """Where a point lies against the tube (17). Inside, β = 0. Outside, β is at its bound."""
+    """Where a point lies relative to the tube (17). Inside, β = 0. Outside, β is at its bound."""
 
     INSIDE = 0
     ON = 1
@@ -76,7 +76,7 @@ class Bound(ABC):
     gap: float
     #: The part of the primal that a model can change. It is all of it, unless some targets are far out.
     scale: float
-    #: gap / scale. If some rows are very heavy and the others' own ratio is worse, it is theirs.
+    #: gap / scale, or the same ratio with the heavy rows' weights reduced, if that is worse.
     relative_gap: float
     #: How much more relative gap rounding could hide.
     rounding: float
@@ -167,6 +167,11 @@ class Bound(ABC):
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Certificate(Bound):
     """The optimum lies between ``dual_objective`` (13) and ``primal_objective`` (5).
+
+    ``certified`` requires that the answer is feasible, and that ``relative_gap`` plus ``rounding`` is at most
+    ``tol``. The gap is relative to ``scale``: the primal objective, less what far-out targets add to it. If
+    some rows have very large weights, the ratio is taken again with those reduced, and the worse one counts.
+    ``residuals`` has the KKT conditions, and ``notes`` says what the proof assumes or leaves out.
 
     Where no dual bound is known, it and all that depends on it are NaN, and ``certified`` is false.
     """
@@ -281,6 +286,14 @@ FORMULATION_CONDITIONS = "stationarity", "feasibility", "complementarity"
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FormulationCertificate(Bound):
     """The optimum lies between ``dual_objective`` and ``primal_objective``, which is the stated objective.
+
+    Each constraint is evaluated as it was written, and must hold to ``tol`` times its size. That is how far
+    its unknowns must typically move to meet their targets, once an intercept or a steep trend is taken off.
+    Its own terms or ‖f‖ are used where they are smaller.
+
+    The gap is relative to ``scale``: the objective without its constant. There no row counts beyond 30 times
+    its size, or for more than 10,000 typical rows. If terms cancel, ``scale`` is at least 1e-4 of their sum.
+    If the objective is 0 except for rounding, the gap may be as large as that rounding.
 
     Where no dual bound is known, it and all that depends on it are NaN, and ``certified`` is false.
     """

@@ -18,7 +18,7 @@ from .evaluation import Evaluation
 
 
 def coefficients(problem: Problem, beta: Vector, mu: Vector) -> Vector:
-    """Those of (9), for the rows of ``Problem.with_shape_points``."""
+    """The coefficients of (9), for the rows of ``Problem.with_shape_points``."""
     return np.append(beta, -(problem.shapes.matrix.T @ mu)) if problem.constraints else beta
 
 
@@ -30,7 +30,7 @@ def balanced_with(problem: Problem, beta: Vector, mu: Vector) -> tuple[Vector, V
 
 
 def on_training_rows(problem: Problem, evaluation: Evaluation, mu: Vector, offset: float) -> Evaluation:
-    """Given the evaluation at the constraints' points too."""
+    """The evaluation on the training rows, given one that includes the constraints' points."""
     if not problem.constraints:
         return evaluation
     n, shapes, refine = problem.n_rows, problem.shapes, evaluation.refine

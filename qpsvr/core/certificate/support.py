@@ -1,4 +1,4 @@
-"""Which rows are support vectors (17), in an answer that need hold no exact zeros."""
+"""Which rows are support vectors (17), in an answer that may have no exact zeros."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _NOISE, _SIGNAL = 1e-7, 1e-4
 
 
 def support_vectors(problem: Problem, answer: Variables, found_epsilon: float | None) -> Mask:
-    """Where β is not 0 but for a solver's noise.
+    """Where β differs from 0 by more than a solver's noise.
 
     An interior-point method ends with β times the row's depth inside the tube small but not 0. Of those
     two factors, each relative to its natural size, the smaller is the one that tends to 0.

@@ -1,4 +1,4 @@
-"""G = Σ A_k K_k A_kᵀ / λ_k as a ``KernelOperator``, so that the solvers take it for a kernel matrix."""
+"""G = Σ A_k K_k A_kᵀ / λ_k as a ``KernelOperator``, so that the solvers treat it as a kernel matrix."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class _Term:
         """How many entries each row of A has, and the column and the value of its first."""
         A, starts = self.A, self.A.indptr[:-1]
         values = np.append(A.data, 0.0)[starts]
-        # Scaling a row and scaling it back must not cost the quick way.
+        # Scaling a row and scaling it back must not lose the fast path.
         values[np.abs(values - 1) <= 4 * EPS] = 1.0
         return np.diff(A.indptr), np.append(A.indices, 0)[starts].astype(np.intp), values
 
@@ -122,7 +122,7 @@ def _narrowed(A: Sparse) -> tuple[Sparse, Index]:
 class _Rows(Kernel):
     """Its points are row numbers."""
 
-    #: The terms without the long rows, whose rows of G are ``kept`` at their ``places``. The others' is −1.
+    #: The terms without the long rows, whose rows of G are ``kept`` at their ``places``. Other rows have −1.
     short: Sequence[_Term]
     kept: Matrix
     places: Index

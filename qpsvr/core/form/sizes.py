@@ -32,7 +32,7 @@ _ABSORBED, _LEAST_GROWTH = 2e-3, 1e-5
 _FLAT = 1e-2
 #: An origin must bring more than this share of a variable's rows nearer to their targets.
 _MOST_ROWS = 0.6
-#: Medians are taken of at most so many entries, and origins are found for at most so many variables.
+#: Medians are taken of at most this many entries, and origins are found for at most this many variables.
 _MOST_ENTRIES, _MOST_ORIGINS = 200_000, 500
 
 
@@ -103,7 +103,7 @@ class Sizes:
         return np.where(has_function & (moved > 0), np.minimum(lengths, moved), lengths)
 
     def negligible(self, form: StandardForm, u: Vector) -> float:
-        """The objective that comes of an error in each row and unknown that is near its rounding."""
+        """The objective that results from an error in each row and unknown that is near its rounding."""
         share, terms = _ROUNDING * self.nearest, _ROUNDING * (np.abs(u) + np.abs(self.origin))
         errors = share * self.rows + abs(form.B) @ terms
         norms = (
@@ -115,7 +115,7 @@ class Sizes:
         return float(_cost_at(form, errors).sum() + sum(norms) + linear)
 
     def costs(self, form: StandardForm, times: float) -> Vector:
-        """Each row's loss at so many times its size outside its tube."""
+        """Each row's loss at ``times`` its size outside its tube."""
         return _cost_at(form, times * self.rows)
 
     def counted_losses(self, form: StandardForm, u: Vector, r: Vector) -> float:
@@ -176,7 +176,7 @@ def _cost_at(form: StandardForm, distances: Vector) -> Vector:
 def _distances(form: StandardForm, origin: Vector) -> tuple[Vector, Vector]:
     """How far each row is from its target, and how much room it has if it is met already.
 
-    A limit that is met may be any distance away, so it is no target.
+    A limit that is met may be any distance away, so it is not a target.
     """
     dual, centred = form.dual, form.y - form.B @ origin
     rounding = _ROUNDING * (np.abs(form.y) + abs(form.B) @ np.abs(origin))
@@ -281,7 +281,7 @@ def _least_squares(form: StandardForm, sizes: Sizes) -> Vector | None:
     for counted in [is_soft] * bool((is_soft & has_target).any()) + [np.ones_like(is_soft)]:
         weights, origin = counted / sizes.rows**2, sizes.origin.copy()
         solve = normal_equations(B, weights)
-        for _ in range(3):  # The later steps mend the rounding of the first.
+        for _ in range(3):  # The later steps correct the rounding of the first.
             origin[columns] += solve(B.T @ (weights * (form.y - form.B @ origin)))
         left = upper_decile((np.abs(form.y - form.B @ origin) / sizes.rows)[counted & has_target])
         if left > 10 * _ROUNDING:
@@ -290,7 +290,7 @@ def _least_squares(form: StandardForm, sizes: Sizes) -> Vector | None:
 
 
 def _quantiles(values: Vector, entries: Any, chosen: Index | Mask, count: int, level: float) -> Vector:
-    """For each column, that of the values at its chosen entries, or NaN. Very small entries are left out."""
+    """For each column, a quantile of the values at its chosen entries, or NaN. Tiny entries are left out."""
     columns, sizes = entries.col[chosen], entries.data[chosen]
     totals, counts = np.bincount(columns, sizes, count), np.bincount(columns, minlength=count)
     kept = sizes * counts[columns] > 1e-3 * totals[columns]

@@ -32,7 +32,7 @@ from ..models import FeatureModel, KernelModel, Model
 
 #: A CSR array.
 Sparse: TypeAlias = Any
-#: A function with so few explicit features is stated by their weights. That is far more accurate than Σβφ(x).
+#: Up to this many explicit features, f is stated by their weights. That is far more accurate than Σβφ(x).
 FEW_FEATURES = 300
 _MOST_FEATURE_ENTRIES = 20_000_000
 
@@ -192,7 +192,7 @@ class StandardForm:
         )
 
     def with_weights(self, most: float = FEW_FEATURES) -> StandardForm:
-        """The same problem, in which each function with at most so many explicit features is ``Weights``.
+        """The same problem, in which each function with up to ``most`` explicit features is ``Weights``.
 
         Its ½λ‖w‖² becomes one more row for each feature. The new rows and variables come last.
         """

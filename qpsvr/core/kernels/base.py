@@ -28,9 +28,19 @@ class Kernel(ABC):
     """k(x, z) = φ(x)·φ(z). Only ``tile`` is required: the rest lets a kernel be faster or better known.
 
     Kernels can be added to and multiplied by each other, and by numbers ≥ 0.
+
+    A subclass is given checked float64 rows. It may set ``thread_safe``, so that threads share the work, and
+    ``known_semidefinite``, which skips the test of each problem's matrix. If ``tile`` is hard to check by
+    reading, also define ``plain_tile`` as the simple formula, for the reference solvers and ``compare``.
+    ``derivative_tile`` lets a ``Function`` have derivatives. A subclass that overrides ``tile`` inherits none
+    of these from its parent, and none of its fast paths.
+
+    Wherever a kernel is expected, a plain function k(A, B) works too. It is called on one thread, with copies
+    of some rows of X as they were given: an array with its dtype, a DataFrame, a sparse matrix, or a list of
+    anything. Only a list of equally long lists of numbers becomes an array.
     """
 
-    __array_ufunc__ = None  # So that a NumPy number times a kernel is a kernel, and no array.
+    __array_ufunc__ = None  # So that a NumPy number times a kernel is a kernel, not an array.
 
     #: Whether several threads may call ``tile`` at once.
     thread_safe: ClassVar[bool] = False
@@ -74,7 +84,7 @@ class Kernel(ABC):
 
     @property
     def known_semidefinite(self) -> bool:
-        """Whether theory vouches for the kernel. Otherwise it is tested on each problem's points."""
+        """Whether the kernel is semidefinite on all data. Otherwise each problem's matrix is tested."""
         return False
 
     def read(self, X: Any, name: str = "X") -> Points:
@@ -158,7 +168,7 @@ class _Combination(Kernel):
         for kernel in self.kernels:
             if not isinstance(kernel, Kernel):
                 raise ValueError(
-                    f"{kernel!r} is no Kernel. To combine functions, write one function k(A, B)."
+                    f"{kernel!r} is not a Kernel. To combine functions, write one function k(A, B)."
                 )
             if type(kernel).anchors is not Kernel.anchors:
                 raise ValueError(f"{kernel} cannot be part of another kernel. Combine the matrices instead.")

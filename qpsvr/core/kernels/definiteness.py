@@ -1,9 +1,13 @@
-"""Test a kernel that theory does not vouch for. If it is indefinite, the primal has no minimum.
+"""Test a kernel that is not known to be semidefinite. If it is indefinite, the primal has no minimum.
 
-With an intercept Σβ = 0, so K need only be semidefinite in those directions. A matrix that was rounded, to
-float32 or to some decimals, is slightly indefinite even so. That much is measured here, and the certificate
-pays for it. Every test is made on Kᵢⱼ / (sᵢsⱼ), where sᵢ is the size of row i, so that one huge row cannot
-pass off the others' faults as rounding.
+With an intercept Σβ = 0, so K need only be semidefinite in those directions: −‖x − z‖ and the additive χ²
+kernel are valid. A matrix that was rounded, to float32 or to some decimals, is still slightly indefinite.
+That amount is measured here, and the certificate allows for it. Every test is made on Kᵢⱼ / (sᵢsⱼ), where sᵢ
+is the size of row i, so that one huge row cannot make the others' faults look like rounding.
+
+A matrix that fits in memory is tested for symmetry, and by a Cholesky factorisation. Only that is a proof. Of
+a larger one, four random samples of up to 2,000 rows are factored. A larger precomputed one is also tested by
+symmetry and the 2 × 2 condition on every entry, by each row with its nearest others, and by Lanczos steps.
 """
 
 from __future__ import annotations
@@ -28,7 +32,7 @@ from .symmetry import ASYMMETRY, lower_tiles, row_sizes, spread_over
 
 #: The bytes that the test may use, unless a solver has a budget of its own.
 DEFAULT_MEMORY = 1500 * 2**20
-#: So many rows are factored whatever the memory. A matrix that does not fit is factored in samples.
+#: This many rows are factored whatever the memory. A matrix that does not fit is factored in samples.
 _FEWEST_ROWS, _SAMPLES, _SAMPLE_ROWS = 500, 4, 2000
 #: What float64 leaves in an entry of K and of its factor.
 _FLOAT64_ROUNDING = 16 * EPS
@@ -95,7 +99,7 @@ class TestedKernel:
 
 
 class _Finding(NamedTuple):
-    """Of the scaled matrix."""
+    """What one test found, in the units of the scaled matrix."""
 
     needs_balance: bool
     shift: float
@@ -105,13 +109,13 @@ class _Finding(NamedTuple):
 def examine(
     kernel: Kernel, X: Points, diagonal: Vector, rows: Index, balanced: bool, memory: float = DEFAULT_MEMORY
 ) -> TestedKernel:
-    """Raises ``ValueError`` unless K is semidefinite on these rows but for rounding. ``memory`` is bytes."""
+    """Raises ``ValueError`` unless K is semidefinite on these rows, up to rounding. ``memory`` is bytes."""
     operator, everything = KernelOperator.of(kernel, X, diagonal), np.arange(len(diagonal))
     if kernel.known_semidefinite:
         return TestedKernel(operator, rows)
     stored = X if type(kernel) is Precomputed else None
     if stored is None and len(everything) <= _rows_that_fit(memory / 2):
-        # The test needs every entry. Keeping them spares a slow function, and one that works in float32
+        # The test needs every entry. Keeping them saves slow calls, and a function in float32
         # might never return quite the same values again.
         operator = StoredOperator.of_all(operator)
         stored = operator.matrix

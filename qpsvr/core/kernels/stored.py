@@ -1,4 +1,4 @@
-"""Operators that hold all of K: to spare computing it again, or to check the compiled code."""
+"""Operators that hold all of K: to avoid computing it again, or to check the compiled code."""
 
 from __future__ import annotations
 

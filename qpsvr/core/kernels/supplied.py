@@ -18,7 +18,15 @@ from .items import as_items, given
 
 @dataclass(frozen=True)
 class Precomputed(Kernel):
-    """X is the kernel matrix itself: a row for each point, and a column for each training row."""
+    """X is the kernel matrix itself: a row for each point, and a column for each training row.
+
+    Kᵢⱼ and Kⱼᵢ may differ by 1e-5 of their rows' size. A dense matrix is copied once, with the mean of the
+    two, and float32 stays float32. An indefinite matrix is refused. Rounding leaves small negative
+    eigenvalues: the gap allows for them, and the matrix is refused only if they would spoil the model.
+
+    The test is a proof only if the matrix can be factored in three quarters of the solver's ``cache_size``,
+    by default 11,400 rows. Raise that if you doubt a larger one.
+    """
 
     thread_safe = True
 

@@ -1,4 +1,4 @@
-"""Mend the asymmetry that rounding leaves in a kernel matrix, judging each entry by its own rows' size."""
+"""Remove the asymmetry that rounding leaves in a kernel matrix, judging each entry by its own rows' size."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def symmetrise(K: Points) -> None:
     rows = np.arange(len(K))
     sizes = row_sizes(K.diagonal(), K[:, spread_over(rows)], rows)
 
-    def mend(tile: tuple[slice, slice]) -> None:
+    def average(tile: tuple[slice, slice]) -> None:
         below, above = K[tile], K.T[tile]
         if not np.array_equal(below, above):
             with np.errstate(over="ignore", invalid="ignore"):
@@ -30,7 +30,7 @@ def symmetrise(K: Points) -> None:
             for side in below, above:
                 np.copyto(side, mean, where=near)
 
-    for_each(mend, lower_tiles(len(K)))
+    for_each(average, lower_tiles(len(K)))
 
 
 def row_sizes(diagonal: Vector, columns: Matrix, rows: Index) -> Vector:

@@ -20,7 +20,11 @@ class Loss:
     """A convex, non-negative loss.
 
     Define ``expression`` and it runs on ``CvxpyPrimal``. Define ``dual_box`` too and it runs on every
-    solver, with a certificate.
+    solver, with a certificate. The certificate takes the objective from the expression and tests the box
+    against it, so a wrong box certifies no wrong answer. ``compare`` shows where the two differ.
+
+    A loss that is a power of the residual is rescaled automatically. For any other, keep y near 1 or define
+    ``in_units_of``. Set ``shift_invariant = True`` if the loss ignores y, so that y can be centred.
     """
 
     #: Whether the loss depends on the residual alone, so that y may be centred when there is an intercept.

@@ -79,7 +79,11 @@ class EpsilonInsensitive(_TubeLoss):
 
 @dataclass(frozen=True, eq=False)
 class HardTube(_TubeLoss):
-    """The constraint |r| ≤ ε of (4), which can be infeasible. C plays no part, nor do weights above 0."""
+    """The constraint |r| ≤ ε of (4), which can be infeasible. C plays no part, nor do weights above 0.
+
+    A certified answer meets it to ``tol`` times the range of y. If no f does, the status is infeasible, and
+    ``Solution.narrowest_epsilon`` is the ε that is needed. See ``qpsvr.solvers.narrowest_tube``.
+    """
 
     epsilon: Vector | float = 0.1
 
@@ -92,7 +96,7 @@ class HardTube(_TubeLoss):
     def primal(self, program: Program, cost: Vector, y: Vector) -> Program:
         import cvxpy as cp
 
-        # A weightless row becomes 0 ≤ 1, which leaves an interior-point method room even at ε = 0.
+        # A row of weight 0 becomes 0 ≤ 1, which leaves an interior-point method room even at ε = 0.
         r, epsilon = cp.multiply(cost > 0, program.symbols["r"]), np.where(cost > 0, self.epsilon, 1)
         edges = {"lower edge": -epsilon <= r, "upper edge": r <= epsilon}  # (4)
         return without_tube(program).changed(objective={"loss": None}, constraints=edges)

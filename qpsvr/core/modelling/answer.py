@@ -20,10 +20,15 @@ from .function import Function, Norm, Values
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Answer(Outcome):
-    """The functions and variables that a solver found, and their certificate."""
+    """The functions and variables that a solver found, and their certificate.
+
+    ``status``, ``message`` and ``objective`` are as in a ``Solution``. ``multipliers`` has those of each
+    constraint in order, with CVXPY's signs. A solve also sets each variable's ``value`` and each constraint's
+    ``dual_value``, as CVXPY does.
+    """
 
     certificate: FormulationCertificate
-    #: Those of each stated constraint in turn, with its shape and with CVXPY's signs.
+    #: One array per stated constraint, with its shape.
     multipliers: tuple[Any, ...] = ()
     #: Each function. It is ``None`` if only its norm occurs, which makes it 0.
     models: Mapping[Function, Model | None]
@@ -62,7 +67,7 @@ class Answer(Outcome):
             if stated is constraint:
                 return multipliers
         raise ValueError(
-            "That constraint is not one of the formulation's. Pass the very object that it was given."
+            "That constraint is not one of the formulation's. Pass the same object that it was given."
         )
 
     def published(self) -> Self:

@@ -21,7 +21,7 @@ from ..program import Expression
 from .expressions import substituted
 from .function import Function, Norm, Values
 
-#: A coefficient below this share of its row may be rounding. Multiplying by the second number rounds afresh.
+#: A coefficient below this share of its row may be rounding. Multiplying by the second changes that.
 _SUSPECT, _OTHER_UNIT = 1e-13, 0.7310585786300049
 
 
@@ -81,8 +81,8 @@ class Unknowns:
     def coefficients(self, expressions: Sequence[Expression]) -> tuple[Sparse, Vector]:
         """M and y such that the entries of these affine expressions are y − Mx."""
         M, y = self._extracted(expressions, 1.0)
-        # Terms that cancel, as an intercept does in a difference of means, leave their rounding. That is told
-        # from a coefficient that is truly small by its being quite different when it is rounded differently.
+        # Terms that cancel, as an intercept does in a difference of means, leave their rounding. Unlike a
+        # coefficient that is truly small, such a remainder changes greatly when it is rounded differently.
         row_sizes = np.repeat(abs(M).sum(axis=1), np.diff(M.indptr))
         if (np.abs(M.data) < _SUSPECT * row_sizes).any():
             change = abs(M - self._extracted(expressions, _OTHER_UNIT)[0] / _OTHER_UNIT)

@@ -28,7 +28,7 @@ def substituted(node: Expression, meanings: Mapping[int, Expression]) -> Express
     if not node.args:
         return meanings.get(id(node), node)
     arguments = [substituted(argument, meanings) for argument in node.args]
-    if isinstance(node, HUBER):  # Its knee is no argument.
+    if isinstance(node, HUBER):  # Its knee is not among its args.
         return cp.huber(arguments[0], substituted(node.M, meanings))
     if isinstance(node, cp.cumsum) and 0 < node.ndim <= 2:  # CVXPY would give it variables of its own.
         is_across = node.ndim == 2 and node.axis in (1, -1)

@@ -21,7 +21,21 @@ from .terms import describe
 class Formulation:
     """Minimise ``objective`` subject to ``constraints``, both written in CVXPY with any ``Function``.
 
-    Raises ``ValueError`` unless it is convex by CVXPY's rules. A ``cp.Parameter`` is read at each solve.
+    Raises ``ValueError`` unless it is convex by CVXPY's rules. A ``cp.Parameter`` is read at each solve. An
+    infinite limit in an inequality constrains nothing.
+
+    ``CvxpyPrimal`` takes any formulation, but gives a gap only for a QP or LP. ``CvxpyDual`` takes any QP or
+    LP. ``SMO`` and ``Hybrid`` take the *fast class*:
+
+    - Weighted squared norms of the functions, linear terms, and linear constraints such as ``abs(r) <= t``.
+    - Weighted sums of ``pos``, ``neg``, ``abs``, ``maximum``, ``minimum``, ``square`` and ``huber`` of affine
+      expressions, also nested. ``sum_squares``, ``norm1`` and ``quad_form`` are such sums. ``max``,
+      ``norm_inf`` and ``sum_largest`` are not.
+    - Any number of slacks with linear or squared costs. One that lies above a single expression, or above the
+      two edges of a tube, costs no time. Any other must occur in at most 32 rows, and share none of them with
+      another such variable.
+    - Any number of variables that an equality defines, or that have a squared cost of their own.
+    - At most 500 other variables.
     """
 
     def __init__(self, objective: Any, constraints: Iterable[Expression] = ()) -> None:

@@ -21,6 +21,9 @@ class Function:
     """An unknown f(x) = w·φ(x) in the space of ``kernel``. For an intercept, add a ``cp.Variable``.
 
     ``kernel`` is a ``Kernel`` or any function k(A, B). ``name`` is used in messages and in the printed dual.
+    The kernel must be semidefinite to the precision of float64. With ``Precomputed()``, every call in a
+    formulation takes the same square matrix. Unless the kernel is linear or polynomial, there is a gap only
+    if ``squared_norm`` is in the objective.
     """
 
     def __init__(self, kernel: Any, name: str = "f") -> None:
@@ -35,7 +38,9 @@ class Function:
     def derivative(self, X: Any, feature: int | tuple[int, int] = 0, order: int = 1) -> Expression:
         """∂f/∂xⱼ at each row of X, where j is ``feature``, or with ``order=2`` the second derivative.
 
-        A pair of features gives a mixed derivative. Raises ``ValueError`` unless the kernel is smooth.
+        A pair of features gives a mixed derivative. Raises ``ValueError`` unless the kernel is smooth:
+        ``RBF``, ``Linear``, ``Polynomial``, ``Sigmoid``, their sums and products, or a ``Kernel`` that
+        defines ``derivative_tile``.
         """
         points = self.kernel.read(X)
         listed = [feature] if np.ndim(feature) == 0 else list(feature)  # type: ignore[arg-type]

@@ -38,7 +38,7 @@ def without_optimum(objective: float, tol: float) -> FormulationCertificate:
 
 
 class Judged:
-    """A point of ``form``, which is the lowering's own but for how K is computed."""
+    """A point of ``form``, which differs from the lowering's own only in how K is computed."""
 
     def __init__(self, lowering: Lowering, form: StandardForm, point: Point, tol: float) -> None:
         self.lowering, self.tol, self.is_qp = lowering, tol, not lowering.terms.beyond_qp

@@ -55,7 +55,7 @@ class Lowered(Statement[Answer]):
         return self
 
     def within_fast_class(self, solver: str) -> Lowered:
-        """Raises ``ValueError`` at a term outside it."""
+        """Raises ``ValueError`` at a term outside the fast class, which ``Formulation`` defines."""
         if names := self.with_dual(solver).lowering.terms.beyond_fast_class:
             raise UnsupportedError(
                 f"{solver} cannot take {names[0]}, which is outside the fast class. Use CvxpyPrimal."

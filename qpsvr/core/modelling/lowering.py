@@ -34,7 +34,7 @@ _LINEAR = "nonneg", "nonpos", "pos", "neg", "bounds", "symmetric"
 class Lowering:
     """For an objective and constraints without parameters. Raises ``ValueError`` on bad numbers or kernels.
 
-    Where the formulation is no QP, ``form`` only shows the sizes of its variables.
+    Where the formulation is not a QP, ``form`` only shows the sizes of its variables.
     """
 
     def __init__(self, objective: Expression, stated: Sequence[Expression]) -> None:

@@ -63,7 +63,7 @@ class Tubes:
         )
 
     def multipliers(self, beta: Vector) -> Vector:
-        """Those of the edges."""
+        """The multipliers of the edges."""
         alpha = np.empty(len(self.divisors))
         alpha[self.edges] = beta
         alpha[self.edges[self.paired]] = np.maximum(beta[self.paired], 0)

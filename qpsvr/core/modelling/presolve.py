@@ -19,7 +19,7 @@ from qpsvr._numerics.arrays import EPS, Index, Mask, Vector
 from ..form.standard import Sparse, stack
 from .rows import Rows, exact_product
 
-#: A defined variable is replaced only if it occurs in at most so many rows, which keeps M sparse.
+#: A defined variable is replaced only if it occurs in at most this many rows, which keeps M sparse.
 _FEW_ROWS = 32
 
 
@@ -62,7 +62,7 @@ class Presolved:
         return x
 
     def multipliers(self, beta: Vector) -> Vector:
-        """Those of the rows that were given."""
+        """The multipliers of the rows that were given."""
         for step in reversed(self.steps):
             beta = step.R.T @ beta + step.fixed
         return beta
@@ -100,7 +100,7 @@ def _substituted(rows: Rows, is_left: Mask) -> _Step | None:
 
 
 class _Slacks:
-    """Each variable as a would-be slack z = ±x, which its shared rows push up.
+    """Each variable as a possible slack z = ±x, which its shared rows push up.
 
     Its own rows have no other unknown. They are floors, which push it up to their edge, or ceilings.
     """
@@ -133,7 +133,7 @@ class _Slacks:
         return np.bincount(self.column[chosen], minlength=self.width)
 
     def highest(self, values: Any, chosen: Mask | Index) -> Vector:
-        """Of each variable's chosen entries."""
+        """The highest value among each variable's chosen entries."""
         highest = np.full(self.width, -np.inf)
         np.maximum.at(highest, self.column[chosen], values[chosen])
         return highest

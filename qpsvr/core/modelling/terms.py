@@ -72,7 +72,7 @@ class Terms:
         #: What is linear only by CVXPY's own translation: each atom's variable, and the constraints on those.
         self.translated: dict[int, Expression] = {}
         self.translation: list[Expression] = []
-        #: The names of those atoms, and of whatever makes the formulation no QP.
+        #: The names of those atoms, and of whatever keeps the formulation from being a QP.
         self.beyond_fast_class: list[str] = []
         self.beyond_qp: list[str] = []
         self._rewritten: list[Expression] = []

@@ -1,4 +1,4 @@
-"""At the limits of float64, nothing false is certified and a miss names its cause."""
+"""At the limits of float64, nothing false is certified and an uncertified result names its cause."""
 
 import threading
 from unittest.mock import Mock
