@@ -34,9 +34,11 @@ def run(
             environment=partial(environment, study.timed),
         )
         with tasks_sent_to(None if study.timed else scheduler):
-            table = pd.DataFrame(runner.run(study.tasks(quick), study.name))
+            table = pd.DataFrame(runner.run(study.tasks(quick), study.name).rows)
         _publish(study, table, output, quick)
         print(study.summary(table).to_string(float_format="{:.4g}".format), end="\n\n", flush=True)
+        if "scoring" in table:  # A comparison of models.
+            print("Fits by status:", table["status"].value_counts().to_dict(), end="\n\n", flush=True)
     for study in studies:
         shutil.rmtree(output / UNFINISHED / study.name)
     if not any((output / UNFINISHED).iterdir()):

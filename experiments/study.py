@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from qpsvr.benchmarking.comparing import Plan
+from qpsvr.benchmarking.plan import Plan
 from qpsvr.benchmarking.runner import Row as Row
 from qpsvr.benchmarking.runner import Task as Task
 

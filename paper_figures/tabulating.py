@@ -59,7 +59,7 @@ def agreement(tables: Tables) -> str:
 
 
 def formulations(tables: Tables) -> str:
-    return BenchmarkResult(tables("formulations")).to_latex(digits=2)
+    return BenchmarkResult(tables("formulations")).to_latex(digits=3)
 
 
 def variants(tables: Tables) -> str:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral
 from pathlib import Path
@@ -11,13 +12,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 from sklearn.model_selection import check_cv
 from sklearn.utils import indexable
 
 from qpsvr._numerics.arrays import Vector
 from qpsvr.core.validation import as_weights
-from qpsvr.tables import Dialect, Selection, read_file, training_set
+from qpsvr.tables import Columns, Dataset, Dialect, Selection, TableEstimator, read_file, training_set
 from qpsvr.tables.table import listed, quoted
+from qpsvr.tuning import AutoSVR
 from qpsvr.tuning.dependence import copies_in, described_as_copies, warn_if_ordered
 from qpsvr.tuning.splits import Splits, group_numbers, k_fold
 
@@ -26,7 +29,7 @@ from .seeding import seeded
 _FOLDS = 10
 _IF_ORDERED = (
     "The benchmark shuffles the rows of {}, which suits predictions among such rows. To predict later rows "
-    "pass cv=TimeSeriesSplit(10), and for new groups give groups. Any cv ends this warning."
+    "pass cv=TimeSeriesSplit(10), and for new groups give groups. This warning comes only if cv is None."
 )
 _FORMS = 'A data set is (X, y), the name of a file, or a dict that has "X" and "y", or "file".'
 
@@ -40,15 +43,19 @@ class Data:
     splits: Splits
     #: What was read from a file, a line each.
     notes: list[str]
+    #: How a file's columns became those of X.
+    columns: Columns | None
 
     @classmethod
     def of(cls, name: str, given: Any, cv: Any, seed: int, has_classes: bool) -> Data:
         """Raises ``ValueError``, which names the data set."""
         try:
-            parts, notes = _as_dict(given), list[str]()
+            parts, notes, columns = _as_dict(given), list[str](), None
             cv = parts.pop("cv", cv)
             if "file" in parts:
-                parts, notes = _read(parts, has_classes)
+                file = parts["file"] if isinstance(parts["file"], Dataset) else _read(parts, has_classes)
+                parts = {"X": file.X, "y": file.y, "sample_weight": file.weights, "groups": file.groups}
+                notes, columns = file.notes, file.columns
             per_row = {key: rows for key, rows in parts.items() if key not in ("X", "y") and rows is not None}
             X, y, *more = indexable(parts["X"], parts["y"], *per_row.values())
             per_row = dict(zip(per_row, more, strict=True))
@@ -59,14 +66,27 @@ class Data:
             else:
                 if isinstance(cv, Integral) and groups is None:
                     cv = check_cv(cv, y, classifier=has_classes)
-                splits = Splits.of(seeded(cv, seed), X, y, groups, weights)
+                splits = Splits.of(
+                    seeded(list(cv) if isinstance(cv, Iterator) else cv, seed), X, y, groups, weights
+                )
         except (ValueError, TypeError) as error:
             raise ValueError(f"Data set {quoted(name)}: {error}") from None
-        return cls(X, y, per_row, splits, notes)
+        return cls(X, y, per_row, splits, notes, columns)
 
     @property
     def description(self) -> dict[str, Any]:
         return {"rows": len(self.y), "splits": self.splits.description, "notes": self.notes}
+
+    def adapted(self, model: Any) -> Any:
+        """The model for these data. One that reads tables is told which columns stand for categories."""
+        if self.columns is None or not self.columns.levels:
+            return model
+        inner = model = clone(model)
+        while not isinstance(inner, TableEstimator | AutoSVR) and hasattr(inner, "estimator"):
+            inner = inner.estimator
+        if isinstance(inner, TableEstimator | AutoSVR) and inner.columns is None:
+            inner.set_params(columns=self.columns)
+        return model
 
 
 def _as_dict(given: Any) -> dict[str, Any]:
@@ -79,7 +99,7 @@ def _as_dict(given: Any) -> dict[str, Any]:
     raise ValueError(f"{_FORMS} This is a {type(given).__name__}.")
 
 
-def _read(options: dict[str, Any], has_classes: bool) -> tuple[dict[str, Any], list[str]]:
+def _read(options: dict[str, Any], has_classes: bool) -> Dataset:
     """The file's rows as numbers, with text one-hot encoded. The options are the command line's."""
     known = {
         kind: {each.name for each in fields(kind)} - {"names", "unseen"} for kind in (Dialect, Selection)
@@ -96,11 +116,18 @@ def _read(options: dict[str, Any], has_classes: bool) -> tuple[dict[str, Any], l
         options[key] = [str(column) for column in np.atleast_1d(options[key])]
     reading, roles = ({key: options[key] for key in options.keys() & keys} for keys in known.values())
     try:
-        data = training_set(read_file(path, Dialect(**reading)), Selection(**roles), labels=has_classes)
+        return training_set(read_file(path, Dialect(**reading)), Selection(**roles), labels=has_classes)
     except ValueError as error:
-        advice = ' In Python, give options as {"file": ..., "target": "y", "drop_blank": True}.'
-        raise ValueError(f"{error}{advice if ' --' in str(error) else ''}") from None
-    return {"X": data.X, "y": data.y, "sample_weight": data.weights, "groups": data.groups}, data.notes
+        flags = re.findall(r"(?<= --)[a-z-]+", str(error))
+        keys = [
+            key for key in (flag.replace("-", "_") for flag in flags) if key in set().union(*known.values())
+        ]
+        advice = (
+            f' In Python, options are keys of the data set: {{"file": ..., "{keys[0]}": ...}}.'
+            if keys
+            else ""
+        )
+        raise ValueError(f"{error}{advice}") from None
 
 
 def _shuffled(

@@ -8,17 +8,17 @@ from __future__ import annotations
 
 import inspect
 import pickle
-import site
-import sys
-import sysconfig
-from collections.abc import Iterator
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
+import joblib
 from joblib.hashing import NumpyHasher
+from scipy.stats import rv_continuous, rv_discrete
+
+from .user_code import is_installed, source_of, used_by
 
 #: Python adds these to a class. They say where it was written, or are filled as the program runs.
 _INCIDENTAL = {"__dict__", "__doc__", "__firstlineno__", "__module__", "__slotnames__", "__weakref__"}
@@ -31,8 +31,11 @@ class Identity(NumpyHasher):  # type: ignore[misc]
         super().__init__()
         #: The installed packages that the work refers to.
         self.packages: set[str] = set()
+        #: The folders from which its other modules are imported.
+        self.folders: set[Path] = set()
+        self._sources: dict[str, bytes] = {}
         self._places: dict[int, int] = {}
-        self.digest: str = self.hash(work)
+        self.digest: str = joblib.hash([self.hash(work), self._sources])
 
     def save(self, thing: Any, **_: Any) -> None:
         try:
@@ -51,11 +54,14 @@ class Identity(NumpyHasher):  # type: ignore[misc]
             return [thing.__func__]
         if isinstance(thing, MappingProxyType):
             return dict(thing)
+        if isinstance(thing, rv_continuous | rv_discrete):  # A search gives it a random state of its own.
+            return type(thing), thing.__getstate__() | {"_random_state": None}
         if isinstance(thing, type | FunctionType | ModuleType):
             return self._definition(thing)
         # A decorator's object, such as a cache or a compiled function, is pickled by name too.
-        is_decorated = callable(thing) and not inspect.ismethod(thing) and "__wrapped__" in dir(thing)
-        return [thing.__wrapped__] if is_decorated else thing
+        if callable(thing) and not inspect.ismethod(thing) and "__wrapped__" in dir(thing):
+            return [thing.__wrapped__] if is_installed(type(thing).__module__) else [type(thing), vars(thing)]
+        return thing
 
     def _definition(self, thing: Any) -> Any:
         if id(thing) in self._places:  # Code may refer to itself.
@@ -63,15 +69,17 @@ class Identity(NumpyHasher):  # type: ignore[misc]
         self._places[id(thing)] = len(self._places)
         module = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__ or ""
         name = getattr(thing, "__qualname__", "")
-        if _is_installed(module):
+        if is_installed(module):
             packages = _packages_of(module.partition(".")[0])
             self.packages.update(packages)
             return module, name, packages, _enclosed(thing) if "<locals>" in name else None
+        if (file := source_of(module)) is not None and module not in self._sources:
+            # A worker imports the file, which may be newer than what this process has loaded.
+            self._sources[module] = file.read_bytes()
+            self.folders.add(file.parents[module.count(".") + (file.stem == "__init__")])
         if isinstance(thing, FunctionType):
-            used = {
-                each: thing.__globals__[each] for each in _names(thing.__code__) if each in thing.__globals__
-            }
-            return thing.__code__, thing.__defaults__, thing.__kwdefaults__, _enclosed(thing), used
+            defaults = thing.__defaults__, thing.__kwdefaults__
+            return thing.__code__, defaults, vars(thing), _enclosed(thing), used_by(thing)
         is_class = isinstance(thing, type)
         members = {
             key: member
@@ -83,23 +91,6 @@ class Identity(NumpyHasher):  # type: ignore[misc]
 
 def _enclosed(function: Any) -> dict[str, Any]:
     return dict(inspect.getclosurevars(function).nonlocals) if isinstance(function, FunctionType) else {}
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names(inner)
-
-
-@cache
-def _is_installed(module: str) -> bool:
-    package = module.partition(".")[0]
-    if package == "qpsvr" or package in sys.builtin_module_names:  # A checkpoint has qpsvr's fingerprint.
-        return True
-    file = getattr(sys.modules.get(module) or sys.modules.get(package), "__file__", None)
-    folders = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
-    return module != "__main__" and file is not None and any(map(Path(file).is_relative_to, folders))
 
 
 @cache

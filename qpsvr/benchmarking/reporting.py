@@ -18,21 +18,21 @@ _MOST_DIGITS = 6
 _NARROWEST = 55
 
 
-class Shown(NamedTuple):
+class Metric(NamedTuple):
     """How a score is shown. scikit-learn negates an error, so that higher is better. Readers want it back."""
 
     name: str
     sign: int
 
     @classmethod
-    def of(cls, scoring: str) -> Shown:
+    def of(cls, scoring: str) -> Metric:
         name = "R²" if scoring == "r2" else scoring.removeprefix("neg_").replace("_", " ")
         return cls(name, -1 if scoring.startswith("neg_") else 1)
 
 
 class Cell(NamedTuple):
     #: The mean and the error, or the mean alone. A failure has none.
-    figures: tuple[str, ...]
+    numbers: tuple[str, ...]
     failure: str = ""
     is_best: bool = False
     is_tied: bool = False
@@ -40,12 +40,12 @@ class Cell(NamedTuple):
 
     def text(self) -> str:
         mark = "*" if self.is_best else "=" if self.is_tied else " "
-        return f"{self.failure or ' ± '.join(self.figures)} {mark}{'†' if self.is_uncertified else ' '}"
+        return f"{self.failure or ' ± '.join(self.numbers)} {mark}{'†' if self.is_uncertified else ' '}"
 
     def latex(self) -> str:
         if self.failure:
             return self.failure
-        value = r" \pm ".join(map(number, self.figures))
+        value = r" \pm ".join(map(number, self.numbers))
         value = (
             rf"\mathbf{{{value}}}" if self.is_best else rf"\underline{{{value}}}" if self.is_tied else value
         )
@@ -67,7 +67,7 @@ class Report:
         cls,
         summary: pd.DataFrame,
         ranks: pd.Series,
-        shown: Shown,
+        metric: Metric,
         alpha: float,
         conclusion: list[str],
         digits: int | None,
@@ -75,22 +75,24 @@ class Report:
         digits = None if digits is None else as_count(digits, "digits", at_least=0)
         models = list(summary["model"].unique())
         rows = [
-            (str(name), _cells(part, shown.sign, alpha, digits))
+            (str(name), _cells(part, metric.sign, alpha, digits))
             for name, part in summary.groupby("dataset", sort=False)
         ]
         if has_ranks := len(rows) > 1 and len(models) > 1:
-            cells = [Cell((f"{ranks[model]:.2f}",), is_best=ranks[model] == ranks.min()) for model in models]
+            best = ranks.min() if summary["mean"].notna().any() else None
+            cells = [Cell((f"{ranks[model]:.2f}",), is_best=ranks[model] == best) for model in models]
             rows.append(("Mean rank", cells))
-        score = shown.name.replace("{", "{{").replace("}", "}}")
-        key = [
-            f"Test {score} ({'lower' if shown.sign < 0 else 'higher'} is better): mean ± corrected standard "
-            f"error.",
-            f"{{best}}: the best. {{tied}}: tied with it by the corrected t test at α = {alpha:g}.",
-        ]
-        key += ["One split gives no error and no t test."] * bool((summary["splits"] < 2).any())
-        key += ["†: some fits are not certified, or did not converge."] * bool(summary["uncertified"].any())
-        key += ["A model that failed on any split is ranked last."] * bool(summary["failed"].any())
-        return cls([str(model) for model in models], rows, has_ranks, key, conclusion)
+        score = metric.name.replace("{", "{{").replace("}", "}}")
+        better = "lower" if metric.sign < 0 else "higher"
+        key = {
+            f"Test {score} ({better} is better): mean ± corrected standard error.": True,
+            f"{{best}}: the best. {{tied}}: not significantly worse (corrected t test, α = {alpha:g}).": True,
+            "One split gives no error and no t test.": (summary["splits"] < 2).any(),
+            "†: some fits have no proof of optimality, or did not converge.": summary["uncertified"].any(),
+            "A model that failed on any split is ranked last.": summary["failed"].any(),
+        }
+        notes = [note for note, applies in key.items() if applies]
+        return cls([str(model) for model in models], rows, has_ranks, notes, conclusion)
 
     def text(self) -> str:
         cells = [[cell.text() for cell in cells] for _, cells in self.rows]
@@ -129,8 +131,8 @@ def _cells(summary: pd.DataFrame, sign: int, alpha: float, digits: int | None) -
         if row.failed:
             return Cell((), f"failed ({row.failed} of {row.splits})")
         values = [sign * row.mean, row.error] if math.isfinite(row.error) else [sign * row.mean]
-        figures = tuple(_figure(value, decimals) for value in values)
-        return Cell(figures, "", row.mean == best["mean"], row.p_value >= alpha, row.uncertified > 0)
+        numbers = tuple(_formatted(value, decimals) for value in values)
+        return Cell(numbers, "", row.mean == best["mean"], row.p_value >= alpha, row.uncertified > 0)
 
     return [cell(row) for row in summary.itertuples()]
 
@@ -141,6 +143,6 @@ def _decimals(mean: float, error: float) -> int:
     return max(0, 1 - math.floor(math.log10(size))) if size > 0 else 2
 
 
-def _figure(value: float, decimals: int) -> str:
+def _formatted(value: float, decimals: int) -> str:
     fixed = f"{value:z.{decimals}f}"
     return fixed if len(fixed) <= _MOST_DIGITS + 4 else f"{value:.2e}"

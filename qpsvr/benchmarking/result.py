@@ -17,11 +17,10 @@ from qpsvr.storage.atomic import write_atomically
 from qpsvr.tables.table import listed, quoted
 
 from . import statistics
-from .reporting import Report, Shown
+from .reporting import Metric, Report
 from .runner import FAILED
-from .trial import FITTED
+from .trial import FITTED, REQUIRED
 
-_COLUMNS = "dataset", "model", "split", "scoring", "train_rows", "test_rows", "score", "status"
 #: Means are equal if they differ by less than this share of their error, as two forms of one model do.
 _EQUAL = 1e-5
 #: Up to this many data sets, Friedman's statistic is not yet near its χ² distribution.
@@ -45,11 +44,15 @@ class BenchmarkResult:
 
     def __post_init__(self) -> None:
         as_number(self.alpha, "alpha", above=0, below=1)
-        if missing := [name for name in _COLUMNS if name not in self.scores]:
+        if missing := [name for name in REQUIRED if name not in self.scores]:
             raise ValueError(f"scores must be the table of a benchmark, but it lacks {listed(missing)}.")
         if self.scores["scoring"].nunique() != 1:
             raise ValueError("scores must have rows, and all of them must have the same scoring.")
-        counts = self.scores.groupby(["dataset", "split", "model"], dropna=False).size().unstack()
+        if self.scores[["dataset", "model"]].isna().any(axis=None):
+            raise ValueError(
+                "A name in scores is missing. pandas takes names such as NA and None for blanks."
+            )
+        counts = self.scores.groupby(["dataset", "split", "model"]).size().unstack()
         if not (counts == 1).all(axis=None):
             raise ValueError(
                 "scores must have exactly one row for each model on each split of each data set."
@@ -109,9 +112,8 @@ class BenchmarkResult:
         if datasets < (needed := statistics.datasets_needed(models, self.alpha)):
             return [
                 *found,
-                f"Too few data sets for Wilcoxon's test with Holm's correction: {models} models need at "
-                f"least "
-                f"{needed}, not {datasets}.",
+                f"Too few data sets for Wilcoxon's test with Holm's correction: {models} models need "
+                f"at least {needed}, not {datasets}.",
             ]
         differ = self.wilcoxon()["differ"]
         return [
@@ -120,7 +122,7 @@ class BenchmarkResult:
             f"α = {self.alpha:g}.",
         ]
 
-    def troubles(self) -> list[str]:
+    def problems(self) -> list[str]:
         """A sentence for each model that has failed or uncertified fits, with the first message."""
         found = []
         for kind, is_kind in (
@@ -139,7 +141,7 @@ class BenchmarkResult:
     def report(self, digits: int | None = None) -> Report:
         """The cells and the notes of the table."""
         return Report.of(
-            self.summary(), self.mean_ranks(), Shown.of(self.scoring), self.alpha, self.conclusion(), digits
+            self.summary(), self.mean_ranks(), Metric.of(self.scoring), self.alpha, self.conclusion(), digits
         )
 
     def to_latex(
@@ -165,16 +167,16 @@ class BenchmarkResult:
         return str(self.scores["scoring"].iloc[0])
 
     def __repr__(self) -> str:
-        described = self.record.get("datasets", {})
-        splits = [
+        lines = [
             " ".join([f"{name}: {data['rows']:,} rows, {data['splits']}.", *_targets(data["notes"])])
-            for name, data in described.items()
+            for name, data in self.record.get("datasets", {}).items()
         ]
-        warned = self.scores.get("message", pd.Series()).fillna("").ne("").sum()
-        messages = [f'{warned} of {len(self.scores)} fits left a message in scores["message"].'] * bool(
-            warned
-        )
-        return "\n".join([*splits, *[""] * bool(splits), self.report().text(), *self.troubles(), *messages])
+        lines += ["", self.report().text(), *self.record.get("cautions", []), *self.problems()]
+        if warned := self.scores.get("message", pd.Series()).fillna("").ne("").sum():
+            lines.append(f'{warned} of {len(self.scores)} fits left a message in scores["message"].')
+        if resumed := self.record.get("resumed_fits"):
+            lines.append(f"{resumed} of {len(self.scores)} fits came from the checkpoint.")
+        return "\n".join(lines).lstrip("\n")
 
     def _datasets(self) -> Any:
         return self.scores.groupby("dataset", sort=False)

@@ -6,8 +6,9 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from operator import getitem
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import joblib
 from threadpoolctl import ThreadpoolController
@@ -19,6 +20,7 @@ from qpsvr.storage.atomic import write_atomically
 
 from .identity import Identity
 from .provenance import fingerprint
+from .user_code import Reload, new_run
 
 Row = dict[str, Any]
 #: The ``status`` of a row whose work raised an error. It is not kept, since the cause may be gone next time.
@@ -35,6 +37,27 @@ class Task:
         return [self.settings | row for row in self.work()]
 
 
+class Finished(NamedTuple):
+    #: Of all the tasks, in order.
+    rows: list[Row]
+    #: How many tasks came from the checkpoint.
+    resumed: int
+
+
+@dataclass(frozen=True)
+class _Parcel:
+    """Work that, if it is sent to another process, has that process reload the user's code first."""
+
+    work: Callable[[], Iterable[Row]]
+    run: str
+
+    def __call__(self) -> Iterable[Row]:
+        return self.work()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getitem, ([Reload(self.run, frozenset(Identity(self.work).folders)), self.work], 1)
+
+
 @dataclass(frozen=True)
 class Runner:
     n_jobs: int | None = None
@@ -46,28 +69,26 @@ class Runner:
     #: A kept task counts only under the same value, and every worker must give the same value.
     environment: Callable[[], str] = fingerprint
 
-    def run(self, tasks: Sequence[Task], description: str) -> list[Row]:
-        """The rows of all the tasks, in order."""
-        files = self._files(tasks)
-        done = {place: json.loads(file.read_bytes()) for place, file in files.items() if file.exists()}
-        perform = joblib.delayed(self._perform)
-        calls = [
-            perform(place, task.work, self.environment())
-            for place, task in enumerate(tasks)
-            if place not in done
-        ]
-        kept = f" ({len(done)} of {len(tasks)} already done)" if done else ""
-        with progress_bar(description + kept, self.verbose) as bar:
+    def run(self, tasks: Sequence[Task], description: str) -> Finished:
+        files, run = self._files(tasks), new_run()
+        done = {place: rows for place, file in files.items() if (rows := _kept(file)) is not None}
+        resumed, perform, environment = len(done), joblib.delayed(self._perform), self.environment()
+        pending = [place for place in range(len(tasks)) if place not in done]
+        calls = (perform(place, _Parcel(tasks[place].work, run), environment) for place in pending)
+        if resumed:
+            description += f" ({resumed} of {len(tasks)} already done)"
+        with progress_bar(description, self.verbose) as bar:
             bar.expect(len(tasks))
-            bar.advance(len(done))
-            for place, text in joblib.Parallel(self.n_jobs, return_as="generator_unordered", batch_size=1)(
-                calls
-            ):
+            bar.advance(resumed)
+            workers = joblib.Parallel(self.n_jobs, return_as="generator_unordered", batch_size=1)
+            for place, text in workers(calls):
                 done[place] = json.loads(text)
                 if files and not any(row.get("status") == FAILED for row in done[place]):
                     write_atomically(files[place], text.encode())
                 bar.advance()
-        return [task.settings | row for place, task in enumerate(tasks) for row in done[place]]
+        return Finished(
+            [task.settings | row for place, task in enumerate(tasks) for row in done[place]], resumed
+        )
 
     def _files(self, tasks: Sequence[Task]) -> dict[int, Path]:
         if self.checkpoint is None:
@@ -89,6 +110,13 @@ class Runner:
                 stack.enter_context(ThreadpoolController().select(user_api="openmp").limit(limits=1))
                 stack.enter_context(joblib.parallel_config(backend="sequential"))
             return place, json.dumps(list(work()), default=_plain)
+
+
+def _kept(file: Path) -> list[Row] | None:
+    try:
+        return list(json.loads(file.read_bytes()))
+    except (FileNotFoundError, ValueError):  # A damaged file is as good as none.
+        return None
 
 
 def _plain(value: Any) -> Any:

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 from sklearn.base import clone
 
 
-def seeded(splitter: Any, seed: int) -> Any:
-    """A copy with the seed, if it shuffles and has none. Anything else comes back as it is."""
-    shuffles = hasattr(splitter, "split") and getattr(splitter, "shuffle", True)
-    if shuffles and getattr(splitter, "random_state", seed) is None:
-        splitter = copy.copy(splitter)
-        splitter.random_state = seed
-    return splitter
+def seeded(thing: Any, seed: int) -> Any:
+    """An unfitted copy of a model or a splitter, with the seed for each ``random_state`` that is unset."""
+    _seed(copy := clone(thing, safe=False), seed)
+    return copy
 
 
-def seeded_model(model: Any, seed: int) -> Any:
-    """An unfitted copy, in which every ``random_state`` that was ``None`` is the seed."""
-    model = clone(model)
-    for name, value in model.get_params().items():
-        is_unset = value is None and name.rpartition("__")[2] == "random_state"
-        if (new := seed if is_unset else seeded(value, seed)) is not value:
-            model.set_params(**{name: new})
-    return model
+def _seed(thing: Any, seed: int) -> None:
+    if isinstance(thing, dict | list | tuple):  # A pipeline's steps, or a search's grid, may hold models.
+        for each in thing.values() if isinstance(thing, dict) else thing:
+            _seed(each, seed)
+    elif hasattr(thing, "get_params") and not isinstance(thing, type):
+        parameters = thing.get_params(deep=False)
+        if parameters.get("random_state", seed) is None:
+            thing.set_params(random_state=seed)
+        _seed(parameters, seed)
+    elif getattr(thing, "random_state", seed) is None and getattr(thing, "shuffle", True):  # A splitter.
+        thing.random_state = seed

@@ -17,16 +17,20 @@ from sklearn.utils import _safe_indexing
 from qpsvr._numerics.arrays import Index
 from qpsvr.core.convergence_warning import ConvergenceWarning
 from qpsvr.core.models import KernelModel
+from qpsvr.core.outcome import Status
+from qpsvr.tables import TableEstimator
 from qpsvr.wrappers import layers
 
-from .caught import warnings_caught
 from .runner import FAILED, Row
+from .thread_warnings import warnings_caught
 
 #: The ``status`` of a model that has no certificate: it ended quietly, or with a ``ConvergenceWarning``.
 FITTED, NOT_CONVERGED = "fitted", "not converged"
 #: Given the fitted model, X and y of the training rows, and X and y of the test rows: more columns.
 Measure = Callable[[Any, Any, Any, Any, Any], Mapping[str, Any]]
 
+#: The columns from which a result is worked out.
+REQUIRED = "dataset", "model", "split", "scoring", "train_rows", "test_rows", "score", "status"
 _COLUMNS = {
     "score": math.nan, "status": FAILED, "fit_seconds": math.nan, "score_seconds": math.nan,
     "support_vectors": math.nan, "gap": math.nan, "best_params": "", "message": "",
@@ -60,7 +64,11 @@ class Trial:
             row["status"] = NOT_CONVERGED
         if "sample_weight" in self.per_row and not argument_for(self.model, "sample_weight"):
             messages.append("Its fit takes no sample_weight, so only its score is weighted.")
-        distinct = list(dict.fromkeys(" ".join(str(each).split()) for each in [*messages, *caught]))
+        distinct = list(
+            dict.fromkeys(
+                " ".join(str(each).split()) for each in [*messages, *(caught or [row["message"]])] if each
+            )
+        )
         yield row | {"message": " ".join(distinct[:3])}
 
     def _fit_and_score(self) -> Row:
@@ -89,7 +97,10 @@ class Trial:
         if self.measure is None:
             return row
         parts = (_safe_indexing(part, rows) for rows in (self.train, self.test) for part in (self.X, self.y))
-        return row | dict(self.measure(model, *parts))
+        more = dict(self.measure(model, *parts))
+        if taken := [name for name in REQUIRED if name in more]:
+            raise ValueError(f"measure may not replace the column {taken[0]!r}. Choose another name.")
+        return row | more
 
 
 def argument_for(model: Any, name: str) -> str | None:
@@ -99,7 +110,7 @@ def argument_for(model: Any, name: str) -> str | None:
         inner = argument_for(last, name)
         return inner and f"{step}__{inner}"
     parameters = inspect.signature(model.fit).parameters
-    if name in parameters:
+    if name in parameters and not isinstance(model, TableEstimator):  # That one only passes weights on.
         return name
     if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         return None
@@ -129,6 +140,10 @@ def _how_it_ended(model: Any) -> Row:
         row["support_vectors"] = sum(counts)
     if getattr(machine, "certificate_", None) is not None:
         row |= {"status": str(machine.status_), "gap": machine.certificate_.relative_gap}
+        if machine.status_ is not Status.OPTIMAL:
+            row["message"] = " ".join(
+                [machine.certificate_.verdict, *(f"Note: {note}." for note in machine.certificate_.notes)]
+            )
     return row
 
 

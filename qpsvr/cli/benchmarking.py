@@ -31,7 +31,7 @@ def benchmark(
     kernel: Annotated[
         KernelName, typer.Option(metavar="NAME", help=f"For the losses: one of {', '.join(KernelName)}.")
     ] = KernelName.RBF,
-    scoring: Annotated[str, typer.Option(help="A score of scikit-learn's.")] = "r2",
+    scoring: Annotated[str, typer.Option(help="A score of scikit-learn's. It tunes the losses too.")] = "r2",
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FOLDER", help="For the tables, figures and finished fits."),
@@ -51,24 +51,21 @@ def benchmark(
     from qpsvr import benchmarking
     from qpsvr.benchmarking.runner import tasks_sent_to
 
+    from .benchmark_models import model_named
     from .building import source_file, split_list
-    from .contestants import model_named, table_for_models
     from .folds import data_to_split, splitter_for
     from .inputs import naming
 
     names = [name for each in models or [_DEFAULT_MODELS] for name in split_list(each)]
-    chosen = {name: model_named(name, kernel, splitting) for name in names}
+    chosen = {name: model_named(name, kernel, splitting, scoring) for name in names}
     if output is not None and output.exists():
         check_outputs([output / name for name in _WRITTEN], [*files, *map(source_file, names)])
-    datasets, notes = {}, {}
+    datasets = {}
     for name, file in _by_name(files).items():
         say(f"{name}:")
         data = data_to_split(file, reading, roles, None, splitting)
         with naming(file):
-            datasets[name], notes[name] = (
-                table_for_models(data) | {"cv": splitter_for(data, splitting)},
-                data.notes,
-            )
+            datasets[name] = {"file": data, "cv": splitter_for(data, splitting)}
     if output is None:
         say("Nothing is kept: -o FOLDER keeps the results, and lets an interrupted run resume.")
     with tasks_sent_to(scheduler):
@@ -80,19 +77,20 @@ def benchmark(
             n_jobs=jobs or -1,
             checkpoint=output and output / "checkpoint",
         )
-    for name, described in result.record["datasets"].items():
-        described["notes"] = notes[name]
+    if resumed := result.record["resumed_fits"]:
+        say(f"{resumed} of {len(result.scores)} fits came from the checkpoint.")
     show(as_json(_document(result)) if json else result.report().text())
     if output is not None:
         _write_all(result, *(output / name for name in _WRITTEN))
-    return CHECK_FAILED if result.troubles() else SUCCESS
+    return CHECK_FAILED if result.problems() else SUCCESS
 
 
 def _by_name(files: list[Path]) -> dict[str, Path]:
-    if len({file.resolve() for file in files}) < len(files):
-        raise ValueError("A file is given twice, and would count twice in the tests.")
+    from qpsvr.comparison.attempts import distinct_names
+
     stems = [file.stem for file in files]
-    return {file.stem if stems.count(file.stem) == 1 else str(file): file for file in files}
+    names = [file.stem if stems.count(file.stem) == 1 else str(file) for file in files]
+    return dict(zip(distinct_names(names), files, strict=True))
 
 
 def _document(result: Any) -> dict[str, Any]:
@@ -117,9 +115,11 @@ def _write_all(result: Any, scores: Path, record: Path, table: Path, *figures: P
     write(record, as_json(result.record) + "\n")
     write(table, result.to_latex())
     matplotlib.use("agg")
-    for path, draw in zip(
-        figures, [plot.scores, plot.critical_difference][: len(result.models)], strict=False
-    ):
+    drawings: list[Any] = [plot.scores, plot.critical_difference]
+    for path, draw in zip(figures, drawings, strict=True):
+        if draw is plot.critical_difference and len(result.models) < 2:
+            path.unlink(missing_ok=True)  # That of an earlier run would contradict the new table.
+            continue
         figure: Any = draw(result).figure
         with matplotlib.rc_context({"pdf.fonttype": 42}):  # Publishers refuse the default, Type 3.
             figure.savefig(image := io.BytesIO(), format="pdf")

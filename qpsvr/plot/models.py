@@ -49,5 +49,5 @@ def relevance(model: Any, *, most: int = 15, ax: Axes | None = None) -> Axes:
     ax.set_yticks(range(len(shares)), [literal(name) for name in shares.index])
     ax.xaxis.set_major_formatter("{x:.0%}")
     ax.xaxis.set_major_locator(MaxNLocator(nbins="auto", steps=[1, 2, 5, 10]))
-    ax.set(xlabel="share of the variation in f", ylim=(len(shares) - 0.4, -0.6))
+    ax.set(xlabel="share of the variation in the predictions", ylim=(len(shares) - 0.4, -0.6))
     return with_fonts(ax)

@@ -3,6 +3,7 @@
 import json
 import warnings
 
+import cvxpy as cp
 import joblib
 import numpy as np
 import pandas as pd
@@ -20,11 +21,13 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from qpsvr import SVC, SVR, SVRCV, QuantileSVR, TableEstimator, benchmark
+from qpsvr import RBF, SVC, SVR, SVRCV, Formulation, Function, QuantileSVR, TableEstimator, benchmark
 from qpsvr.variants import ExpectileSVR, MultiOutputSVR, SVRPlus
 
 X, y = make_friedman1(60, 5, noise=1, random_state=0)
 DATA = {"friedman": (X, y)}
+# These tables are small, to keep the tests quick.
+pytestmark = pytest.mark.filterwarnings("ignore:On .*, y varies much less")
 
 
 def scores_of(result, model):
@@ -99,16 +102,17 @@ def test_precomputed_kernels_several_outputs_and_classes_are_split_as_in_scikit_
 def test_a_splitter_or_a_model_without_a_seed_gets_one_and_is_left_unchanged():
     cv, forest = KFold(3, shuffle=True), make_pipeline(ExtraTreesRegressor(3))
     search = GridSearchCV(Ridge(), {"alpha": np.logspace(-2, 1, 9)}, cv=ShuffleSplit(1))
+    search = GridSearchCV(make_pipeline(search), {"gridsearchcv": [search, ExtraTreesRegressor(30)]}, cv=2)
     models = {"one": forest, "same": forest, "search": search}
     first, second, other = (benchmark(models, DATA, cv=cv, random_state=seed) for seed in (0, 0, 1))
     assert_array_equal(first.scores["score"], second.scores["score"])
     assert_array_equal(scores_of(first, "one"), scores_of(first, "same"))
     assert not np.array_equal(first.scores["score"], other.scores["score"])
-    assert cv.random_state is forest[0].random_state is search.cv.random_state is None
+    assert cv.random_state is forest[0].random_state is search.estimator[0].cv.random_state is None
 
 
 def test_a_generator_of_splits_serves_every_data_set():
-    result = benchmark([Ridge()], {"a": (X, y), "b": (X, y)}, cv=KFold(3).split(X))
+    result = benchmark([Ridge()], {"a": (X, y), "b": (X, -y)}, cv=KFold(3).split(X))
     assert list(result.scores["split"]) == [0, 1, 2] * 2
 
 
@@ -166,7 +170,9 @@ def test_a_model_that_fails_on_one_split_has_no_mean_and_comes_last():
 
 def test_a_score_that_is_not_a_number_is_a_failure():
     with pytest.warns(UserWarning, match="The score is nan"):
-        result = benchmark([Ridge()], DATA, cv=[(np.arange(59), np.array([59]))])
+        result = benchmark(
+            [Ridge()], DATA, cv=[(np.arange(50), np.arange(50, 60))], scoring=lambda *_: np.nan
+        )
     assert list(result.scores["status"]) == ["failed"]
 
 
@@ -190,7 +196,9 @@ def test_a_fit_that_is_not_certified_keeps_its_score_and_is_marked():
 def test_on_threads_each_warning_stays_with_its_own_fit():
     before = warnings.showwarning
     with joblib.parallel_config(backend="threading"), pytest.warns(UserWarning, match="are not certified"):
-        scores = benchmark({"quiet": Ridge(), "loud": Lasso(1e-6, max_iter=1)}, [(X, y)] * 3, n_jobs=4).scores
+        scores = benchmark(
+            {"quiet": Ridge(), "loud": Lasso(1e-6, max_iter=1)}, [(X, y + k) for k in range(3)], n_jobs=4
+        ).scores
     assert set(scores.query("model == 'quiet'")["message"]) == {""}
     assert warnings.showwarning is before
 
@@ -200,7 +208,7 @@ def test_a_file_gives_the_scores_of_its_encoded_columns(tmp_path):
         {"城市": np.where(X[:, 0] > 0.5, "北京", "Köln"), "y": y, "x": X[:, 3], "id": range(60)}
     )
     frame.to_csv(file := tmp_path / "lab.csv", sep=";", decimal=",", index=False)
-    frame[["城市", "x", "y"]].to_csv(plain := tmp_path / "plain.csv", index=False)
+    frame[["x", "城市", "y"]].to_csv(plain := tmp_path / "plain.csv", index=False)
     result = benchmark([Ridge()], [{"file": file, "target": "y", "ignore": "id"}, str(plain)], cv=3)
     expected = cross_val_score(Ridge(), pd.get_dummies(frame[["城市", "x"]], dtype=float), y, cv=3)
     assert_allclose(result.scores["score"], np.tile(expected, 2))
@@ -223,7 +231,12 @@ def test_the_record_has_the_seed_the_models_and_the_versions():
         ({"models": {"a": Ridge}}, "must be a scikit-learn estimator"),
         ({"models": {1: Ridge(), "1": Ridge()}}, "different names"),
         ({"models": [Ridge(), LogisticRegression()]}, "Classifiers and regressors"),
-        ({"datasets": (X, y)}, "datasets must be a dict"),
+        ({"datasets": X}, "datasets must be a dict"),
+        ({"datasets": [(X, y), (X.copy(), y)]}, "would count twice"),
+        (
+            {"datasets": [{"X": X, "y": np.arange(60) // 6 + 0.1, "groups": np.arange(60) // 6}]},
+            "R² is not defined",
+        ),
         ({"datasets": {"a": X}}, "'a'.*This is a ndarray"),
         ({"datasets": {"a": (X, y[1:])}}, "'a'.*inconsistent numbers"),
         ({"datasets": {"a": {"X": X, "y": y, "weigths": y}}}, "no model's fit takes it"),
@@ -240,3 +253,55 @@ def test_the_record_has_the_seed_the_models_and_the_versions():
 def test_a_mistake_is_named_before_any_fit(arguments, cause):
     with pytest.raises(ValueError, match=cause):
         benchmark(**{"models": [Ridge()], "datasets": DATA} | arguments)
+
+
+def test_a_file_and_a_data_frame_give_a_table_estimator_the_same_scores(tmp_path):
+    frame = pd.DataFrame({"x": X[:, 3], "town": np.where(X[:, 0] > 0.8, "rare", "usual")})
+    frame.assign(y=y).to_csv(file := tmp_path / "lab.csv", index=False)
+    model = GridSearchCV(
+        TableEstimator(SVR()), {"estimator__C": [3]}, cv=KFold(2, shuffle=True, random_state=0)
+    )
+    assert_allclose(benchmark([model], file, cv=3).scores["score"], cross_val_score(model, frame, y, cv=3))
+
+
+def test_a_message_about_a_file_names_the_key_that_mends_it(tmp_path):
+    (file := tmp_path / "lab.csv").write_text("x,y\n1,2\n,3\n4,5\n")
+    with pytest.raises(ValueError, match=r'line 3.*"drop_blank"'):
+        benchmark([Ridge()], file)
+
+
+def test_weights_reach_a_model_inside_a_table_estimator_only_if_it_takes_them():
+    data = {"X": X, "y": y, "sample_weight": np.arange(60.0) + 1}
+    assert seen_by_fit([data], TableEstimator(make_pipeline(Spy())), cv=2)[0]["weights"] == list(
+        range(31, 61)
+    )
+    assert set(benchmark([TableEstimator(KNeighborsRegressor())], [data], cv=2).scores["status"]) == {
+        "fitted"
+    }
+
+
+def test_splits_that_mislead_are_named():
+    with pytest.warns(UserWarning, match="too low for every model"):
+        assert "too low" in repr(benchmark([Ridge()], (X, y), cv=20))
+    with pytest.warns(UserWarning, match="also training rows"):
+        benchmark([Ridge()], DATA, cv=[(np.arange(60), np.arange(30))])
+
+
+def test_a_measure_cannot_replace_the_score():
+    with pytest.warns(UserWarning, match="may not replace the column 'score'"):
+        benchmark([Ridge()], DATA, cv=2, measure=lambda *_: {"score": 1.0})
+
+
+def test_a_scorer_is_named_by_its_metric():
+    result = benchmark([Ridge()], DATA, cv=2, scoring=make_scorer(max_error, greater_is_better=False))
+    assert "max error (lower is better)" in repr(result)
+
+
+def test_a_formulation_that_has_no_gap_says_why():
+    class NoQP(ExpectileSVR):
+        def formulate(self, X, y):
+            f, b = Function(RBF(1)), cp.Variable()
+            return Formulation(f.squared_norm + cp.norm2(y - f(X) - b)), {"f": f, "b": b}
+
+    with pytest.warns(UserWarning, match="not certified.*not a QP"):
+        benchmark([NoQP()], DATA, cv=2)

@@ -1,5 +1,6 @@
 """A run gives the same scores after a kill and on other workers, and never the scores of older code."""
 
+import importlib
 import subprocess
 import sys
 import threading
@@ -10,15 +11,19 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from joblib.externals.loky import get_reusable_executor
 from numpy.testing import assert_array_equal
+from scipy.stats import loguniform
 from sklearn.datasets import make_friedman1
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import Ridge
+from sklearn.model_selection import RandomizedSearchCV
 
 from qpsvr import SVR, benchmark
 from qpsvr.benchmarking.identity import Identity
 
 X, y = make_friedman1(40, 5, noise=1, random_state=0)
+pytestmark = pytest.mark.filterwarnings("ignore:On .*, y varies much less")
 #: The third fit waits for as long as the file "hold" exists, so that the run can be killed at a known point.
 SCRIPT = """
 import time
@@ -93,6 +98,49 @@ def test_only_what_has_changed_is_fitted_again(tmp_path):
     assert fits([Ridge()], [(X, y + (np.arange(40) == 7))]) == 2
     assert fits([Ridge()], [(X, y)], scoring="neg_max_error") == 2
     assert fits([Ridge()], [(X, y)], cv=3) == 3
+    for state, limit, expected in (0, 1, 2), (1, 1, 0), (1, 2, 2):
+        (values := loguniform(0.1, limit)).random_state = state
+        assert fits([RandomizedSearchCV(Ridge(), {"alpha": values}, n_iter=1, cv=2)], [(X, y)]) == expected
+
+
+def test_a_damaged_checkpoint_is_fitted_again_and_the_rest_is_counted(tmp_path):
+    benchmark([Ridge()], (X, y), cv=2, checkpoint=tmp_path)
+    next(tmp_path.iterdir()).write_text("")
+    assert "1 of 2 fits came from the checkpoint" in repr(
+        benchmark([Ridge()], (X, y), cv=2, checkpoint=tmp_path)
+    )
+
+
+MODULE = """
+from sklearn.dummy import DummyRegressor
+
+class Mine(DummyRegressor):
+    def predict(self, X):
+        from imported_late import OFFSET
+        return 0 * X[:, 0] + 1 + OFFSET
+"""
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_an_edit_and_a_reload_reach_the_checkpoint_and_the_workers(n_jobs, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    get_reusable_executor().shutdown()  # Older workers lack that path.
+    found = []
+    for module, offset in (
+        (MODULE, "0"),
+        (MODULE.replace("+ 1", "+ 20"), "0"),
+        (MODULE.replace("+ 1", "+ 20"), "300"),
+    ):
+        for name, text in ("edited", module), ("imported_late", f"OFFSET = {offset}"):
+            (tmp_path / f"{name}.py").write_text(text)
+            sys.modules.pop(name, None)
+        importlib.invalidate_caches()
+        options = {"cv": 4, "n_jobs": n_jobs, "checkpoint": tmp_path / "kept"}
+        model = importlib.import_module("edited").Mine()
+        result = benchmark([model], (X, y), scoring=lambda model, X, y: model.predict(X)[0], **options)
+        found.append(set(result.scores["score"]))
+    get_reusable_executor().shutdown()  # Its workers keep this test's path.
+    assert found == [{1}, {20}, {320}]
 
 
 def test_a_failed_fit_is_tried_again(tmp_path):
@@ -126,6 +174,7 @@ class Base:
 
 class Model(Base):
     step = make(7)
+    step.power = 9
 
     def fit(self):
         return helper(8), super().width
@@ -137,9 +186,9 @@ def identity_of(code):
     return Identity(names["Model"]()).digest
 
 
-@pytest.mark.parametrize("number", "12345678")
+@pytest.mark.parametrize("number", "123456789")
 def test_any_edit_of_the_users_code_is_noticed(number):
-    assert identity_of(CODE.replace(number, "99")) != identity_of(CODE)
+    assert identity_of(CODE.replace(number, "10")) != identity_of(CODE)
 
 
 def test_comments_and_moved_lines_are_no_edit():

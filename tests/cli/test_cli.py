@@ -506,7 +506,7 @@ def test_benchmark_shows_a_failure_and_exits_with_1(run):
     ("line", "cause"),
     [
         ("data.csv --models hinge", "There is no model 'hinge'"),
-        ("data.csv ./data.csv", "given twice"),
+        ("data.csv ./data.csv", "count twice"),
         ("data.csv --scoring rmse", "scoring must be"),
         ("data.csv --time-order --groups a", "Choose one"),
         ("scores.csv -o .", "would be overwritten"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -19,12 +20,13 @@ from qpsvr.core.validation import as_count
 from qpsvr.tables.table import listed, quoted
 from qpsvr.tuning.scoring import takes_weights
 
+from .cautions import cautions, refuse_repeats
 from .data import Data
 from .identity import Identity
 from .provenance import fingerprint, versions
 from .result import BenchmarkResult
 from .runner import Runner, Task
-from .seeding import seeded_model
+from .seeding import seeded
 from .trial import Measure, Trial, argument_for
 
 
@@ -56,15 +58,18 @@ def benchmark(
     checkpoint : a folder that keeps each finished fit. A later call repeats only what is missing or changed.
     verbose : whether to show a progress bar on standard error. ``None`` shows it on a terminal.
 
-    Bad arguments and files raise ``ValueError`` before any fit. A fit that fails or is not certified is
+    Bad input raises ``ValueError`` or ``OSError`` before any fit. A fit that fails or is not certified is
     marked in the result, and gives a warning.
     """
     check_n_jobs(n_jobs)
     plan = Plan.of(models, datasets, cv=cv, scoring=scoring, measure=measure, random_state=random_state)
+    for caution in plan.cautions:
+        warnings.warn(caution, UserWarning, stacklevel=2)
     runner = Runner(n_jobs, None if checkpoint is None else Path(checkpoint), verbose)
-    result = BenchmarkResult(pd.DataFrame(runner.run(list(plan.tasks()), "Benchmark")), plan.record())
-    for trouble in result.troubles():
-        warnings.warn(trouble, UserWarning, stacklevel=2)
+    rows, resumed = runner.run(list(plan.tasks()), "Benchmark")
+    result = BenchmarkResult(pd.DataFrame(rows), plan.record() | {"resumed_fits": resumed})
+    for problem in result.problems():
+        warnings.warn(problem, UserWarning, stacklevel=2)
     return result
 
 
@@ -78,6 +83,7 @@ class Plan:
     scorer: Any
     measure: Measure | None
     seed: int
+    cautions: list[str]
 
     @classmethod
     def of(
@@ -97,7 +103,7 @@ class Plan:
         has_classes = _are_classifiers(models)
         scoring, scorer = _scorer(scoring or ("accuracy" if has_classes else "r2"))
         cv = list(cv) if isinstance(cv, Iterator) else cv
-        named = _by_name(datasets, "datasets", _file_name)
+        named = _by_name([datasets] if _is_one(datasets) else datasets, "datasets", _file_name)
         datasets = {name: Data.of(name, each, cv, seed, has_classes) for name, each in named.items()}
         for name, data in datasets.items():
             if "sample_weight" in data.per_row and not takes_weights(scorer):
@@ -107,11 +113,14 @@ class Plan:
             for key in data.per_row.keys() - {"groups", "sample_weight"}:
                 if not any(argument_for(model, key) for model in models.values()):
                     raise ValueError(f"{quoted(name)} has {key!r}, but no model's fit takes it.")
-        return cls(models, datasets, scoring, scorer, measure, seed)
+        refuse_repeats(datasets)
+        found = [caution for name, data in datasets.items() for caution in cautions(name, data, scoring)]
+        return cls(models, datasets, scoring, scorer, measure, seed, found)
 
     def tasks(self) -> Iterator[Task]:
         for dataset, data in self.datasets.items():
-            for name, model in self.models.items():
+            for name, given in self.models.items():
+                model = data.adapted(given)
                 for split, (train, test) in enumerate(data.splits.folds):
                     trial = Trial(model, data.X, data.y, data.per_row, train, test, self.scorer, self.measure)
                     yield Task(
@@ -124,13 +133,14 @@ class Plan:
             "scoring": self.scoring,
             "models": {name: " ".join(repr(model).split()) for name, model in self.models.items()},
             "datasets": {name: data.description for name, data in self.datasets.items()},
+            "cautions": self.cautions,
             "versions": versions(Identity([self.models, self.scorer]).packages),
             "code": fingerprint(),
         }
 
 
 def _by_name(things: Any, what: str, name_of: Callable[[Any], str]) -> dict[str, Any]:
-    if isinstance(things, list):
+    if isinstance(things, list | tuple):
         things = dict(zip(distinct_names([name_of(each) for each in things]), things, strict=True))
     if not (isinstance(things, Mapping) and things):
         raise ValueError(f'{what} must be a dict such as {{"name": ...}} or a list, with at least one entry.')
@@ -138,6 +148,11 @@ def _by_name(things: Any, what: str, name_of: Callable[[Any], str]) -> dict[str,
     if len(named) < len(things):
         raise ValueError(f"The {what} must have different names, but they are {listed(things)}.")
     return named
+
+
+def _is_one(datasets: Any) -> bool:
+    is_pair = isinstance(datasets, tuple) and len(datasets) == 2 and hasattr(datasets[0], "shape")
+    return is_pair or isinstance(datasets, str | os.PathLike)
 
 
 def _class_name(model: Any) -> str:
@@ -155,7 +170,7 @@ def _model(name: str, model: Any, seed: int) -> Any:
             f"The model {quoted(name)} must be a scikit-learn estimator, such as SVR(), not {model!r}. "
             "FormulationRegressor makes one of a Formulation."
         )
-    return seeded_model(model, seed)
+    return seeded(model, seed)
 
 
 def _are_classifiers(models: dict[str, Any]) -> bool:
@@ -169,15 +184,14 @@ def _are_classifiers(models: dict[str, Any]) -> bool:
 
 def _scorer(scoring: Any) -> tuple[str, Any]:
     """Its name, and the scorer. A model's own ``score`` is never used, since it may be another measure."""
-    if callable(scoring) and not getattr(scoring, "__module__", "").endswith(
-        ("._regression", "._classification")
-    ):
-        name = getattr(scoring, "__name__", "score")
-        return name.strip("<>").replace("lambda", "score"), scoring
-    if not (isinstance(scoring, str) and scoring in get_scorer_names()):
+    if isinstance(scoring, str) and scoring in get_scorer_names():
+        return scoring, get_scorer(scoring)
+    is_metric = getattr(scoring, "__module__", "").endswith(("._regression", "._classification"))
+    if is_metric or not callable(scoring):
         raise ValueError(
-            f"scoring must be one of scikit-learn's names, such as r2 or neg_mean_absolute_error, or a "
-            f"function "
-            f"scorer(model, X, y) as from make_scorer, not {scoring!r}."
+            "scoring must be one of scikit-learn's names, such as r2 or neg_mean_absolute_error, or a "
+            f"function scorer(model, X, y) as from make_scorer, not {scoring!r}."
         )
-    return scoring, get_scorer(scoring)
+    if made := re.match(r"make_scorer\((\w+)(, greater_is_better=False)?", repr(scoring)):
+        return ("neg_" if made[2] else "") + made[1], scoring
+    return getattr(scoring, "__name__", "score").replace("<lambda>", "score"), scoring
