@@ -13,7 +13,7 @@ from qpsvr.core.certificate.compute import OWN_VARIABLES
 from qpsvr.core.certificate.shapes import coefficients
 from qpsvr.core.kernels.items import numbers_in
 from qpsvr.core.models import FeatureModel, KernelModel, Model
-from qpsvr.core.outcome import Status, warnings_silenced
+from qpsvr.core.outcome import SETTLED, Status, warnings_silenced
 from qpsvr.core.problem import Problem, is_formulation
 from qpsvr.core.solution import Solution, Solver
 from qpsvr.core.statement import UnsupportedError
@@ -21,8 +21,6 @@ from qpsvr.solvers import build_solver, infeasible_solution
 
 #: The statuses of an attempt that left no answer, beside those of ``Status``.
 REFUSED, ERROR = "refused", "error"
-#: The statuses of an answer that meets the constraints, and is optimal as far as that can be known.
-SETTLED = Status.OPTIMAL, Status.FEASIBLE
 _OWN_RECORDS = "iterations", "build_seconds", "solve_seconds", "trace"
 
 
@@ -84,7 +82,7 @@ def attempt(problem: Any, solver: Solver, tol: float) -> Attempt:
 
             if getattr(answer, "status", None) in (Status.INFEASIBLE, Status.UNBOUNDED):
                 return Attempt(name, answer.status, answer.message, None, answer, seconds)
-            judged = judge_afresh(problem, answer, name, tol)
+            judged = replace(judge_afresh(problem, answer, name, tol), **_own_records(answer))
             return Attempt(name, judged.status, judged.message, judged, answer, seconds)
         if getattr(answer, "status", None) == Status.INFEASIBLE:
             return Attempt(
@@ -139,14 +137,14 @@ def certify_afresh(problem: Problem, answer: Any, name: str, tol: float) -> Solu
         otherwise=Status(answer.status) if stopped_early else Status.INACCURATE,
         **own,
     )
-    solution = replace(solution, **own_records(answer))
+    solution = replace(solution, **_own_records(answer))
     if stopped_early and solution.status is not Status.OPTIMAL and answer.certificate.tol == tol:
         # A solver that says it stopped early keeps its status, and its message, which has the remedy.
         return replace(solution, status=Status(answer.status), message=answer.message or solution.message)
     return solution
 
 
-def own_records(answer: Any) -> dict[str, Any]:
+def _own_records(answer: Any) -> dict[str, Any]:
     """The steps, times and trace, which only the solver can know."""
     return {record: getattr(answer, record) for record in _OWN_RECORDS}
 

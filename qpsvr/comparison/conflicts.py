@@ -9,11 +9,11 @@ import numpy as np
 
 from qpsvr._numerics.arrays import EPS
 from qpsvr.core.certificate.dual_box import dual_box_fault
-from qpsvr.core.outcome import Status
+from qpsvr.core.outcome import SETTLED, Status
 from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution
 
-from .attempts import SETTLED, Attempt
+from .attempts import Attempt
 from .kernel_check import kernel_fault
 
 

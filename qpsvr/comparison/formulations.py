@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import cvxpy as cp
@@ -13,10 +12,8 @@ from qpsvr.core.kernels import RBF
 from qpsvr.core.modelling.answer import Answer
 from qpsvr.core.modelling.formulation import Formulation
 from qpsvr.core.modelling.function import Function
-from qpsvr.core.outcome import Status
+from qpsvr.core.outcome import SETTLED, Status
 from qpsvr.core.problem import PLAIN_ROWS
-
-from .attempts import SETTLED, own_records
 
 
 def small_formulation() -> Formulation:
@@ -33,8 +30,7 @@ def judge_afresh(model: Formulation, answer: Any, name: str, tol: float) -> Answ
     if all(len(part.c) <= PLAIN_ROWS for part in lowered.form.parts):
         lowered = lowered.on_plain_kernels()
     otherwise = Status.INACCURATE if answer.status is Status.OPTIMAL else answer.status
-    judged = lowered.answer(answer.point, tol, name, otherwise)
-    return replace(judged, **own_records(answer))
+    return lowered.answer(answer.point, tol, name, otherwise)
 
 
 def function_values(model: Formulation, answer: Answer) -> Any:

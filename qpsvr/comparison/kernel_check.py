@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from qpsvr.core.kernels.features import MOST_FEATURE_ENTRIES
 from qpsvr.core.problem import Problem
 
 #: So many rows are tested, spread over the problem.
@@ -13,7 +14,6 @@ _ROWS = 500
 _FAULT = 1e-6
 #: Smaller numbers have lost digits to underflow.
 _UNDERFLOW = 1e-300
-_MOST_FEATURE_ENTRIES = 20_000_000
 
 
 def kernel_fault(problem: Problem) -> str:
@@ -29,7 +29,7 @@ def kernel_fault(problem: Problem) -> str:
     sums = plain @ coef, sizes * (sizes @ coef)
     ways = {"tile": (K.block(rows, rows), *entries), "sum over a tile": (K.times(rows, coef, rows), *sums)}
     features = kernel.features(points.shape[1])
-    if features and features.size * len(rows) <= _MOST_FEATURE_ENTRIES:
+    if features and features.size * len(rows) <= MOST_FEATURE_ENTRIES:
         Phi = features(points)
         ways["product of the explicit features"] = Phi @ Phi.T, *entries
     for way, (found, expected, size) in ways.items():

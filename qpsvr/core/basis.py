@@ -14,13 +14,11 @@ from qpsvr._numerics.arrays import EPS, Index, Matrix, Points, Vector
 
 from .kernels import Kernel, KernelOperator
 from .kernels.definiteness import TestedKernel
-from .kernels.features import Monomials
+from .kernels.features import MOST_FEATURE_ENTRIES, Monomials
 from .kernels.operator import Recentred
 from .models import FeatureModel, KernelModel, Model
 
-#: Explicit features are used while a dense array of them has at most this many entries.
-_MOST_ENTRIES = 20_000_000
-#: Up to this many are used even where they outnumber the rows, since they are more accurate than K.
+#: Up to this many features are used even where they outnumber the rows, since they are more accurate than K.
 _FEW_FEATURES = 1000
 
 
@@ -114,4 +112,4 @@ def few_features(kernel: Kernel, X: Points) -> Monomials | None:
     rows, features = X.shape[0], kernel.features(X.shape[1])
     if features is None or features.size > max(rows, _FEW_FEATURES):
         return None
-    return features if features.size * rows <= _MOST_ENTRIES else None
+    return features if features.size * rows <= MOST_FEATURE_ENTRIES else None

@@ -52,6 +52,10 @@ class Status(StrEnum):
         return self in (Status.INFEASIBLE, Status.UNBOUNDED)
 
 
+#: The answer meets the constraints, and is optimal as far as that can be known. Any other status warns.
+SETTLED = Status.OPTIMAL, Status.FEASIBLE
+
+
 class Progress(NamedTuple):
     """One moment of a solve. The gap is the solver's own estimate, not a certificate.
 
@@ -59,7 +63,7 @@ class Progress(NamedTuple):
     """
 
     seconds: float = math.nan
-    #: SMO steps and factorisations so far.
+    #: SMO steps, and rounds of the other methods, so far.
     steps: int = 0
     gap: float = math.nan
     #: The largest violation of the KKT conditions, in the units of y.
@@ -100,7 +104,7 @@ class Outcome(ABC):
 
     def warn_if_uncertified(self) -> Self:
         """Warn with the cause and a remedy, unless the status is optimal or feasible. Returns self."""
-        if self.status not in (Status.OPTIMAL, Status.FEASIBLE) and not _silenced.get():
+        if self.status not in SETTLED and not _silenced.get():
             from .convergence_warning import ConvergenceWarning
 
             warnings.warn(self.message, ConvergenceWarning, stacklevel=3)

@@ -17,7 +17,7 @@ from qpsvr.core.kernels import Kernel, Precomputed, is_function
 from qpsvr.core.kernels.items import given
 from qpsvr.core.losses import Loss
 from qpsvr.core.models import FeatureModel, KernelModel, Model
-from qpsvr.core.outcome import Status
+from qpsvr.core.outcome import SETTLED, Status
 from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution, Solver
 from qpsvr.core.validation import as_flag, as_weights
@@ -31,7 +31,7 @@ from .inputs import (
     read_y,
     set_column_names,
 )
-from .solving import SETTLED, require_warm_start, solve, solver_with
+from .solving import require_warm_start, solve, solver_with
 
 
 class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]

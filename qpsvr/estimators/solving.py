@@ -11,13 +11,11 @@ from qpsvr._numerics.arrays import Vector
 from qpsvr._numerics.threads import using_threads
 from qpsvr.core.certificate.compute import DEFAULT_TOL
 from qpsvr.core.convergence_warning import ConvergenceWarning
-from qpsvr.core.outcome import Status, warnings_silenced
+from qpsvr.core.outcome import SETTLED, warnings_silenced
 from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution, Solver
 from qpsvr.solvers import build_solver
 
-#: A fit that ends with any other status gives a ``ConvergenceWarning``.
-SETTLED = Status.OPTIMAL, Status.FEASIBLE
 _DEFAULTS = {
     "tol": DEFAULT_TOL,
     "max_iter": None,

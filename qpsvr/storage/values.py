@@ -57,6 +57,8 @@ def write_value(value: Any) -> Any:
         return value
     if isinstance(value, list | tuple | range):
         return [write_value(each) for each in value]
+    if isinstance(value, set | frozenset):
+        return write_value(sorted(value, key=str))
     if isinstance(value, dict):
         return {"kind": "mapping", "pairs": write_value(list(value.items()))}
     if is_sparse(value):

@@ -37,7 +37,8 @@ class Search(Generic[Result]):
         if (count := int((~local_variables(restated.form.B)).sum())) > MOST_VARIABLES:
             names = statement.name_variables(np.arange(len(statement.form.c)))
             raise UnsupportedError(
-                f"{solver} takes at most {MOST_VARIABLES} variables that are neither slacks nor have a "
+                f"{solver} takes at most {MOST_VARIABLES} variables, not counting simple slacks and those "
+                f"with a "
                 f"squared cost. This formulation has {count:,}, among {names}. Use CvxpyPrimal."
             )
         self._restated = restated.with_even_rows()

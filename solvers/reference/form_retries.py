@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from qpsvr.core.form.standard import Point
-from qpsvr.core.outcome import Outcome, Status, best_of
+from qpsvr.core.outcome import SETTLED, Outcome, Status, best_of
 from qpsvr.core.problem import PLAIN_ROWS
 from qpsvr.core.statement import Statement
 
@@ -94,7 +94,7 @@ def attempt_form(
                 answer = statement.answer(point, tol, name, Status.FEASIBLE)
             answer = program.amended(answer)
             best = answer if best is None else best_of(answer, best)
-            if best.status in (Status.OPTIMAL, Status.FEASIBLE):
+            if best.status in SETTLED:
                 break
         if not has_asked and (best is None or not best.certificate.is_feasible_and_bounded):
             has_asked = True

@@ -16,7 +16,7 @@ from qpsvr.core.modelling.answer import Answer
 from qpsvr.core.modelling.formulation import Formulation
 from qpsvr.core.modelling.function import Function
 from qpsvr.core.models import Model
-from qpsvr.core.outcome import Status, warnings_silenced
+from qpsvr.core.outcome import SETTLED, Status, warnings_silenced
 from qpsvr.core.problem import Problem
 from qpsvr.core.program import Expression, Program
 from qpsvr.core.solution import Solution
@@ -208,7 +208,7 @@ class OpenPrimal:
         error = np.abs(found - np.concatenate([each.value for each in (self.fitted, *self._values)])).max()
         if not problem.tested_kernel().typical_shift:
             certificate = certificate.violated_by(float(error), answer_length(problem, variables.fitted))
-        has_converged = answer.status in (Status.OPTIMAL, Status.FEASIBLE)
+        has_converged = answer.status in SETTLED
         solution = Solution.from_certificate(
             problem, variables, certificate, answer.solver, Status.INACCURATE
         )

@@ -11,7 +11,7 @@ import numpy as np
 
 from qpsvr.core.certificate.compute import DEFAULT_TOL
 from qpsvr.core.certificate.diagnosis import obstacle
-from qpsvr.core.outcome import Status, best_of
+from qpsvr.core.outcome import SETTLED, Status, best_of
 from qpsvr.core.problem import Problem
 from qpsvr.core.scales import median
 from qpsvr.core.solution import Solution
@@ -109,7 +109,7 @@ class Reference:
                 if misjudged and moves < MOST_MOVES:  # The scaling was at fault, so try this accuracy again.
                     accuracies, moves = [accuracy, *accuracies], moves + 1
                 targets = following if moves < MOST_MOVES and (misjudged or best is answer) else targets
-                if best.status in (Status.OPTIMAL, Status.FEASIBLE) or not best.certificate.valid_dual:
+                if best.status in SETTLED or not best.certificate.valid_dual:
                     break
             elif problem.scales.has_far_targets and targets.unit < problem.scales.span:
                 # A constraint may make f follow the far-out targets.

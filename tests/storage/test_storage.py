@@ -295,8 +295,8 @@ def test_an_underscore_is_no_part_of_a_number_in_a_libsvm_model(tmp_path):
         load(path)
 
 
-def test_an_auto_model_is_saved_without_an_argument_that_cannot_be_stored(tmp_path):
+def test_an_argument_that_is_a_set_is_saved(tmp_path):
     model = AutoSVR(max_evaluations=1, categorical={"town"}).fit(TABLE, Y)
-    with pytest.warns(UserWarning, match="categorical is not saved"):
-        save(model, tmp_path / "model")
+    save(model, tmp_path / "model")
+    assert set(load(tmp_path / "model").categorical) == {"town"}
     assert_array_equal(load(tmp_path / "model").predict(TABLE), model.predict(TABLE))

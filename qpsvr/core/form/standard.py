@@ -27,14 +27,13 @@ from ..dual import Dual
 from ..kernels import Kernel
 from ..kernels.definiteness import TestedKernel
 from ..kernels.derivatives import Differentiated, Functionals
-from ..kernels.features import Monomials
+from ..kernels.features import MOST_FEATURE_ENTRIES, Monomials
 from ..models import FeatureModel, KernelModel, Model
 
 #: A CSR array.
 Sparse: TypeAlias = Any
 #: Up to this many explicit features, f is stated by their weights. That is far more accurate than Σβφ(x).
 FEW_FEATURES = 300
-_MOST_FEATURE_ENTRIES = 20_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +59,7 @@ class Part:
 
     def has_features(self, most: float) -> bool:
         features = self.features
-        return features is not None and features.size <= min(most, _MOST_FEATURE_ENTRIES / len(self.c))
+        return features is not None and features.size <= min(most, MOST_FEATURE_ENTRIES / len(self.c))
 
     def coefficients(self, beta: Vector) -> Vector:
         """a, which is (9)."""

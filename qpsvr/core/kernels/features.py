@@ -13,6 +13,9 @@ import numpy as np
 from qpsvr._numerics.arrays import Index, Matrix, Points, Vector, dense
 from qpsvr._numerics.threads import pieces
 
+#: Explicit features are used while a dense array of them has at most this many entries.
+MOST_FEATURE_ENTRIES = 20_000_000
+
 
 @dataclass(frozen=True)
 class Monomials:
