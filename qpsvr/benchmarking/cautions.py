@@ -13,7 +13,7 @@ from .data import Data
 
 #: With folds that small or that uneven, 1 − R² is on average this many times too large.
 _INFLATED = 1.5
-_REMEDY = 'Use fewer folds, or scoring="neg_root_mean_squared_error".'
+_REMEDY = "Use larger test folds, or another score, such as neg_root_mean_squared_error."
 
 
 def refuse_repeats(datasets: dict[str, Data]) -> None:

@@ -18,7 +18,7 @@ from sklearn.utils import indexable
 
 from qpsvr._numerics.arrays import Vector
 from qpsvr.core.validation import as_weights
-from qpsvr.tables import Columns, Dataset, Dialect, Selection, TableEstimator, read_file, training_set
+from qpsvr.tables import Dataset, Dialect, Selection, TableEstimator, read_file, training_set
 from qpsvr.tables.table import listed, quoted
 from qpsvr.tuning import AutoSVR
 from qpsvr.tuning.dependence import copies_in, described_as_copies, warn_if_ordered
@@ -43,19 +43,19 @@ class Data:
     splits: Splits
     #: What was read from a file, a line each.
     notes: list[str]
-    #: How a file's columns became those of X.
-    columns: Columns | None
+    #: A file's features with their text, which X has one-hot encoded.
+    table: pd.DataFrame | None
 
     @classmethod
     def of(cls, name: str, given: Any, cv: Any, seed: int, has_classes: bool) -> Data:
         """Raises ``ValueError``, which names the data set."""
         try:
-            parts, notes, columns = _as_dict(given), list[str](), None
+            parts, notes, table = _as_dict(given), list[str](), None
             cv = parts.pop("cv", cv)
             if "file" in parts:
                 file = parts["file"] if isinstance(parts["file"], Dataset) else _read(parts, has_classes)
                 parts = {"X": file.X, "y": file.y, "sample_weight": file.weights, "groups": file.groups}
-                notes, columns = file.notes, file.columns
+                notes, table = file.notes, _table_of(file)
             per_row = {key: rows for key, rows in parts.items() if key not in ("X", "y") and rows is not None}
             X, y, *more = indexable(parts["X"], parts["y"], *per_row.values())
             per_row = dict(zip(per_row, more, strict=True))
@@ -71,22 +71,32 @@ class Data:
                 )
         except (ValueError, TypeError) as error:
             raise ValueError(f"Data set {quoted(name)}: {error}") from None
-        return cls(X, y, per_row, splits, notes, columns)
+        return cls(X, y, per_row, splits, notes, table)
 
     @property
     def description(self) -> dict[str, Any]:
         return {"rows": len(self.y), "splits": self.splits.description, "notes": self.notes}
 
-    def adapted(self, model: Any) -> Any:
-        """The model for these data. One that reads tables is told which columns stand for categories."""
-        if self.columns is None or not self.columns.levels:
-            return model
-        inner = model = clone(model)
-        while not isinstance(inner, TableEstimator | AutoSVR) and hasattr(inner, "estimator"):
-            inner = inner.estimator
-        if isinstance(inner, TableEstimator | AutoSVR) and inner.columns is None:
-            inner.set_params(columns=self.columns)
-        return model
+    def inputs_for(self, model: Any) -> tuple[Any, Any]:
+        """The model and its X. A model that reads tables gets a file's own columns, not their encoding."""
+        if self.table is None:
+            return model, self.X
+        parts = [model := clone(model), *model.get_params().values()]
+        readers = [
+            part for part in parts if isinstance(part, TableEstimator | AutoSVR) and part.columns is None
+        ]
+        for reader in readers:  # A rare category may be in the test rows only.
+            reader.set_params(unseen="ignore")
+        return model, self.table if readers else self.X
+
+
+def _table_of(file: Dataset) -> pd.DataFrame | None:
+    """The columns as they were before the encoding. A LIBSVM file has none."""
+    table = {}
+    for place, name in enumerate(file.columns.features):
+        part, levels = file.X[:, file.columns.feature_of == place], file.columns.levels.get(name)
+        table[name] = pd.Categorical.from_codes(part.argmax(axis=1), levels) if levels else part[:, 0]
+    return pd.DataFrame(table) if table else None
 
 
 def _as_dict(given: Any) -> dict[str, Any]:

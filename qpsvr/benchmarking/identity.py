@@ -8,17 +8,13 @@ from __future__ import annotations
 
 import inspect
 import pickle
-from functools import cache
-from importlib import metadata
-from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
-import joblib
 from joblib.hashing import NumpyHasher
 from scipy.stats import rv_continuous, rv_discrete
 
-from .user_code import is_installed, source_of, used_by
+from .user_code import globals_of, imports_of, is_installed, versions_of
 
 #: Python adds these to a class. They say where it was written, or are filled as the program runs.
 _INCIDENTAL = {"__dict__", "__doc__", "__firstlineno__", "__module__", "__slotnames__", "__weakref__"}
@@ -31,11 +27,11 @@ class Identity(NumpyHasher):  # type: ignore[misc]
         super().__init__()
         #: The installed packages that the work refers to.
         self.packages: set[str] = set()
-        #: The folders from which its other modules are imported.
-        self.folders: set[Path] = set()
-        self._sources: dict[str, bytes] = {}
+        #: The user's modules that it refers to, and those of them that its functions import when they run.
+        self.modules: set[str] = set()
+        self.imported_late: dict[str, ModuleType] = {}
         self._places: dict[int, int] = {}
-        self.digest: str = joblib.hash([self.hash(work), self._sources])
+        self.digest: str = self.hash(work)
 
     def save(self, thing: Any, **_: Any) -> None:
         try:
@@ -70,16 +66,15 @@ class Identity(NumpyHasher):  # type: ignore[misc]
         module = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__ or ""
         name = getattr(thing, "__qualname__", "")
         if is_installed(module):
-            packages = _packages_of(module.partition(".")[0])
+            packages = versions_of(module.partition(".")[0])
             self.packages.update(packages)
             return module, name, packages, _enclosed(thing) if "<locals>" in name else None
-        if (file := source_of(module)) is not None and module not in self._sources:
-            # A worker imports the file, which may be newer than what this process has loaded.
-            self._sources[module] = file.read_bytes()
-            self.folders.add(file.parents[module.count(".") + (file.stem == "__init__")])
+        self.modules.add(module)
         if isinstance(thing, FunctionType):
+            imported = imports_of(thing)
+            self.imported_late |= {name: each for name, each in imported.items() if not is_installed(name)}
             defaults = thing.__defaults__, thing.__kwdefaults__
-            return thing.__code__, defaults, vars(thing), _enclosed(thing), used_by(thing)
+            return thing.__code__, defaults, vars(thing), _enclosed(thing), globals_of(thing), imported
         is_class = isinstance(thing, type)
         members = {
             key: member
@@ -91,11 +86,3 @@ class Identity(NumpyHasher):  # type: ignore[misc]
 
 def _enclosed(function: Any) -> dict[str, Any]:
     return dict(inspect.getclosurevars(function).nonlocals) if isinstance(function, FunctionType) else {}
-
-
-@cache
-def _packages_of(module: str) -> dict[str, str]:
-    return {name: metadata.version(name) for name in _distributions().get(module, [])}
-
-
-_distributions = cache(metadata.packages_distributions)

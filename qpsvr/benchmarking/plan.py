@@ -120,9 +120,9 @@ class Plan:
     def tasks(self) -> Iterator[Task]:
         for dataset, data in self.datasets.items():
             for name, given in self.models.items():
-                model = data.adapted(given)
+                model, X = data.inputs_for(given)
                 for split, (train, test) in enumerate(data.splits.folds):
-                    trial = Trial(model, data.X, data.y, data.per_row, train, test, self.scorer, self.measure)
+                    trial = Trial(model, X, data.y, data.per_row, train, test, self.scorer, self.measure)
                     yield Task(
                         trial, {"dataset": dataset, "model": name, "split": split, "scoring": self.scoring}
                     )
@@ -151,8 +151,11 @@ def _by_name(things: Any, what: str, name_of: Callable[[Any], str]) -> dict[str,
 
 
 def _is_one(datasets: Any) -> bool:
-    is_pair = isinstance(datasets, tuple) and len(datasets) == 2 and hasattr(datasets[0], "shape")
-    return is_pair or isinstance(datasets, str | os.PathLike)
+    if isinstance(datasets, Mapping):
+        return "file" in datasets or {"X", "y"} <= datasets.keys()
+    if isinstance(datasets, tuple) and len(datasets) == 2:
+        return not isinstance(datasets[0], str | os.PathLike | Mapping | tuple)
+    return isinstance(datasets, str | os.PathLike)
 
 
 def _class_name(model: Any) -> str:

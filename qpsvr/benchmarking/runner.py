@@ -6,7 +6,6 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from operator import getitem
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,8 +18,8 @@ from qpsvr.progress import bars_hidden, progress_bar
 from qpsvr.storage.atomic import write_atomically
 
 from .identity import Identity
+from .parcels import Parcel
 from .provenance import fingerprint
-from .user_code import Reload, new_run
 
 Row = dict[str, Any]
 #: The ``status`` of a row whose work raised an error. It is not kept, since the cause may be gone next time.
@@ -45,20 +44,6 @@ class Finished(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Parcel:
-    """Work that, if it is sent to another process, has that process reload the user's code first."""
-
-    work: Callable[[], Iterable[Row]]
-    run: str
-
-    def __call__(self) -> Iterable[Row]:
-        return self.work()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return getitem, ([Reload(self.run, frozenset(Identity(self.work).folders)), self.work], 1)
-
-
-@dataclass(frozen=True)
 class Runner:
     n_jobs: int | None = None
     #: Where each finished task is kept.
@@ -70,11 +55,11 @@ class Runner:
     environment: Callable[[], str] = fingerprint
 
     def run(self, tasks: Sequence[Task], description: str) -> Finished:
-        files, run = self._files(tasks), new_run()
+        files = self._files(tasks)
         done = {place: rows for place, file in files.items() if (rows := _kept(file)) is not None}
         resumed, perform, environment = len(done), joblib.delayed(self._perform), self.environment()
-        pending = [place for place in range(len(tasks)) if place not in done]
-        calls = (perform(place, _Parcel(tasks[place].work, run), environment) for place in pending)
+        pending = {place: Parcel(task.work) for place, task in enumerate(tasks) if place not in done}
+        calls = (perform(place, parcel, environment) for place, parcel in pending.items())
         if resumed:
             description += f" ({resumed} of {len(tasks)} already done)"
         with progress_bar(description, self.verbose) as bar:

@@ -261,7 +261,15 @@ def test_a_file_and_a_data_frame_give_a_table_estimator_the_same_scores(tmp_path
     model = GridSearchCV(
         TableEstimator(SVR()), {"estimator__C": [3]}, cv=KFold(2, shuffle=True, random_state=0)
     )
-    assert_allclose(benchmark([model], file, cv=3).scores["score"], cross_val_score(model, frame, y, cv=3))
+    for each in model, TransformedTargetRegressor(make_pipeline(model)):
+        assert_allclose(benchmark([each], file, cv=3).scores["score"], cross_val_score(each, frame, y, cv=3))
+
+
+def test_a_category_that_a_file_has_once_fails_no_fit(tmp_path):
+    frame = pd.DataFrame({"y": y, "x": X[:, 3], "town": ["rare", *["usual"] * 59]})
+    frame.to_csv(file := tmp_path / "lab.csv", index=False)
+    result = benchmark([TableEstimator(SVR())], {"file": file, "target": "y"}, cv=3)
+    assert set(result.scores["status"]) == {"optimal"}
 
 
 def test_a_message_about_a_file_names_the_key_that_mends_it(tmp_path):

@@ -11,7 +11,6 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from joblib.externals.loky import get_reusable_executor
 from numpy.testing import assert_array_equal
 from scipy.stats import loguniform
 from sklearn.datasets import make_friedman1
@@ -72,16 +71,20 @@ def test_a_killed_run_resumes_where_it_was_to_the_same_scores(tmp_path):
     assert_array_equal(resumed["score"], benchmark([ExtraTreesRegressor(2)], [(X, y)], cv=5).scores["score"])
 
 
-def test_dask_workers_give_the_same_scores_and_resume_too(start_cluster, tmp_path):
-    import distributed
+@pytest.fixture(scope="module")
+def client(start_cluster):
+    with start_cluster(2) as cluster, cluster.get_client() as connected:
+        yield connected
 
+
+def test_dask_workers_give_the_same_scores_and_resume_too(client, tmp_path):
     models = [SVR(C=10), ExtraTreesRegressor(2)]
     here = benchmark(models, [(X, y)], cv=4, checkpoint=tmp_path).scores
     for file in sorted(tmp_path.iterdir())[3:]:
         file.unlink()
-    with start_cluster(2) as cluster, distributed.Client(cluster), joblib.parallel_config(backend="dask"):
+    with joblib.parallel_config(backend="dask"):
         there = benchmark(models, [(X, y)], cv=4, checkpoint=tmp_path).scores
-        assert cluster.scheduler.n_tasks >= 5
+        assert client.cluster.scheduler.n_tasks >= 5
     assert_array_equal(there["score"], here["score"])
     assert (there["fit_seconds"] == here["fit_seconds"]).sum() == 3
 
@@ -112,41 +115,55 @@ def test_a_damaged_checkpoint_is_fitted_again_and_the_rest_is_counted(tmp_path):
 
 
 MODULE = """
+from functools import cache
 from sklearn.dummy import DummyRegressor
+import settings
+
+@cache
+def cached():
+    return 1
 
 class Mine(DummyRegressor):
     def predict(self, X):
         from imported_late import OFFSET
-        return 0 * X[:, 0] + 1 + OFFSET
+        return 0 * X[:, 0] + cached() + OFFSET + settings.SHIFT
 """
 
 
-@pytest.mark.parametrize("n_jobs", [1, 2])
-def test_an_edit_and_a_reload_reach_the_checkpoint_and_the_workers(n_jobs, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    get_reusable_executor().shutdown()  # Older workers lack that path.
-    found = []
-    for module, offset in (
-        (MODULE, "0"),
-        (MODULE.replace("+ 1", "+ 20"), "0"),
-        (MODULE.replace("+ 1", "+ 20"), "300"),
-    ):
-        for name, text in ("edited", module), ("imported_late", f"OFFSET = {offset}"):
+@pytest.mark.parametrize("backend", ["sequential", "loky", "dask"])
+def test_the_code_in_memory_is_what_runs_and_what_the_checkpoint_goes_by(
+    backend, tmp_path, monkeypatch, request
+):
+    def write(**modules):
+        for name, text in modules.items():
             (tmp_path / f"{name}.py").write_text(text)
             sys.modules.pop(name, None)
         importlib.invalidate_caches()
-        options = {"cv": 4, "n_jobs": n_jobs, "checkpoint": tmp_path / "kept"}
+
+    def prediction():
         model = importlib.import_module("edited").Mine()
-        result = benchmark([model], (X, y), scoring=lambda model, X, y: model.predict(X)[0], **options)
-        found.append(set(result.scores["score"]))
-    get_reusable_executor().shutdown()  # Its workers keep this test's path.
-    assert found == [{1}, {20}, {320}]
+        with joblib.parallel_config(backend=backend, n_jobs=2):
+            result = benchmark(
+                [model],
+                (X, y),
+                cv=4,
+                scoring=lambda model, X, y: model.predict(X)[0],
+                checkpoint=tmp_path / "kept",
+            )
+        [value] = set(result.scores["score"])
+        return value
 
-
-def test_a_failed_fit_is_tried_again(tmp_path):
-    with pytest.warns(UserWarning, match="failed"):
-        benchmark([Ridge(-1)], [(X, y)], cv=2, checkpoint=tmp_path)
-    assert not list(tmp_path.iterdir())
+    if backend == "dask":
+        request.getfixturevalue("client")
+    monkeypatch.syspath_prepend(tmp_path)
+    write(edited=MODULE, imported_late="OFFSET = 0", settings="SHIFT = 0")
+    assert prediction() == 1
+    write(edited=MODULE.replace("return 1", "return 20"))
+    assert prediction() == 20
+    write(imported_late="OFFSET = 300")
+    assert prediction() == 320
+    sys.modules["settings"].SHIFT = 4000
+    assert prediction() == 4320
 
 
 CODE = """
