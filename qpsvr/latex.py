@@ -69,7 +69,7 @@ def tabular(
             r"\midrule",
             *lines(rows),
             *([r"\midrule", *lines(footer)] if footer else []),
-            r"\bottomrule",
+            r"\bottomrule\addlinespace" if notes else r"\bottomrule",
             *lines([[rf"\multicolumn{{{len(header)}}}{{l}}{{\footnotesize {note}}}"] for note in notes]),
             "\\end{tabular}\n",
         ]
