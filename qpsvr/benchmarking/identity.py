@@ -17,7 +17,10 @@ from scipy.stats import rv_continuous, rv_discrete
 from .user_code import globals_of, imports_of, is_installed, versions_of
 
 #: Python adds these to a class. They say where it was written, or are filled as the program runs.
-_INCIDENTAL = {"__dict__", "__doc__", "__firstlineno__", "__module__", "__slotnames__", "__weakref__"}
+_INCIDENTAL = {
+    "__annotate_func__", "__annotations_cache__", "__dict__", "__doc__", "__firstlineno__", "__module__",
+    "__slotnames__", "__weakref__",
+}  # fmt: skip
 
 
 class Identity(NumpyHasher):  # type: ignore[misc]
