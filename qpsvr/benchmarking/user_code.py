@@ -23,12 +23,10 @@ _distributions = cache(metadata.packages_distributions)
 def is_installed(module: str) -> bool:
     """An editable install is the user's own. qpsvr is not, since a checkpoint has its fingerprint."""
     package = module.partition(".")[0]
-    if package == "__main__":
-        return False
-    if package == "qpsvr" or package in sys.stdlib_module_names:
-        return True
+    if package in ("__main__", "qpsvr"):
+        return package == "qpsvr"
     file = getattr(sys.modules.get(module) or sys.modules.get(package), "__file__", None)
-    return file is not None and _is_in_a_library(package, Path(file))
+    return package in sys.stdlib_module_names if file is None else _is_in_a_library(package, Path(file))
 
 
 @cache
@@ -49,7 +47,8 @@ def versions_of(package: str) -> dict[str, str]:
 
 def globals_of(function: FunctionType) -> dict[str, Any]:
     """The global values that a function names."""
-    names = (name for code in _codes(function.__code__) for name in code.co_names)
+    steps = (step for code in _codes(function.__code__) for step in dis.get_instructions(code))
+    names = (step.argval for step in steps if "GLOBAL" in step.opname or step.opname == "LOAD_NAME")
     return {name: function.__globals__[name] for name in names if name in function.__globals__}
 
 

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from functools import cache
+from types import ModuleType
 
 import joblib
 import numpy as np
@@ -210,3 +211,14 @@ def test_any_edit_of_the_users_code_is_noticed(number):
 
 def test_comments_and_moved_lines_are_no_edit():
     assert identity_of("# A note.\n" + CODE.replace("\n\n", "\n\n\n")) == identity_of(CODE)
+
+
+def test_a_global_that_only_shares_the_name_of_an_attribute_is_no_edit():
+    assert identity_of(f"{CODE}width = 1") == identity_of(f"{CODE}width = 2")
+
+
+def test_a_users_module_is_not_taken_for_the_standard_one_of_its_name(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "wave", module := ModuleType("wave"))
+    module.__file__, module.PERIOD = str(tmp_path / "wave.py"), 1
+    before, module.PERIOD = Identity(module).digest, 2
+    assert Identity(module).digest != before
