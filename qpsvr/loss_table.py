@@ -42,4 +42,5 @@ LOSSES = {
     "nu": BuiltInLoss("NuTube", "nu-tube", "NuSVR", {"nu": 0.4}),
     "hinge": BuiltInLoss("Hinge", "hinge", "SVC", {}),
 }
+REGRESSION_LOSSES = tuple(name for name, loss in LOSSES.items() if loss.estimator != "SVC")
 DEFAULT_LOSS = "epsilon-insensitive"

@@ -101,13 +101,13 @@ SETTINGS = {
 
 
 def tasks(quick: bool) -> list[Task]:
+    datasets, folds = (real_tables(30, 2), 2) if quick else (real_tables(250), 5)
     found: list[Task] = []
     for variant, setting in list(SETTINGS.items())[-1 if quick else 0 :]:
         models = {
             name: TableEstimator(InSetting(setting, name == variant), unseen="ignore")
             for name in (variant, "SVR")
         }
-        datasets, folds = (real_tables(30, 2), 2) if quick else (real_tables(250), 5)
         each = comparison(models, datasets, cv=folds, scoring=kendall_tau if setting is ranking else "r2")
         found += [replace(task, settings={"variant": variant} | task.settings) for task in each]
     return found

@@ -32,6 +32,10 @@ _IF_ORDERED = (
     "pass cv=TimeSeriesSplit(10), and for new groups give groups. This warning comes only if cv is None."
 )
 _FORMS = 'A data set is (X, y), the name of a file, or a dict that has "X" and "y", or "file".'
+#: The options of a file: how it is written, and the part that each column plays.
+_READING = {each.name for each in fields(Dialect)} - {"names"}
+_ROLES = {each.name for each in fields(Selection)} - {"unseen"}
+_OPTIONS = _READING | _ROLES
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,17 +96,28 @@ class Data:
 
 def _table_of(file: Dataset) -> pd.DataFrame | None:
     """The columns as they were before the encoding. A LIBSVM file has none."""
-    table = {}
+    table, feature_of = {}, file.columns.feature_of
     for place, name in enumerate(file.columns.features):
-        part, levels = file.X[:, file.columns.feature_of == place], file.columns.levels.get(name)
+        part, levels = file.X[:, feature_of == place], file.columns.levels.get(name)
         table[name] = pd.Categorical.from_codes(part.argmax(axis=1), levels) if levels else part[:, 0]
     return pd.DataFrame(table) if table else None
+
+
+def is_one_data_set(given: Any) -> bool:
+    """And not several, in a dict or a sequence."""
+    if isinstance(given, tuple) and len(given) == 2:
+        return not isinstance(given[0], str | os.PathLike | Mapping | tuple)
+    return isinstance(given, str | os.PathLike) or _has_parts(given)
+
+
+def _has_parts(given: Any) -> bool:
+    return isinstance(given, Mapping) and ("file" in given or {"X", "y"} <= given.keys())
 
 
 def _as_dict(given: Any) -> dict[str, Any]:
     if isinstance(given, str | os.PathLike):
         return {"file": given}
-    if isinstance(given, Mapping) and ("file" in given or {"X", "y"} <= given.keys()):
+    if _has_parts(given):
         return dict(given)
     if isinstance(given, tuple | list) and len(given) == 2 and given[1] is not None:
         return {"X": given[0], "y": given[1]}
@@ -111,33 +126,26 @@ def _as_dict(given: Any) -> dict[str, Any]:
 
 def _read(options: dict[str, Any], has_classes: bool) -> Dataset:
     """The file's rows as numbers, with text one-hot encoded. The options are the command line's."""
-    known = {
-        kind: {each.name for each in fields(kind)} - {"names", "unseen"} for kind in (Dialect, Selection)
-    }
     path = Path(options.pop("file"))
-    if unknown := options.keys() - set().union(*known.values()):
+    if unknown := options.keys() - _OPTIONS:
         raise ValueError(
             f"A file has no option {listed(sorted(unknown))}. Its options are "
-            f"{', '.join(sorted(set().union(*known.values())))} and cv."
+            f"{', '.join(sorted(_OPTIONS))} and cv."
         )
     for key in options.keys() & {"target", "weights", "groups"}:
         options[key] = None if options[key] is None else str(options[key])
     for key in options.keys() & {"ignore", "categorical"}:
         options[key] = [str(column) for column in np.atleast_1d(options[key])]
-    reading, roles = ({key: options[key] for key in options.keys() & keys} for keys in known.values())
+    reading, roles = ({key: options[key] for key in options.keys() & keys} for keys in (_READING, _ROLES))
     try:
         return training_set(read_file(path, Dialect(**reading)), Selection(**roles), labels=has_classes)
     except ValueError as error:
-        flags = re.findall(r"(?<= --)[a-z-]+", str(error))
-        keys = [
-            key for key in (flag.replace("-", "_") for flag in flags) if key in set().union(*known.values())
-        ]
-        advice = (
-            f' In Python, options are keys of the data set: {{"file": ..., "{keys[0]}": ...}}.'
-            if keys
-            else ""
-        )
-        raise ValueError(f"{error}{advice}") from None
+        flags = (flag.replace("-", "_") for flag in re.findall(r"(?<= --)[a-z-]+", str(error)))
+        if (option := next((flag for flag in flags if flag in _OPTIONS), None)) is None:
+            raise
+        raise ValueError(
+            f'{error} In Python, options are keys of the data set: {{"file": ..., "{option}": ...}}.'
+        ) from None
 
 
 def _shuffled(

@@ -21,7 +21,7 @@ from qpsvr.tables.table import listed, quoted
 from qpsvr.tuning.scoring import takes_weights
 
 from .cautions import cautions, refuse_repeats
-from .data import Data
+from .data import Data, is_one_data_set
 from .identity import Identity
 from .provenance import fingerprint, versions
 from .result import BenchmarkResult
@@ -103,7 +103,7 @@ class Plan:
         has_classes = _are_classifiers(models)
         scoring, scorer = _scorer(scoring or ("accuracy" if has_classes else "r2"))
         cv = list(cv) if isinstance(cv, Iterator) else cv
-        named = _by_name([datasets] if _is_one(datasets) else datasets, "datasets", _file_name)
+        named = _by_name([datasets] if is_one_data_set(datasets) else datasets, "datasets", _file_name)
         datasets = {name: Data.of(name, each, cv, seed, has_classes) for name, each in named.items()}
         for name, data in datasets.items():
             if "sample_weight" in data.per_row and not takes_weights(scorer):
@@ -148,14 +148,6 @@ def _by_name(things: Any, what: str, name_of: Callable[[Any], str]) -> dict[str,
     if len(named) < len(things):
         raise ValueError(f"The {what} must have different names, but they are {listed(things)}.")
     return named
-
-
-def _is_one(datasets: Any) -> bool:
-    if isinstance(datasets, Mapping):
-        return "file" in datasets or {"X", "y"} <= datasets.keys()
-    if isinstance(datasets, tuple) and len(datasets) == 2:
-        return not isinstance(datasets[0], str | os.PathLike | Mapping | tuple)
-    return isinstance(datasets, str | os.PathLike)
 
 
 def _class_name(model: Any) -> str:

@@ -58,9 +58,10 @@ class Report:
     #: The name of each data set with its cells, and then the mean ranks.
     rows: list[tuple[str, list[Cell]]]
     has_ranks: bool
-    #: They name the marks as {best} and {tied}.
-    key: list[str]
-    conclusion: list[str]
+    metric: Metric
+    alpha: float
+    #: The sentences that follow the key to the marks.
+    remarks: list[str]
 
     @classmethod
     def of(
@@ -82,17 +83,13 @@ class Report:
             best = ranks.min() if summary["mean"].notna().any() else None
             cells = [Cell((f"{ranks[model]:.2f}",), is_best=ranks[model] == best) for model in models]
             rows.append(("Mean rank", cells))
-        score = metric.name.replace("{", "{{").replace("}", "}}")
-        better = "lower" if metric.sign < 0 else "higher"
-        key = {
-            f"Test {score} ({better} is better): mean ± corrected standard error.": True,
-            f"{{best}}: the best. {{tied}}: not significantly worse (corrected t test, α = {alpha:g}).": True,
+        caveats = {
             "One split gives no error and no t test.": (summary["splits"] < 2).any(),
             "†: some fits have no proof of optimality, or did not converge.": summary["uncertified"].any(),
             "A model that failed on any split is ranked last.": summary["failed"].any(),
         }
-        notes = [note for note, applies in key.items() if applies]
-        return cls([str(model) for model in models], rows, has_ranks, notes, conclusion)
+        remarks = [caveat for caveat, applies in caveats.items() if applies] + conclusion
+        return cls([str(model) for model in models], rows, has_ranks, metric, alpha, remarks)
 
     def text(self) -> str:
         cells = [[cell.text() for cell in cells] for _, cells in self.rows]
@@ -119,8 +116,13 @@ class Report:
             notes=[escaped(line) for line in lines],
         )
 
-    def _notes(self, **marks: str) -> list[str]:
-        return [*(line.format(**marks) for line in self.key), *self.conclusion]
+    def _notes(self, best: str, tied: str) -> list[str]:
+        better = "lower" if self.metric.sign < 0 else "higher"
+        return [
+            f"Test {self.metric.name} ({better} is better): mean ± corrected standard error.",
+            f"{best}: the best. {tied}: not significantly worse (corrected t test, α = {self.alpha:g}).",
+            *self.remarks,
+        ]
 
 
 def _cells(summary: pd.DataFrame, sign: int, alpha: float, digits: int | None) -> list[Cell]:

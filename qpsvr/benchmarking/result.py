@@ -96,9 +96,9 @@ class BenchmarkResult:
         ]
         table = pd.DataFrame(tests, columns=["model", "other", "statistic", "p_value"])
         table["p_holm"] = statistics.holm(table["p_value"].to_numpy(float))
-        return table.assign(
-            differ=(table["p_holm"] < self.alpha) & (not self.friedman().p_value >= self.alpha)
-        )
+        # Without Friedman's test its p is NaN, and the pairs alone decide.
+        are_all_alike = statistics.friedman(means.to_numpy()).p_value >= self.alpha
+        return table.assign(differ=(table["p_holm"] < self.alpha) & (not are_all_alike))
 
     def conclusion(self) -> list[str]:
         """What the tests across the data sets show, or why they cannot show anything, a sentence each."""

@@ -51,7 +51,7 @@ class Trial:
     def __call__(self) -> Iterator[Row]:
         """An error in the model is in the row, and is not raised."""
         row: Row = {"train_rows": len(self.train), "test_rows": len(self.test), **_COLUMNS}
-        messages = []
+        messages: list[str] = []
         with warnings_caught() as caught:
             try:
                 row |= self._fit_and_score()
@@ -64,11 +64,9 @@ class Trial:
             row["status"] = NOT_CONVERGED
         if "sample_weight" in self.per_row and not argument_for(self.model, "sample_weight"):
             messages.append("Its fit takes no sample_weight, so only its score is weighted.")
-        distinct = list(
-            dict.fromkeys(
-                " ".join(str(each).split()) for each in [*messages, *(caught or [row["message"]])] if each
-            )
-        )
+        # An uncertified fit's own warning already has its verdict.
+        messages += map(str, caught) if caught else [row["message"]]
+        distinct = list(dict.fromkeys(" ".join(each.split()) for each in messages if each))
         yield row | {"message": " ".join(distinct[:3])}
 
     def _fit_and_score(self) -> Row:

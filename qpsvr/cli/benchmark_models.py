@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import TimeSeriesSplit
 
-from qpsvr.loss_table import LOSSES
+from qpsvr.loss_table import LOSSES, REGRESSION_LOSSES
 from qpsvr.tables import TableEstimator
 from qpsvr.tuning import SVRCV, AutoSVR
 from qpsvr.tuning.splits import Splits
@@ -32,16 +32,17 @@ class ShuffledFolds:
 
 def model_named(name: str, kernel: KernelName, splitting: Splitting, scoring: str) -> Any:
     cv = TimeSeriesSplit(_TUNING_FOLDS) if splitting.time_order else ShuffledFolds(splitting.seed)
-    regressions = [loss for loss in LOSSES if loss != "hinge"]
     if name == "auto":
         return AutoSVR(cv=cv, random_state=splitting.seed)
     if name == "ridge":
         model = RidgeCV(np.logspace(-4, 4, 17))
-    elif name in regressions:
+    elif name in REGRESSION_LOSSES:
         loss = LOSSES[name].name_in_svr or build_estimator(ProblemOptions(name), PointOptions()).build_loss()
         model = SVRCV(loss=loss, kernel=str(kernel), cv=cv, scoring=None if scoring == "r2" else scoring)
     elif ":" in name:
         model = users_own(name, "model", "fit")
     else:
-        raise ValueError(f"There is no model {name!r}. Choose from {', '.join(regressions)}, auto and ridge.")
+        raise ValueError(
+            f"There is no model {name!r}. Choose from {', '.join(REGRESSION_LOSSES)}, auto and ridge."
+        )
     return TableEstimator(model)

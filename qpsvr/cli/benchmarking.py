@@ -8,12 +8,14 @@ from typing import Annotated, Any
 
 import typer
 
+from qpsvr.loss_table import REGRESSION_LOSSES
+
 from .options import AsJson, KernelName, Reading, Roles, TestSplitting
 from .output import CHECK_FAILED, SUCCESS, as_json, check_outputs, records, say, show, write, write_csv
 
 _DEFAULT_MODELS = "epsilon-insensitive,squared,huber,ridge"
 _MODELS = (
-    "Any of epsilon-insensitive, hard-tube, squared, huber, pinball, nu, auto and ridge, or your own "
+    f"Any of {', '.join(REGRESSION_LOSSES)}, auto and ridge, or your own "
     "estimator as MODULE:NAME or FILE.py:NAME."
 )
 _WRITTEN = "scores.csv", "record.json", "table.tex", "scores.pdf", "ranks.pdf"
