@@ -107,7 +107,9 @@ def is_one_data_set(given: Any) -> bool:
     """And not several, in a dict or a sequence."""
     if isinstance(given, tuple) and len(given) == 2:
         return not isinstance(given[0], str | os.PathLike | Mapping | tuple)
-    return isinstance(given, str | os.PathLike) or _has_parts(given)
+    if _has_parts(given):  # Unless those keys are the names of data sets.
+        return not isinstance(given.get("file", given.get("X")), Mapping | tuple)
+    return isinstance(given, str | os.PathLike)
 
 
 def _has_parts(given: Any) -> bool:

@@ -517,3 +517,11 @@ def test_benchmark_names_a_mistake(run, line, cause):
     done = run(f"benchmark {line}")
     assert done.code == 2
     assert cause in done.err
+
+
+@pytest.mark.parametrize("names", [["file"], ["X", "y"]])
+def test_benchmark_takes_files_that_are_named_like_the_parts_of_a_data_set(run, names):
+    for shift, name in enumerate(names):
+        (FRAME + shift).to_csv(f"{name}.csv", index=False)
+    done = run(f"benchmark {'.csv '.join(names)}.csv --models ridge --folds 2 --jobs 1 --json")
+    assert [row["dataset"] for row in done.json["summary"]] == names
