@@ -5,20 +5,23 @@ It holds only its triangle, as ``panels``, and new rows simply follow the old on
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from . import panels
 from .arrays import Floats, Index, Matrix, Vector
-from .costs import LARGEST_FACTOR_TASK, SMALLEST_FACTOR_TASK
+from .costs import LARGEST_FACTOR_TASK, READ_COST, WRITE_COST
 from .simd import WIDTH, aligned, padded, padded_columns
-from .threads import for_each, pieces
+from .threads import check, pieces
+from .wavefront import wavefront
 
-#: The rows of the matrix that are asked for at once, and the most rows in one task.
-BAND, _TASK_ROWS = 512, 128
+#: The rows of the matrix that are asked for at once.
+BAND = 512
+#: The entries that are eliminated at once, which stay in the cache.
+_GROUP_ENTRIES = 2**21
 #: Up to this many right-hand sides are quicker one by one than in a panel that is mostly empty.
 _FEW = WIDTH // 10
 _NO_STARTS = np.empty(0, dtype=np.intp)
@@ -83,55 +86,41 @@ class Cholesky:
 
     def write(self, rows: slice, columns: Floats, shift: Vector) -> None:
         """Take a band of A, given as A[:rows.stop, rows], and add ``shift`` to its diagonal."""
-        panels.write(self.lines, rows.start, columns, shift)
+        wavefront(
+            partial(panels.write, self.lines, rows.start, columns, shift),
+            self.share * columns.size * WRITE_COST,
+        )
 
     def grow(self, size: int, checkpoint: Callable[[], object] = lambda: None) -> bool:
         """Factor the rows just written. False if A is not positive definite. ``checkpoint`` may raise."""
-        first, stop = self.size // WIDTH, padded(size) // WIDTH
-        tasks = _tasks(first, stop, (size**3 - (first * WIDTH) ** 3) / 3, size)
+        L, first = self.lines, self.size // WIDTH
         self.size = 0  # If it fails or is interrupted, nothing is left.
-        is_definite = (
-            self._factor(tasks[0], 0, stop) if len(tasks) == 1 else self._factor_together(tasks, checkpoint)
-        )
-        if is_definite:
-            self.size = size
-        return is_definite
-
-    def _factor(self, own: slice, first: int, stop: int) -> bool:
-        """The columns of the panels ``first`` to ``stop``, in the rows of the panels ``own``."""
-        return panels.eliminate(self.lines, first, stop, self.lines, _NO_STARTS, own.start, own.stop, 0)
-
-    def _factor_together(self, tasks: list[slice], checkpoint: Callable[[], object]) -> bool:
-        """Each task takes its rows from left to right, and only its last columns need the task before it."""
-        ended = [threading.Event() for _ in tasks]
-        #: Where the finished rows end, at first and after each task.
-        finished = [tasks[0].start]
-
-        def factor(number: int) -> None:
-            own, done = tasks[number], 0
+        for own, after in _groups(first, padded(size) // WIDTH, size):
             checkpoint()
-            while done < own.start:
-                if finished[running := len(finished) - 1] == done:
-                    ended[running].wait()
-                if (ready := finished[-1]) == done:  # That task failed.
-                    break
-                self._factor(own, done, ready)
-                done = ready
-            if done == own.start and self._factor(own, done, own.stop):
-                finished.append(own.stop)
-            ended[number].set()
+            factor = partial(panels.eliminate, L, after, L, _NO_STARTS, own, after, 0)
+            if not all(wavefront(factor, self.share * WIDTH**3 * (after**3 - own**3) / 3)):
+                return False
+        self.size = size
+        return True
 
-        def release_all() -> None:
-            for event in ended:
-                event.set()
+    @property
+    def share(self) -> float:
+        """What its precision leaves of the cost of a factorisation, or of a solve."""
+        return self.lines.itemsize / 8
 
-        for_each(factor, range(len(tasks)), abandon=release_all)
-        return len(finished) > len(tasks)
-
-    def solve(self, b: Vector, transposed: bool = False) -> Vector:
-        """L⁻¹b, or L⁻ᵀb."""
-        panels.solve(self.lines, x := padded_columns(b), transposed)
+    def solve(self, b: Vector, start: int = 0) -> Vector:
+        """L⁻¹b, for a b that is 0 before ``start``."""
+        x, first = padded_columns(b), start // WIDTH
+        wavefront(partial(panels.solve, self.lines, x, first), self._reading(len(b) - start), first)
         return np.asarray(x[: len(b)])
+
+    def solve_transposed(self, b: Vector) -> Vector:
+        """L⁻ᵀb."""
+        wavefront(partial(panels.solve_transposed, self.lines, x := padded_columns(b)), self._reading(len(b)))
+        return np.asarray(x[: len(b)])
+
+    def _reading(self, rows: int) -> float:
+        return self.share * READ_COST * rows**2 / 2
 
 
 class Constraints:
@@ -170,12 +159,11 @@ class Constraints:
         earlier, start = (V[first].copy(), starts[first]) if old % WIDTH else (0.0, length)
         panels.set_unit_rows(V, starts, old, columns)
         lines = V.reshape(-1, WIDTH)
-        for_each(
-            lambda own: panels.eliminate(
-                L.lines, 0, length // WIDTH, lines, starts, own.start, own.stop, length
-            ),
-            _tasks(first, stop, WIDTH * (stop - first) * (length - int(columns[0])) ** 2, length),
-        )
+        for own, after in _groups(first, stop, length):
+            check()
+            solve = partial(panels.eliminate, L.lines, length // WIDTH, lines, starts, own, after, length)
+            begin = int(starts[own])
+            wavefront(solve, L.share * WIDTH * (after - own) * (length - begin) ** 2, begin // WIDTH)
         V[first] += earlier
         starts[first] = min(starts[first], start)
         return self._grow(old + len(columns))
@@ -187,9 +175,8 @@ class Constraints:
 
     def nearest(self, u: Vector, shortfalls: Vector) -> Vector:
         """The point nearest to u that makes up these shortfalls of Vu."""
-        panels.move_nearest(
-            self._V, self._starts, self._R.lines, point := u.copy(), padded_columns(shortfalls)
-        )
+        weights = self._R.solve_transposed(self._R.solve(shortfalls))
+        panels.add_transposed(self._V, self._starts, padded_columns(weights), point := u.copy())
         return point
 
     def _set_row(self, row: int, a: Vector, start: int) -> None:
@@ -197,7 +184,7 @@ class Constraints:
         if lane == 0:
             self._V[panel], self._starts[panel] = 0.0, start
         self._V[panel, : len(a), lane], self._starts[panel] = (
-            self._L.solve(a),
+            self._L.solve(a, start),
             min(self._starts[panel], start),
         )
 
@@ -205,16 +192,11 @@ class Constraints:
         R, V, starts = self._R, self._V, self._starts
         first, stop = R.size // WIDTH, padded(size) // WIDTH
         work = (stop**2 - first**2) * WIDTH**2 * (V.shape[1] - int(starts[first]))
-        for_each(
-            lambda own: panels.write_products(R.lines, V, starts, size, own.start, own.stop),
-            _tasks(first, stop, work, V.shape[1])[::-1],
-        )
+        wavefront(partial(panels.write_products, R.lines, V, starts, first, size), R.share * work)
         return R.grow(size)
 
 
-def _tasks(first: int, stop: int, work: float, size: int) -> list[slice]:
-    """Runs of these panels, given their operations and the length of their rows."""
-    if work < SMALLEST_FACTOR_TASK:
-        return [slice(first, stop)]
-    most = min(_TASK_ROWS // WIDTH, 1 + (stop - first) // 8, 1 + int(LARGEST_FACTOR_TASK / (WIDTH * size**2)))
-    return [slice(first + part.start, first + part.stop) for part in pieces(stop - first, most)]
+def _groups(first: int, stop: int, length: int) -> list[tuple[int, int]]:
+    """These panels in groups that are eliminated at once, given the length of their rows."""
+    most = min(max(_GROUP_ENTRIES // (WIDTH * length), 4), 1 + int(LARGEST_FACTOR_TASK / (WIDTH * length**2)))
+    return [(first + part.start, first + part.stop) for part in pieces(stop - first, most)]

@@ -57,9 +57,9 @@ ROUND_OVERHEAD, SOLVE_OVERHEAD = 5e7, 1e7
 VALUE_COST, ROW_COST = 200.0, 4000.0
 
 # Threads.
-#: The least work in kernel tiles, and in a factorisation, that pays for waking a thread.
-SMALLEST_TILE_TASK, SMALLEST_FACTOR_TASK = 1.5e7, 5e7
-#: The most work of each kind in one task, beyond which Ctrl-C would be kept waiting.
+#: The least work that pays for waking a thread: for kernel tiles, and for a ``wavefront``.
+SMALLEST_TILE_TASK, SMALLEST_WAVE_TASK = 1.5e7, 1e7
+#: The most work in one task of kernel tiles, and of a factorisation. More would keep Ctrl-C waiting.
 LARGEST_TILE_TASK, LARGEST_FACTOR_TASK = 2e9, 4e9
 #: The least work that pays for a round trip to a cluster's workers.
 SMALLEST_REMOTE_TASK = 4e9

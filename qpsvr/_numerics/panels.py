@@ -29,9 +29,12 @@ from .simd import (
     total,
     where,
 )
+from .wavefront import finish_and_take, take, wait_for
 
 #: The lines of a panel that are used at once, which stay in the fastest cache.
 _LINES = 128
+#: The lines that are read in a row from each panel, where memory would be slow to deliver fewer.
+_STRETCH = 512
 
 
 @inlined
@@ -41,10 +44,10 @@ def first_line(panel: int) -> int:
 
 
 @compiled
-def write(L: Floats, start: int, columns: Floats, shift: Vector) -> None:
+def write(L: Floats, start: int, columns: Floats, shift: Vector, progress: Index) -> None:
     """Take the rows of a symmetric matrix from ``start`` on, given as columns, and add to their diagonal."""
-    size, width = columns.shape
-    for row in range(start, start + width, WIDTH):
+    size, row = len(columns), start + WIDTH * take(progress)
+    while row < size:
         first = first_line(row // WIDTH)
         if row + WIDTH <= size:
             for k in range(row + WIDTH):
@@ -56,6 +59,7 @@ def write(L: Floats, start: int, columns: Floats, shift: Vector) -> None:
             _pad(L, first, size)
         for k in range(row, min(row + WIDTH, size)):
             L[first + k, k - row] += shift[k - start]
+        row = start + WIDTH * take(progress)
 
 
 @inlined
@@ -70,20 +74,21 @@ def _pad(L: Floats, first: int, size: int) -> None:
 
 
 @compiled
-def write_products(L: Floats, V: Floats, starts: Index, size: int, first: int, stop: int) -> None:
-    """``write`` for the panels ``first`` to ``stop`` of VVᵀ, where V has ``size`` rows."""
-    block = aligned(HEIGHT, WIDTH, V.dtype)
-    for k in range(first_line(first), first_line(stop)):
-        store(L, (k, 0), 0.0)
-    for above in range(stop):
+def write_products(L: Floats, V: Floats, starts: Index, first: int, size: int, progress: Index) -> None:
+    """``write`` for VVᵀ from the panel ``first`` on. V has ``size`` rows, and zeros after them."""
+    block, stop, above = aligned(HEIGHT, WIDTH, V.dtype), (size + WIDTH - 1) // WIDTH, take(progress)
+    while above < stop:
         for own in range(max(first, above), stop):
             left, right, line = V[above].T, V[own], first_line(own) + above * WIDTH
+            for k in range(line, line + WIDTH):
+                store(L, (k, 0), 0.0)
             for k in range(max(starts[above], starts[own]), len(right), _LINES):
                 for i in range(0, WIDTH, HEIGHT):
                     multiply(block, 0, left, i, k, right, k, min(_LINES, len(right) - k))
                     _add(L, line + i, 1.0, block)
-    if stop * WIDTH > size:
-        _pad(L, first_line(stop - 1), size)
+        for row in range(size, (above + 1) * WIDTH):
+            L[first_line(above) + row, row % WIDTH] = 1.0
+        above = take(progress)
 
 
 @compiled
@@ -112,20 +117,22 @@ def write_weighted_square(L: Matrix, A: Matrix, more: Matrix, weights: Vector) -
 
 @compiled
 def eliminate(
-    L: Floats, first: int, stop: int, X: Floats, starts: Index, own: int, after: int, length: int
+    L: Floats, stop: int, X: Floats, starts: Index, own: int, after: int, length: int, progress: Index
 ) -> bool:
-    """xⱼ ← (xⱼ − Σₖ Lⱼₖxₖ) / Lⱼⱼ with k < j, for each j in the panels ``first`` to ``stop`` of L.
+    """xⱼ ← (xⱼ − Σₖ Lⱼₖxₖ) / Lⱼⱼ with k < j, as a ``wavefront`` over the panels of L before ``stop``.
 
     The x are the rows of the panels ``own`` to ``after`` of X, each of which has ``length`` lines. A row of L
     is itself such a solution, with a square root at its end. So with a length of 0, X is L and this factors
     those panels. Returns whether every pivot was positive.
     """
     block, rows_of_L = aligned(HEIGHT, WIDTH, L.dtype), L.T
-    is_factor = length == 0
-    for panel in range(first, stop):
+    is_factor, is_definite = length == 0, True
+    panel = take(progress)
+    while panel < stop:
         at, column = first_line(panel), panel * WIDTH
         unfinished = range(max(own, panel) if is_factor else own, after)
         for k in range(0, column, _LINES):
+            wait_for(progress, min(k + _LINES, column) // WIDTH - 1)
             for x in unfinished:
                 line, start = (first_line(x), 0) if is_factor else (x * length, starts[x])
                 begin, end = max(k, start), min(k + _LINES, column)
@@ -147,14 +154,14 @@ def eliminate(
                     pivot = L[at + column + j, j]
                     if is_factor and x == panel:
                         store(X, (line + j, 0), value)
-                        if not 0 < X[line + j, j] < np.inf:
-                            return False
-                        pivot, value = math.sqrt(X[line + j, j]), where(j > positions(X), 0.0, value)
+                        is_definite = is_definite and 0 < X[line + j, j] < np.inf
+                        pivot, value = math.sqrt(abs(X[line + j, j])), where(j > positions(X), 0.0, value)
                     value = value * (1 / pivot)
                     if is_float32(X):  # Its entries often fade with distance, and would soon be subnormal.
                         value = where(2.0 ** negligible_exponent(X) > absolute(value), 0.0, value)
                     store(X, (line + j, 0), value)
-    return True
+        panel = finish_and_take(progress)
+    return is_definite
 
 
 @inlined
@@ -164,31 +171,46 @@ def _add(X: Floats, line: int, sign: float, block: Floats) -> None:
 
 
 @compiled
-def solve(L: Floats, x: Vector, transposed: bool) -> None:
-    """x ← L⁻¹x or L⁻ᵀx, in float64 whatever the precision of L. x is padded to whole vectors."""
-    panels, start = len(x) // WIDTH, 0
-    while not transposed and start < len(x) and x[start] == 0:
-        start += 1
-    for step in range(start // WIDTH, panels):
-        panel = panels - 1 - step if transposed else step
-        column = panel * WIDTH
-        at = first_line(panel)
-        if transposed:
-            known = spread(0.0, x)
-            for j in range(WIDTH - 1, -1, -1):
-                rest = x[column + j] - total(known * load(L, (at + column + j, 0)))
-                x[column + j] = rest = rest * (1 / np.float64(L[at + column + j, j]))
-                known = where(absolute(positions(x) - j) < 0.5, rest, known)
-            for k in range(column):
-                x[np.uintp(k)] -= total(known * load(L, (at + k, 0)))
-        else:
-            rests = load(x, column)
-            for k in range(start, column):
+def solve(L: Floats, x: Vector, first: int, progress: Index) -> None:
+    """x ← L⁻¹x as a ``wavefront``, in float64 whatever the precision of L.
+
+    x is padded to whole vectors, and is 0 before the panel ``first``.
+    """
+    panel = take(progress)
+    while panel < len(x) // WIDTH:
+        at, column = first_line(panel), panel * WIDTH
+        rests = load(x, column)
+        for above in range(first, panel):
+            wait_for(progress, above)
+            for k in range(above * WIDTH, (above + 1) * WIDTH):
                 rests -= spread(x[np.uintp(k)], x) * load(L, (at + k, 0))
-            for j in range(WIDTH):
-                value = total(where(absolute(positions(x) - j) < 0.5, rests, 0.0))
-                x[column + j] = value = value * (1 / np.float64(L[at + column + j, j]))
-                rests -= spread(value, x) * load(L, (at + column + j, 0))
+        for j in range(WIDTH):
+            value = total(where(absolute(positions(x) - j) < 0.5, rests, 0.0))
+            x[column + j] = value = value * (1 / np.float64(L[at + column + j, j]))
+            rests -= spread(value, x) * load(L, (at + column + j, 0))
+        panel = finish_and_take(progress)
+
+
+@compiled
+def solve_transposed(L: Floats, x: Vector, progress: Index) -> None:
+    """``solve`` for x ← L⁻ᵀx. Each step takes ``_STRETCH`` entries of x, from the last on."""
+    end = len(x) - _STRETCH * take(progress)
+    while end > 0:
+        begin = max(end - _STRETCH, 0)
+        for column in range(len(x) - WIDTH, begin - 1, -WIDTH):
+            at = first_line(column // WIDTH)
+            if column >= end:
+                wait_for(progress, (len(x) - WIDTH - column) // _STRETCH)
+                known = load(x, column)
+            else:
+                known = spread(0.0, x)
+                for j in range(WIDTH - 1, -1, -1):
+                    rest = x[column + j] - total(known * load(L, (at + column + j, 0)))
+                    x[column + j] = rest = rest * (1 / np.float64(L[at + column + j, j]))
+                    known = where(absolute(positions(x) - j) < 0.5, rest, known)
+            for k in range(begin, min(end, column)):
+                x[np.uintp(k)] -= total(known * load(L, (at + k, 0)))
+        end = len(x) - _STRETCH * finish_and_take(progress)
 
 
 @compiled
@@ -212,11 +234,9 @@ def times(V: Floats, starts: Index, u: Vector, first: int, product: Vector) -> N
 
 
 @compiled
-def move_nearest(V: Floats, starts: Index, R: Floats, u: Vector, shortfalls: Vector) -> None:
-    """Move u by the least that adds the padded ``shortfalls`` to Vu, and overwrite those. RRᵀ = VVᵀ."""
-    for transposed in False, True:
-        solve(R, shortfalls, transposed)
-    for row in range(0, len(shortfalls), WIDTH):
-        weights = load(shortfalls, row)
+def add_transposed(V: Floats, starts: Index, weights: Vector, u: Vector) -> None:
+    """u += Vᵀweights, where those are padded."""
+    for row in range(0, len(weights), WIDTH):
+        lanes = load(weights, row)
         for k in range(starts[row // WIDTH], len(u)):
-            u[np.uintp(k)] += total(weights * load(V, (row // WIDTH, k, 0)))
+            u[np.uintp(k)] += total(lanes * load(V, (row // WIDTH, k, 0)))

@@ -123,12 +123,12 @@ _define(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), _fla
 _define(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), _flags)
 
 
-def _intrinsic(plain: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """``plain`` does the same in NumPy, on arrays of ``WIDTH`` values. It runs when compilation is off."""
+def intrinsic_or(plain: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """``plain`` does the same in NumPy, with lanes as arrays. It runs when compilation is off."""
     return lambda definition: plain if numba.config.DISABLE_JIT else intrinsic(definition)
 
 
-@_intrinsic(lambda value, like: np.full(WIDTH, value, like.dtype))
+@intrinsic_or(lambda value, like: np.full(WIDTH, value, like.dtype))
 def spread(_: Any, value: Any, like: Any) -> Any:
     """``value`` in every lane, in the precision of ``like``, which is an array or lanes."""
 
@@ -138,24 +138,24 @@ def spread(_: Any, value: Any, like: Any) -> Any:
     return _lanes_of(like)(value, like), generate
 
 
-@_intrinsic(lambda like: np.arange(WIDTH, dtype=like.dtype))
+@intrinsic_or(lambda like: np.arange(WIDTH, dtype=like.dtype))
 def positions(_: Any, like: Any) -> Any:
     """0, 1, 2, … in the precision of ``like``."""
     return _lanes_of(like)(like), lambda *_: _lanes_of(like).llvm_type(list(map(float, range(WIDTH))))
 
 
-@_intrinsic(lambda like: like.dtype == np.float32)
+@intrinsic_or(lambda like: like.dtype == np.float32)
 def is_float32(_: Any, like: Any) -> Any:
     """Whether an array or lanes are float32. The compiler drops the branch that is not taken."""
     return types.boolean(like), lambda *_: ir.IntType(1)(like.dtype == types.float32)
 
 
-@_intrinsic(np.where)
+@intrinsic_or(np.where)
 def where(_: Any, flags: Any, a: Any, b: Any) -> Any:
     return _common(a, b)(flags, a, b), _lanewise(lambda builder, *operands: builder.select(*operands))
 
 
-@_intrinsic(np.all)
+@intrinsic_or(np.all)
 def every(_: Any, flags: Any) -> Any:
     def all_set(builder: Any, bits: Any) -> Any:
         return builder.icmp_signed("==", builder.bitcast(bits, ir.IntType(WIDTH)), ir.IntType(WIDTH)(-1))
@@ -163,7 +163,7 @@ def every(_: Any, flags: Any) -> Any:
     return types.boolean(flags), _lanewise(all_set)
 
 
-@_intrinsic(np.abs)
+@intrinsic_or(np.abs)
 def absolute(_: Any, a: Any) -> Any:
     def clear_sign(builder: Any, lanes: Any) -> Any:
         bits = _as_integers(builder, lanes)
@@ -183,12 +183,12 @@ def _folded(combine: Callable[..., Any]) -> Callable[..., Any]:
     return _lanewise(emit)
 
 
-@_intrinsic(np.sum)
+@intrinsic_or(np.sum)
 def total(_: Any, lanes: Any) -> Any:
     return lanes.dtype(lanes), _folded(lambda builder, a, b: builder.fadd(a, b))
 
 
-@_intrinsic(np.max)
+@intrinsic_or(np.max)
 def greatest(_: Any, lanes: Any) -> Any:
     """Of lanes that hold no NaN."""
     return lanes.dtype(lanes), _folded(lambda on, a, b: on.select(on.fcmp_ordered(">", a, b), a, b))
@@ -199,14 +199,14 @@ def _lanes_at(array: Any, index: Any) -> Any:
     return array[*leading, start : start + WIDTH]
 
 
-def _pointer(context: Any, builder: Any, kind: Any, array: Any, indices: Any) -> Any:
+def pointer(context: Any, builder: Any, kind: Any, array: Any, indices: Any) -> Any:
     view = context.make_array(kind)(context, builder, array)
     return cgutils.get_item_pointer(context, builder, kind, view, indices)
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
     indices = cgutils.unpack_tuple(builder, index) if kind.ndim > 1 else [index]
-    first = _pointer(context, builder, kind, array, indices)
+    first = pointer(context, builder, kind, array, indices)
     return builder.bitcast(first, _lanes_of(kind).llvm_type.as_pointer())
 
 
@@ -216,7 +216,7 @@ def _index_type(array: Any) -> Any:
     return types.UniTuple(types.intp, array.ndim) if array.ndim > 1 else types.intp
 
 
-@_intrinsic(lambda array, index: _lanes_at(array, index).copy())
+@intrinsic_or(lambda array, index: _lanes_at(array, index).copy())
 def load(_: Any, array: Any, index: Any) -> Any:
     """``WIDTH`` values from ``array[index]`` on. Bounds are not checked: see ``padded_columns``."""
 
@@ -226,7 +226,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
     return _lanes_of(array)(array, _index_type(array)), generate
 
 
-@_intrinsic(lambda array, index, lanes: np.copyto(_lanes_at(array, index), lanes))
+@intrinsic_or(lambda array, index, lanes: np.copyto(_lanes_at(array, index), lanes))
 def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     """``lanes`` may be a plain number, and is rounded to the array's precision."""
 
@@ -242,7 +242,7 @@ def _plain_multiply(out: Any, column: int, A: Any, i: int, j: int, B: Any, k: in
     out[:HEIGHT, column : column + WIDTH] = A[i : i + HEIGHT, j : j + depth] @ B[k : k + depth]
 
 
-@_intrinsic(_plain_multiply)
+@intrinsic_or(_plain_multiply)
 def multiply(_: Any, out: Any, column: Any, A: Any, i: Any, j: Any, B: Any, k: Any, depth: Any) -> Any:
     """out[:HEIGHT, column:][:, :WIDTH] = A[i:, j:][:HEIGHT, :depth] @ B[k:][:depth], where B is WIDTH wide.
 
@@ -265,7 +265,7 @@ def multiply(_: Any, out: Any, column: Any, A: Any, i: Any, j: Any, B: Any, k: A
                 b = builder.load(at(B, right, builder.add(k, loop.index), k.type(0)), align=4)
                 for row, place in zip(rows, sums, strict=True):
                     index = builder.add(i, row), builder.add(j, loop.index)
-                    a = builder.load(_pointer(context, builder, A, left, index))
+                    a = builder.load(pointer(context, builder, A, left, index))
                     product = builder.fmul(_converted(context, builder, a, A.dtype, lanes), b, flags=_FUSE)
                     builder.store(builder.fadd(builder.load(place), product, flags=_FUSE), place)
             for row, place in zip(rows, sums, strict=True):
@@ -276,7 +276,7 @@ def multiply(_: Any, out: Any, column: Any, A: Any, i: Any, j: Any, B: Any, k: A
     return types.none(out, whole, A, whole, whole, B, whole, whole), generate
 
 
-@_intrinsic(lambda value, shifted: np.ldexp(value, (shifted - _rounder(shifted)).astype(np.int32)))
+@intrinsic_or(lambda value, shifted: np.ldexp(value, (shifted - _rounder(shifted)).astype(np.int32)))
 def _add_to_exponent(_: Any, value: Any, shifted: Any) -> Any:
     """value·2ᵏ, where the low bits of ``shifted`` hold k: a float keeps its exponent above its fraction."""
 

@@ -131,19 +131,13 @@ def available_threads() -> int:
     return allowed if _blas.users < 2 else max(1, min(allowed, _cores() // _blas.users))
 
 
-def for_each(
-    function: Callable[[Task], object],
-    tasks: Sequence[Task],
-    *,
-    parallel: bool = True,
-    abandon: Callable[[], object] = lambda: None,
-) -> None:
+def for_each(function: Callable[[Task], object], tasks: Sequence[Task], *, parallel: bool = True) -> None:
     """Start the tasks in order, and wait for all. The caller takes its share, so it soon notices Ctrl-C.
 
-    After an error no more are started, and ``abandon`` must release any that are waiting for another.
+    After an error no more are started.
     """
     if len(tasks) > 1 and parallel and (threads := min(available_threads(), len(tasks))) > 1:
-        _on_threads(function, tasks, threads, abandon)
+        _on_threads(function, tasks, threads)
     else:
         for task in tasks:
             if len(tasks) > 1:
@@ -151,9 +145,7 @@ def for_each(
             function(task)
 
 
-def _on_threads(
-    function: Callable[[Task], object], tasks: Sequence[Task], threads: int, abandon: Callable[[], object]
-) -> None:
+def _on_threads(function: Callable[[Task], object], tasks: Sequence[Task], threads: int) -> None:
     pending, errors = deque(tasks), []
     at_work: list[threading.Lock] = []
 
@@ -169,7 +161,6 @@ def _on_threads(
         except BaseException as error:
             pending.clear()
             errors.append(error)
-            abandon()
 
     def help_out() -> None:
         with (lock := threading.Lock()):

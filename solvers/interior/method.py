@@ -159,7 +159,7 @@ class InteriorPoint:
             if self.budgeted:
                 overspent = point.alpha.sum() + point.unspent - self.dual.budget
                 right.append([push.sum() + overspent + for_budget / point.tube])
-            solved = L.solve(L.solve(np.concatenate(right)), transposed=True)
+            solved = L.solve_transposed(L.solve(np.concatenate(right)))
             w, u = solved[:size], solved[size : size + len(self.c)]
             tube = float(solved[-1]) if self.budgeted else 0.0
             f = self.features.times(w) + self.B.dot(u)

@@ -44,11 +44,6 @@ class FreeFactor:
         return self.L.lines.dtype
 
     @property
-    def share(self) -> float:
-        """What its precision leaves of the cost of a factorisation, or of a solve."""
-        return self.L.lines.itemsize / 8
-
-    @property
     def room(self) -> int:
         return self.L.capacity - len(self.rows)
 
@@ -85,7 +80,7 @@ class FreeFactor:
             columns = self.workspace.ravel()[: band.stop * width].reshape(-1, width)
             sub.fill(columns, members[: band.stop], members[band])
             self.L.write(band, columns, ridge[band])
-        self.monitor.spend(self.share * (size**3 - old**3) / 3)
+        self.monitor.spend(self.L.share * (size**3 - old**3) / 3)
         if not self.L.grow(size, self.monitor.check_limits):
             self.clear()
             raise Singular
@@ -99,7 +94,7 @@ class ConstrainedStep:
     """
 
     def __init__(self, factor: FreeFactor, slope: Vector) -> None:
-        self._L, self._monitor, self._share = factor.L, factor.monitor, factor.share
+        self._L, self._monitor, self._share = factor.L, factor.monitor, factor.L.share
         self._most = min(factor.most_constraints, len(slope))
         self._V = Constraints(factor.L, self._most, factor.workspace)
         self._unconstrained = self._u = self._L.solve(-slope)
@@ -123,7 +118,7 @@ class ConstrainedStep:
     def solve(self) -> Vector:
         self._u = self._V.nearest(self._unconstrained, self._shortfalls)
         self._spend_on_solves(1)
-        return self._L.solve(self._u, transposed=True)
+        return self._L.solve_transposed(self._u)
 
     @property
     def curvature(self) -> float:
@@ -147,7 +142,7 @@ class ConstrainedStep:
             if not size > reduction**2 * first_size:
                 break
             self._monitor.check_limits()
-            move = self._L.solve(direction, transposed=True)
+            move = self._L.solve_transposed(direction)
             response = direction - self._along_constraints(ridge * move)
             bend = float(direction @ response)
             if not bend > 1e-6 * float(direction @ direction):  # H is flat here: a bound has to stop it.

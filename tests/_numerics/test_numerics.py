@@ -1,13 +1,14 @@
 """Each trick against its plain version."""
 
 import itertools
-import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import numpy as np
 import pytest
 import scipy.linalg
 
+from qpsvr._numerics import wavefront
 from qpsvr._numerics.arrays import EPS, EPS32
 from qpsvr._numerics.cholesky import Cholesky, Constraints, weighted_square
 from qpsvr._numerics.orthogonal import principal_axes, triangle
@@ -115,40 +116,56 @@ def grown(A, sizes, dtype, threads=None):
 def test_a_new_or_grown_factor_solves_as_the_cholesky_factor_does(sizes, dtype, rounding):
     A, b = definite(sizes[-1]), np.random.default_rng(1).normal(size=sizes[-1])
     factor, L = grown(A, sizes, dtype), np.linalg.cholesky(A)
-    for transposed in False, True:
+    for solve, transposed in (factor.solve, False), (factor.solve_transposed, True):
         expected = scipy.linalg.solve_triangular(L, b, lower=True, trans=transposed)
-        np.testing.assert_allclose(factor.solve(b, transposed), expected, rtol=0, atol=50 * rounding)
+        np.testing.assert_allclose(solve(b), expected, rtol=0, atol=50 * rounding)
+
+
+def crowd(monkeypatch, threads=7):
+    """Run every wavefront on this many threads, however small it is and however few the cores."""
+
+    def all_at_once(function, tasks):
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(function, tasks))
+
+    monkeypatch.setattr(wavefront, "SMALLEST_WAVE_TASK", 1)
+    monkeypatch.setattr(wavefront, "available_threads", lambda: threads)
+    monkeypatch.setattr(wavefront, "for_each", all_at_once)
 
 
 @both_precisions
-def test_a_factor_has_the_same_bits_on_any_number_of_threads(dtype):
-    A = definite(1100)
-    np.testing.assert_array_equal(*(grown(A, [1100], dtype, threads).solve(A[0]) for threads in (1, 2)))
+def test_factors_solves_and_constraints_have_the_same_bits_on_any_number_of_threads(dtype, monkeypatch):
+    A = definite(1700)
+
+    def results():
+        factor = grown(A, [900, 1700], dtype, threads=1)
+        constraints = Constraints(factor, 200, aligned(Constraints.lines_for(200, 1700), WIDTH, dtype))
+        for columns in np.arange(3, 1700, 11), np.array([1500]), np.arange(4, 1700, 110):
+            assert constraints.add_units(columns)
+        nearest = constraints.nearest(A[1], A[2, : len(constraints)])
+        return factor.solve(A[0]), factor.solve_transposed(A[0]), nearest
+
+    alone = results()
+    crowd(monkeypatch)
+    for _ in range(5):
+        np.testing.assert_array_equal(results(), alone)
 
 
 @pytest.mark.parametrize("value", [-1, 0, np.nan, np.inf])
 @pytest.mark.parametrize("row", [0, 500, 999])
-def test_a_matrix_that_is_not_definite_does_not_factor(row, value):
+def test_a_matrix_that_is_not_definite_does_not_factor(row, value, monkeypatch):
     A = np.eye(1000)
     A[row, row] = value
-    with using_threads():
-        assert Cholesky.of(A) is None
+    assert Cholesky.of(A) is None
+    crowd(monkeypatch)
+    assert Cholesky.of(A) is None
 
 
-@pytest.mark.parametrize("turn", range(1, 7))
-def test_a_factorisation_that_is_interrupted_leaves_no_thread_waiting(turn):
+@pytest.mark.parametrize("turn", [1, 2, 3])
+def test_a_large_factorisation_can_be_interrupted_on_the_way(turn):
     calls = itertools.count(1)
     with using_threads(), pytest.raises(ZeroDivisionError):
-        Cholesky.of(np.eye(1200), checkpoint=lambda: 1 / (next(calls) - turn))
-
-
-def test_a_time_limit_that_passes_between_two_tasks_leaves_no_thread_waiting():
-    def out_of_time():
-        time.sleep(0.05)  # Meanwhile another thread takes the next task, and waits for this one.
-        raise TimeoutError
-
-    with using_threads(), pytest.raises(TimeoutError), checking(out_of_time):
-        Cholesky.of(np.eye(1200))
+        Cholesky.of(np.eye(2500, dtype=np.float32), checkpoint=lambda: 1 / (next(calls) - turn))
 
 
 @pytest.mark.parametrize("batches", [[1], [2, 1, 50], [WIDTH, WIDTH], [5, 300, 3, 40]])
@@ -176,7 +193,7 @@ def test_a_weighted_square_factors_as_the_product_does(columns, more):
     square = weighted_square(M[:, :columns].copy(), M[:, columns:].copy(), weights)
     factor = Cholesky.of_square(square, np.ones(size), 1e-6, lambda: None)
     expected = np.linalg.solve(M.T * weights @ M + np.eye(size), b)
-    np.testing.assert_allclose(factor.solve(factor.solve(b), transposed=True), expected, rtol=0, atol=1e-15)
+    np.testing.assert_allclose(factor.solve_transposed(factor.solve(b)), expected, rtol=0, atol=1e-15)
 
 
 @pytest.mark.parametrize("work", [0, 1e8, 1e12])
