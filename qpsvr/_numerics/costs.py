@@ -59,6 +59,8 @@ VALUE_COST, ROW_COST = 200.0, 4000.0
 # Threads.
 #: The least work that pays for waking a thread: for kernel tiles, and for a ``wavefront``.
 SMALLEST_TILE_TASK, SMALLEST_WAVE_TASK = 1.5e7, 1e7
+#: Where a job is cut finer towards its end, the least work that pays for setting up one more tile.
+LAST_TILE_TASK = 1e8
 #: The most work in one task of kernel tiles, and of a factorisation. More would keep Ctrl-C waiting.
 LARGEST_TILE_TASK, LARGEST_FACTOR_TASK = 2e9, 4e9
 #: The least work that pays for a round trip to a cluster's workers.

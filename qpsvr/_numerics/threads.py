@@ -7,6 +7,7 @@ OpenMP, so ``fork`` is safe.
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import sys
 import threading
@@ -14,12 +15,13 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from itertools import pairwise
 from numbers import Integral
 from queue import SimpleQueue
 from typing import TypeVar
 
 from .blas_threads import SharedHold, own_blas_on_one_thread
-from .costs import LARGEST_TILE_TASK, SMALLEST_TILE_TASK
+from .costs import LARGEST_TILE_TASK, LAST_TILE_TASK, SMALLEST_TILE_TASK
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -207,11 +209,17 @@ def pieces(count: int, size: int, *, even: bool = False) -> list[slice]:
 
 
 def shares(count: int, work: float) -> list[slice]:
-    """``range(count)`` in one piece per thread, or fewer if the ``work`` is little, or more if it is much.
+    """``range(count)`` in batches of one piece per thread, or in one piece if the ``work`` is little.
 
-    This is only for work whose result does not depend on where it is cut.
+    Each batch takes two thirds of what is left, so a slow or late thread keeps the others waiting only for a
+    small piece. This is only for work whose result does not depend on where it is cut.
     """
     if work < 2 * SMALLEST_TILE_TASK:
         return [slice(0, count)]
-    threads = min(available_threads(), int(work / SMALLEST_TILE_TASK))
-    return pieces(count, -(-count // (threads * (1 + int(work / threads / LARGEST_TILE_TASK)))))
+    threads, edges = min(available_threads(), int(work / SMALLEST_TILE_TASK)), [0]
+    while left := count - (start := edges[-1]):
+        each = left / count * work / threads
+        share = min(2 / 3 if threads > 1 and each > 2 * LAST_TILE_TASK else 1, LARGEST_TILE_TASK / each)
+        size = math.ceil(share * left / threads)
+        edges += [min(start + size * k, count) for k in range(1, threads + 1)]
+    return [slice(start, stop) for start, stop in pairwise(edges) if start < stop]

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 import scipy.linalg
 
-from qpsvr._numerics import wavefront
+from qpsvr._numerics import threads, wavefront
 from qpsvr._numerics.arrays import EPS, EPS32
 from qpsvr._numerics.cholesky import Cholesky, Constraints, weighted_square
+from qpsvr._numerics.costs import LARGEST_TILE_TASK, LAST_TILE_TASK
 from qpsvr._numerics.orthogonal import principal_axes, triangle
 from qpsvr._numerics.simd import (
     HEIGHT,
@@ -99,9 +100,9 @@ def definite(size):
     return root @ root.T / size + np.eye(size)
 
 
-def grown(A, sizes, dtype, threads=None):
+def grown(A, sizes, dtype, n_jobs=None):
     factor = Cholesky(len(A) + 5, dtype)
-    with using_threads(threads):
+    with using_threads(n_jobs):
         for size in sizes:
             for rows in factor.bands(size):
                 factor.write(
@@ -121,15 +122,15 @@ def test_a_new_or_grown_factor_solves_as_the_cholesky_factor_does(sizes, dtype, 
         np.testing.assert_allclose(solve(b), expected, rtol=0, atol=50 * rounding)
 
 
-def crowd(monkeypatch, threads=7):
+def crowd(monkeypatch, count=7):
     """Run every wavefront on this many threads, however small it is and however few the cores."""
 
     def all_at_once(function, tasks):
-        with ThreadPoolExecutor(threads) as pool:
+        with ThreadPoolExecutor(count) as pool:
             list(pool.map(function, tasks))
 
     monkeypatch.setattr(wavefront, "SMALLEST_WAVE_TASK", 1)
-    monkeypatch.setattr(wavefront, "available_threads", lambda: threads)
+    monkeypatch.setattr(wavefront, "available_threads", lambda: count)
     monkeypatch.setattr(wavefront, "for_each", all_at_once)
 
 
@@ -138,7 +139,7 @@ def test_factors_solves_and_constraints_have_the_same_bits_on_any_number_of_thre
     A = definite(1700)
 
     def results():
-        factor = grown(A, [900, 1700], dtype, threads=1)
+        factor = grown(A, [900, 1700], dtype, n_jobs=1)
         constraints = Constraints(factor, 200, aligned(Constraints.lines_for(200, 1700), WIDTH, dtype))
         for columns in np.arange(3, 1700, 11), np.array([1500]), np.arange(4, 1700, 110):
             assert constraints.add_units(columns)
@@ -196,11 +197,21 @@ def test_a_weighted_square_factors_as_the_product_does(columns, more):
     np.testing.assert_allclose(factor.solve_transposed(factor.solve(b)), expected, rtol=0, atol=1e-15)
 
 
-@pytest.mark.parametrize("work", [0, 1e8, 1e12])
+@pytest.mark.parametrize("available", [1, 2, 16])
+@pytest.mark.parametrize("work", [0, 1e8, 3e9, 1e12])
 @pytest.mark.parametrize("count", [1, 7, 1000])
-def test_shares_cover_a_range_once(count, work):
-    with using_threads():
-        assert [k for part in shares(count, work) for k in range(count)[part]] == list(range(count))
+def test_shares_cover_a_range_once_and_none_keeps_ctrl_c_waiting(count, work, available, monkeypatch):
+    monkeypatch.setattr(threads, "available_threads", lambda: available)
+    parts = [range(count)[part] for part in shares(count, work)]
+    assert [k for part in parts for k in part] == list(range(count))
+    assert all((len(part) - 1) * work / count <= LARGEST_TILE_TASK for part in parts)
+
+
+def test_shares_end_with_small_pieces_so_that_no_thread_waits_long(monkeypatch):
+    monkeypatch.setattr(threads, "available_threads", lambda: 2)
+    sizes = [part.stop - part.start for part in shares(10_000, 3e9)]
+    assert sizes == sorted(sizes, reverse=True)
+    assert sizes[-1] / 10_000 * 3e9 <= 2 * LAST_TILE_TASK
 
 
 @pytest.mark.parametrize(("count", "size"), [(0, 3), (1, 3), (10, 3), (9, 3)])

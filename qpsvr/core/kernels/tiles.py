@@ -84,7 +84,8 @@ def kernel_sums(kernel: Tiled, A: Points, B: Points, coef: Floats) -> Vector:
     sums, (down, across) = np.zeros(A.shape[0]), _edges(kernel, A, B)
     row_pieces = [(rows, A[rows]) for rows in down]
     tiles = [(B[columns], coef[columns]) for columns in across]
-    tile_cost = kernel.entry_cost(A) * A.shape[0] * len(coef) / max(len(down) * len(across), 1)
+    tallest = max((rows.stop - rows.start for rows in down), default=0)
+    tile_cost = kernel.entry_cost(A) * tallest * len(coef) / max(len(across), 1)
     for band in pieces(len(tiles), int(LARGEST_TILE_TASK / (tile_cost + 1))):
 
         def add(task: tuple[slice, Points], tiles: list[tuple[Points, Floats]] = tiles[band]) -> None:
