@@ -219,6 +219,8 @@ class Descent:
         limit = _DIVERGED * sub.gauge.span / (float(sub.gauge.entry_sizes.max()) or 1e-300)
         if not np.abs(beta).max() < limit:
             raise Halt(Status.INACCURATE)
+        if size < len(sub):
+            self._working_sets.note_round(sub, chosen, beta, steps)
         sub.move(chosen, beta)
 
     def _H_of(self, sub: Subproblem, chosen: Index, dtype: Any) -> Floats:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from qpsvr.solvers.interior import route
 from qpsvr.solvers.monitor import Halt, Monitor
+from qpsvr.solvers.smo.working_set import WorkingSets
 from scipy import sparse
 from sklearn.datasets import make_friedman1
 from sklearn.preprocessing import scale
@@ -80,6 +81,14 @@ def test_second_order_selection_takes_fewer_steps_than_first_order():
     problem = friedman(300)
     first, second = (SMO(selection=order).solve(problem) for order in ("first-order", "second-order"))
     assert second.iterations < first.iterations
+
+
+def test_unlike_rows_take_fewer_rounds_with_a_greedier_choice(monkeypatch):
+    problem = friedman(4000, RBF(4.0))
+    greedier = SMO(trace=True).solve(problem)
+    monkeypatch.setattr(WorkingSets, "note_round", lambda *_: None)
+    assert_proved(problem, greedier)
+    assert len(greedier.trace) < 0.8 * len(SMO(trace=True).solve(problem).trace)
 
 
 def test_the_trace_shows_shrinking():
