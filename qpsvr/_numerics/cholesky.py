@@ -86,10 +86,8 @@ class Cholesky:
 
     def write(self, rows: slice, columns: Floats, shift: Vector) -> None:
         """Take a band of A, given as A[:rows.stop, rows], and add ``shift`` to its diagonal."""
-        wavefront(
-            partial(panels.write, self.lines, rows.start, columns, shift),
-            self.share * columns.size * WRITE_COST,
-        )
+        write = partial(panels.write, self.lines, rows.start, columns, shift)
+        wavefront(write, self.share * columns.size * WRITE_COST)
 
     def grow(self, size: int, checkpoint: Callable[[], object] = lambda: None) -> bool:
         """Factor the rows just written. False if A is not positive definite. ``checkpoint`` may raise."""
@@ -110,8 +108,8 @@ class Cholesky:
 
     def solve(self, b: Vector, start: int = 0) -> Vector:
         """L⁻¹b, for a b that is 0 before ``start``."""
-        x, first = padded_columns(b), start // WIDTH
-        wavefront(partial(panels.solve, self.lines, x, first), self._reading(len(b) - start), first)
+        x = padded_columns(b)
+        wavefront(partial(panels.solve, self.lines, x), self._reading(len(b) - start), start // WIDTH)
         return np.asarray(x[: len(b)])
 
     def solve_transposed(self, b: Vector) -> Vector:
@@ -175,18 +173,16 @@ class Constraints:
 
     def nearest(self, u: Vector, shortfalls: Vector) -> Vector:
         """The point nearest to u that makes up these shortfalls of Vu."""
-        weights = self._R.solve_transposed(self._R.solve(shortfalls))
-        panels.add_transposed(self._V, self._starts, padded_columns(weights), point := u.copy())
+        point = u.copy()
+        panels.move_nearest(self._V, self._starts, self._R.lines, point, padded_columns(shortfalls))
         return point
 
     def _set_row(self, row: int, a: Vector, start: int) -> None:
         panel, lane = divmod(row, WIDTH)
         if lane == 0:
             self._V[panel], self._starts[panel] = 0.0, start
-        self._V[panel, : len(a), lane], self._starts[panel] = (
-            self._L.solve(a, start),
-            min(self._starts[panel], start),
-        )
+        self._V[panel, : len(a), lane] = self._L.solve(a, start)
+        self._starts[panel] = min(self._starts[panel], start)
 
     def _grow(self, size: int) -> bool:
         R, V, starts = self._R, self._V, self._starts
@@ -198,5 +194,5 @@ class Constraints:
 
 def _groups(first: int, stop: int, length: int) -> list[tuple[int, int]]:
     """These panels in groups that are eliminated at once, given the length of their rows."""
-    most = min(max(_GROUP_ENTRIES // (WIDTH * length), 4), 1 + int(LARGEST_FACTOR_TASK / (WIDTH * length**2)))
+    most = int(min(_GROUP_ENTRIES, LARGEST_FACTOR_TASK / length) / (WIDTH * length)) + 1
     return [(first + part.start, first + part.stop) for part in pieces(stop - first, most)]

@@ -29,7 +29,7 @@ from .simd import (
     total,
     where,
 )
-from .wavefront import finish_and_take, take, wait_for
+from .wavefront import alone, finish_and_take, first_step, take, wait_for
 
 #: The lines of a panel that are used at once, which stay in the fastest cache.
 _LINES = 128
@@ -171,16 +171,16 @@ def _add(X: Floats, line: int, sign: float, block: Floats) -> None:
 
 
 @compiled
-def solve(L: Floats, x: Vector, first: int, progress: Index) -> None:
+def solve(L: Floats, x: Vector, progress: Index) -> None:
     """x ← L⁻¹x as a ``wavefront``, in float64 whatever the precision of L.
 
-    x is padded to whole vectors, and is 0 before the panel ``first``.
+    x is padded to whole vectors, and is 0 before the panel of the first step.
     """
     panel = take(progress)
     while panel < len(x) // WIDTH:
         at, column = first_line(panel), panel * WIDTH
         rests = load(x, column)
-        for above in range(first, panel):
+        for above in range(first_step(progress), panel):
             wait_for(progress, above)
             for k in range(above * WIDTH, (above + 1) * WIDTH):
                 rests -= spread(x[np.uintp(k)], x) * load(L, (at + k, 0))
@@ -234,9 +234,11 @@ def times(V: Floats, starts: Index, u: Vector, first: int, product: Vector) -> N
 
 
 @compiled
-def add_transposed(V: Floats, starts: Index, weights: Vector, u: Vector) -> None:
-    """u += Vᵀweights, where those are padded."""
-    for row in range(0, len(weights), WIDTH):
-        lanes = load(weights, row)
+def move_nearest(V: Floats, starts: Index, R: Floats, u: Vector, shortfalls: Vector) -> None:
+    """Move u by the least that adds the padded ``shortfalls`` to Vu, and overwrite those. RRᵀ = VVᵀ."""
+    solve(R, shortfalls, alone())
+    solve_transposed(R, shortfalls, alone())
+    for row in range(0, len(shortfalls), WIDTH):
+        weights = load(shortfalls, row)
         for k in range(starts[row // WIDTH], len(u)):
-            u[np.uintp(k)] += total(lanes * load(V, (row // WIDTH, k, 0)))
+            u[np.uintp(k)] += total(weights * load(V, (row // WIDTH, k, 0)))

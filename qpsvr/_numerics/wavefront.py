@@ -2,7 +2,8 @@
 
 Every thread runs the same compiled loop: ``take`` the next step, ``wait_for`` each earlier one just before
 using it, and finish it. So neighbouring steps overlap in all but their last terms, and each sum keeps its
-order. A step takes microseconds, which is too short to wait for a lock, or for the GIL.
+order. A step takes microseconds, which is too short to wait for a lock, or for the GIL. Steps that need
+no earlier one only ``take``.
 """
 
 from __future__ import annotations
@@ -25,8 +26,8 @@ from .threads import available_threads, for_each
 
 Result = TypeVar("Result")
 
-#: The places in ``progress`` of the next step to take, and of the first one that is not finished.
-_NEXT, _UNFINISHED = 0, 1
+#: The places in ``progress`` of the first step, the next to take, and the first that is not finished.
+_FIRST, _NEXT, _UNFINISHED = 0, 1, 2
 
 if sys.platform == "win32":
     _system_yield = ctypes.windll.kernel32.SwitchToThread
@@ -39,13 +40,24 @@ _yield_the_core = types.ExternalFunction("qpsvr_yield", types.int32())
 
 def wavefront(loop: Callable[[Index], Result], work: float, first: int = 0) -> list[Result]:
     """Call ``loop(progress)`` on as many threads as the work pays for. The steps begin at ``first``."""
-    progress = np.array((first, first))
+    progress = np.array((first, first, first), np.intp)
     if work < 2 * SMALLEST_WAVE_TASK or numba.config.DISABLE_JIT:
         return [loop(progress)]
     results: list[Result] = []
     threads = min(available_threads(), int(work / SMALLEST_WAVE_TASK))
     for_each(lambda _: results.append(loop(progress)), range(threads))
     return results
+
+
+@inlined
+def alone() -> Index:
+    """The ``progress`` of a loop that compiled code runs by itself."""
+    return np.zeros(3, np.intp)
+
+
+@inlined
+def first_step(progress: Index) -> int:
+    return int(progress[_FIRST])
 
 
 @inlined
