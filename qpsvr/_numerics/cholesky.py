@@ -13,7 +13,7 @@ import numpy as np
 
 from . import panels
 from .arrays import Floats, Index, Matrix, Vector
-from .costs import LARGEST_FACTOR_TASK, READ_COST, WRITE_COST
+from .costs import LARGEST_FACTOR_TASK, READ_COST
 from .simd import WIDTH, aligned, padded, padded_columns
 from .threads import check, pieces
 from .wavefront import wavefront
@@ -87,7 +87,7 @@ class Cholesky:
     def write(self, rows: slice, columns: Floats, shift: Vector) -> None:
         """Take a band of A, given as A[:rows.stop, rows], and add ``shift`` to its diagonal."""
         write = partial(panels.write, self.lines, rows.start, columns, shift)
-        wavefront(write, self.share * columns.size * WRITE_COST)
+        wavefront(write, self.share * columns.size * 2 * READ_COST)
 
     def grow(self, size: int, checkpoint: Callable[[], object] = lambda: None) -> bool:
         """Factor the rows just written. False if A is not positive definite. ``checkpoint`` may raise."""

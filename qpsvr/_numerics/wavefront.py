@@ -4,6 +4,9 @@ Every thread runs the same compiled loop: ``take`` the next step, ``wait_for`` e
 using it, and finish it. So neighbouring steps overlap in all but their last terms, and each sum keeps its
 order. A step takes microseconds, which is too short to wait for a lock, or for the GIL. Steps that need
 no earlier one only ``take``.
+
+On a busy machine, threads that seldom run at the same time would wait a whole time slice for each step. So
+one long wait ends the sharing, and the caller takes the remaining steps alone.
 """
 
 from __future__ import annotations
@@ -26,8 +29,12 @@ from .threads import available_threads, for_each
 
 Result = TypeVar("Result")
 
-#: The places in ``progress`` of the first step, the next to take, and the first that is not finished.
-_FIRST, _NEXT, _UNFINISHED = 0, 1, 2
+#: What ``progress`` holds: the first step, the next to take, the first unfinished one, and the long waits.
+_FIRST, _NEXT, _UNFINISHED, _LONG_WAITS = range(4)
+#: A wait of this many reads, about a millisecond, means that the other thread has lost its core.
+_LONG_WAIT = 2_000_000
+#: A step beyond the end of any loop.
+_NO_STEP = 2**30
 
 if sys.platform == "win32":
     _system_yield = ctypes.windll.kernel32.SwitchToThread
@@ -40,19 +47,22 @@ _yield_the_core = types.ExternalFunction("qpsvr_yield", types.int32())
 
 def wavefront(loop: Callable[[Index], Result], work: float, first: int = 0) -> list[Result]:
     """Call ``loop(progress)`` on as many threads as the work pays for. The steps begin at ``first``."""
-    progress = np.array((first, first, first), np.intp)
+    progress = np.array((first, first, first, 0), np.intp)
     if work < 2 * SMALLEST_WAVE_TASK or numba.config.DISABLE_JIT:
         return [loop(progress)]
     results: list[Result] = []
     threads = min(available_threads(), int(work / SMALLEST_WAVE_TASK))
     for_each(lambda _: results.append(loop(progress)), range(threads))
+    if progress[_LONG_WAITS]:
+        progress[_LONG_WAITS] = 0
+        results.append(loop(progress))
     return results
 
 
 @inlined
 def alone() -> Index:
     """The ``progress`` of a loop that compiled code runs by itself."""
-    return np.zeros(3, np.intp)
+    return np.zeros(4, np.intp)
 
 
 @inlined
@@ -62,13 +72,17 @@ def first_step(progress: Index) -> int:
 
 @inlined
 def take(progress: Index) -> int:
-    return _count(progress, _NEXT)  # type: ignore[no-any-return]
+    return _NO_STEP if _read(progress, _LONG_WAITS) else _count(progress, _NEXT)
 
 
 @inlined
 def wait_for(progress: Index, step: int) -> None:
+    reads = 0
     while _read(progress, _UNFINISHED) <= step:
-        _yield_the_core()  # The thread that has this step may be waiting for a core.
+        reads += 1
+        if reads > _LONG_WAIT:
+            _count(progress, _LONG_WAITS)
+            _yield_the_core()
 
 
 @inlined

@@ -1,6 +1,8 @@
 """Each trick against its plain version."""
 
 import itertools
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numba
@@ -150,6 +152,27 @@ def test_factors_solves_and_constraints_have_the_same_bits_on_any_number_of_thre
     crowd(monkeypatch)
     for _ in range(5):
         np.testing.assert_array_equal(results(), alone)
+
+
+def test_a_thread_that_loses_its_core_ends_the_sharing_and_no_step_is_lost(monkeypatch):
+    crowd(monkeypatch, count=2)
+    take = numba.njit(lambda progress: wavefront.take(progress))
+    finish = numba.njit(lambda progress: wavefront.finish_and_take(progress))
+    wait_for = numba.njit(nogil=True)(lambda progress, step: wavefront.wait_for(progress, step))
+    takers = []
+
+    def loop(progress):
+        step = take(progress)
+        while step < 20:
+            wait_for(progress, step - 1)
+            while step == 0 and not progress[wavefront._LONG_WAITS]:
+                time.sleep(0.001)
+            takers.append((step, threading.current_thread()))
+            step = finish(progress)
+
+    wavefront.wavefront(loop, 10)
+    assert [step for step, _ in takers] == list(range(20))
+    assert {thread for _, thread in takers[2:]} == {threading.current_thread()}
 
 
 @pytest.mark.parametrize("value", [-1, 0, np.nan, np.inf])
