@@ -87,7 +87,7 @@ class Cholesky:
     def write(self, rows: slice, columns: Floats, shift: Vector) -> None:
         """Take a band of A, given as A[:rows.stop, rows], and add ``shift`` to its diagonal."""
         write = partial(panels.write, self.lines, rows.start, columns, shift)
-        wavefront(write, self.share * columns.size * 2 * READ_COST)
+        wavefront(write, self.relative_cost * columns.size * 2 * READ_COST)
 
     def grow(self, size: int, checkpoint: Callable[[], object] = lambda: None) -> bool:
         """Factor the rows just written. False if A is not positive definite. ``checkpoint`` may raise."""
@@ -96,13 +96,13 @@ class Cholesky:
         for own, after in _groups(first, padded(size) // WIDTH, size):
             checkpoint()
             factor = partial(panels.eliminate, L, after, L, _NO_STARTS, own, after, 0)
-            if not all(wavefront(factor, self.share * WIDTH**3 * (after**3 - own**3) / 3)):
+            if not all(wavefront(factor, self.relative_cost * WIDTH**3 * (after**3 - own**3) / 3)):
                 return False
         self.size = size
         return True
 
     @property
-    def share(self) -> float:
+    def relative_cost(self) -> float:
         """What its precision leaves of the cost of a factorisation, or of a solve."""
         return self.lines.itemsize / 8
 
@@ -118,7 +118,7 @@ class Cholesky:
         return np.asarray(x[: len(b)])
 
     def _reading(self, rows: int) -> float:
-        return self.share * READ_COST * rows**2 / 2
+        return self.relative_cost * READ_COST * rows**2 / 2
 
 
 class Constraints:
@@ -161,7 +161,7 @@ class Constraints:
             check()
             solve = partial(panels.eliminate, L.lines, length // WIDTH, lines, starts, own, after, length)
             begin = int(starts[own])
-            wavefront(solve, L.share * WIDTH * (after - own) * (length - begin) ** 2, begin // WIDTH)
+            wavefront(solve, L.relative_cost * WIDTH * (after - own) * (length - begin) ** 2, begin // WIDTH)
         V[first] += earlier
         starts[first] = min(starts[first], start)
         return self._grow(old + len(columns))
@@ -188,11 +188,12 @@ class Constraints:
         R, V, starts = self._R, self._V, self._starts
         first, stop = R.size // WIDTH, padded(size) // WIDTH
         work = (stop**2 - first**2) * WIDTH**2 * (V.shape[1] - int(starts[first]))
-        wavefront(partial(panels.write_products, R.lines, V, starts, first, size), R.share * work)
+        wavefront(partial(panels.write_products, R.lines, V, starts, first, size), R.relative_cost * work)
         return R.grow(size)
 
 
 def _groups(first: int, stop: int, length: int) -> list[tuple[int, int]]:
     """These panels in groups that are eliminated at once, given the length of their rows."""
+    length = max(length, 1)
     most = int(min(_GROUP_ENTRIES, LARGEST_FACTOR_TASK / length) / (WIDTH * length)) + 1
     return [(first + part.start, first + part.stop) for part in pieces(stop - first, most)]

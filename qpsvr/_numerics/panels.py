@@ -45,7 +45,10 @@ def first_line(panel: int) -> int:
 
 @compiled
 def write(L: Floats, start: int, columns: Floats, shift: Vector, progress: Index) -> None:
-    """Take the rows of a symmetric matrix from ``start`` on, given as columns, and add to their diagonal."""
+    """Take the rows of a symmetric matrix from ``start`` on, given as columns, and add to their diagonal.
+
+    Each step of this ``wavefront`` is a panel, and needs no other.
+    """
     size, row = len(columns), start + WIDTH * take(progress)
     while row < size:
         first = first_line(row // WIDTH)
@@ -75,7 +78,10 @@ def _pad(L: Floats, first: int, size: int) -> None:
 
 @compiled
 def write_products(L: Floats, V: Floats, starts: Index, first: int, size: int, progress: Index) -> None:
-    """``write`` for VVᵀ from the panel ``first`` on. V has ``size`` rows, and zeros after them."""
+    """``write`` for VVᵀ from the panel ``first`` on. V has ``size`` rows, and zeros after them.
+
+    Each step is a panel's width of columns.
+    """
     block, stop, above = aligned(HEIGHT, WIDTH, V.dtype), (size + WIDTH - 1) // WIDTH, take(progress)
     while above < stop:
         for own in range(max(first, above), stop):
@@ -152,7 +158,7 @@ def eliminate(
                     for k in range(i, j):
                         value -= L[at + column + k, j] * load(X, (line + k, 0))
                     pivot = L[at + column + j, j]
-                    if is_factor and x == panel:
+                    if is_factor and x == panel:  # It goes on after a bad pivot, since others may be waiting.
                         store(X, (line + j, 0), value)
                         is_definite = is_definite and 0 < X[line + j, j] < np.inf
                         pivot, value = math.sqrt(abs(X[line + j, j])), where(j > positions(X), 0.0, value)

@@ -1,4 +1,4 @@
-"""Arithmetic on ``WIDTH`` floats at once, for compiled code. Every bit trick of the package is here.
+"""Arithmetic on ``WIDTH`` floats at once, for compiled code. Every bit trick on floats is here.
 
 LLVM does not vectorise a search for the largest value, nor a call of ``exp``, and those two are
 nearly all of SMO. ``Lanes`` is LLVM's own portable vector, which becomes AVX or NEON registers. It

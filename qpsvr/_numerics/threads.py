@@ -211,8 +211,10 @@ def pieces(count: int, size: int, *, even: bool = False) -> list[slice]:
 def shares(count: int, work: float) -> list[slice]:
     """``range(count)`` in batches of one piece per thread, or in one piece if the ``work`` is little.
 
-    Each batch takes two thirds of what is left, so a slow or late thread keeps the others waiting only for a
-    small piece. This is only for work whose result does not depend on where it is cut.
+    Where threads share much work, a batch takes at most two thirds of what is left. So a slow or late thread
+    keeps the others waiting only for a small piece.
+
+    This is only for work whose result does not depend on where it is cut.
     """
     if work < 2 * SMALLEST_TILE_TASK:
         return [slice(0, count)]

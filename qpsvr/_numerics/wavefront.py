@@ -6,7 +6,7 @@ order. A step takes microseconds, which is too short to wait for a lock, or for 
 no earlier one only ``take``.
 
 On a busy machine, threads that seldom run at the same time would wait a whole time slice for each step. So
-one long wait ends the sharing, and the caller takes the remaining steps alone.
+a long wait stops them all after their present steps, and half as many go on.
 """
 
 from __future__ import annotations
@@ -29,10 +29,10 @@ from .threads import available_threads, for_each
 
 Result = TypeVar("Result")
 
-#: What ``progress`` holds: the first step, the next to take, the first unfinished one, and the long waits.
-_FIRST, _NEXT, _UNFINISHED, _LONG_WAITS = range(4)
-#: A wait of this many reads, about a millisecond, means that the other thread has lost its core.
-_LONG_WAIT = 2_000_000
+#: What ``progress`` holds: the first step, the next to take, the first unfinished one, and a flag to stop.
+_FIRST, _NEXT, _UNFINISHED, _STOP = range(4)
+#: If no step ends during this many reads, which is a millisecond or so, a thread has lost its core.
+_PATIENCE = 4_000_000
 #: A step beyond the end of any loop.
 _NO_STEP = 2**30
 
@@ -46,17 +46,21 @@ _yield_the_core = types.ExternalFunction("qpsvr_yield", types.int32())
 
 
 def wavefront(loop: Callable[[Index], Result], work: float, first: int = 0) -> list[Result]:
-    """Call ``loop(progress)`` on as many threads as the work pays for. The steps begin at ``first``."""
+    """Call ``loop(progress)`` on as many threads as the work pays for. The steps begin at ``first``.
+
+    The loop must finish every step that it takes, even after a failure, since other threads wait for it where
+    Ctrl-C cannot reach them. It may be called again for the steps that are left.
+    """
     progress = np.array((first, first, first, 0), np.intp)
     if work < 2 * SMALLEST_WAVE_TASK or numba.config.DISABLE_JIT:
         return [loop(progress)]
     results: list[Result] = []
     threads = min(available_threads(), int(work / SMALLEST_WAVE_TASK))
-    for_each(lambda _: results.append(loop(progress)), range(threads))
-    if progress[_LONG_WAITS]:
-        progress[_LONG_WAITS] = 0
-        results.append(loop(progress))
-    return results
+    while True:
+        for_each(lambda _: results.append(loop(progress)), range(threads))
+        if not progress[_STOP]:
+            return results
+        progress[_STOP], threads = 0, threads // 2
 
 
 @inlined
@@ -72,16 +76,20 @@ def first_step(progress: Index) -> int:
 
 @inlined
 def take(progress: Index) -> int:
-    return _NO_STEP if _read(progress, _LONG_WAITS) else _count(progress, _NEXT)
+    """The next step, or one beyond the end if the threads are to stop."""
+    return _NO_STEP if _read(progress, _STOP) else _count(progress, _NEXT)
 
 
 @inlined
 def wait_for(progress: Index, step: int) -> None:
-    reads = 0
-    while _read(progress, _UNFINISHED) <= step:
-        reads += 1
-        if reads > _LONG_WAIT:
-            _count(progress, _LONG_WAITS)
+    seen, reads = -1, 0
+    while True:
+        unfinished = _read(progress, _UNFINISHED)
+        if unfinished > step:
+            return
+        seen, reads = unfinished, reads + 1 if unfinished == seen else 0
+        if reads > _PATIENCE:
+            _count(progress, _STOP)
             _yield_the_core()
 
 

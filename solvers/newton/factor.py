@@ -80,7 +80,7 @@ class FreeFactor:
             columns = self.workspace.ravel()[: band.stop * width].reshape(-1, width)
             sub.fill(columns, members[: band.stop], members[band])
             self.L.write(band, columns, ridge[band])
-        self.monitor.spend(self.L.share * (size**3 - old**3) / 3)
+        self.monitor.spend(self.L.relative_cost * (size**3 - old**3) / 3)
         if not self.L.grow(size, self.monitor.check_limits):
             self.clear()
             raise Singular
@@ -94,7 +94,7 @@ class ConstrainedStep:
     """
 
     def __init__(self, factor: FreeFactor, slope: Vector) -> None:
-        self._L, self._monitor, self._share = factor.L, factor.monitor, factor.L.share
+        self._L, self._monitor, self._relative_cost = factor.L, factor.monitor, factor.L.relative_cost
         self._most = min(factor.most_constraints, len(slope))
         self._V = Constraints(factor.L, self._most, factor.workspace)
         self._unconstrained = self._u = self._L.solve(-slope)
@@ -111,7 +111,7 @@ class ConstrainedStep:
     def pin(self, positions: Index, values: Vector) -> None:
         """Add δⱼ = value for these sorted positions."""
         lengths = self._L.size - positions
-        self._monitor.spend(self._share * int(lengths @ lengths))
+        self._monitor.spend(self._relative_cost * int(lengths @ lengths))
         self._make_room(len(values))
         self._take(self._V.add_units(positions), values)
 
@@ -160,7 +160,7 @@ class ConstrainedStep:
         return self._V.nearest(u, -self._V.times(u))
 
     def _spend_on_solves(self, count: int) -> None:
-        self._monitor.spend(count * self._share * READ_COST * (self._L.size + len(self._V)) ** 2 / 2)
+        self._monitor.spend(count * self._relative_cost * READ_COST * (self._L.size + len(self._V)) ** 2 / 2)
 
     def _make_room(self, count: int) -> None:
         if len(self._V) + count > self._most:
@@ -171,7 +171,9 @@ class ConstrainedStep:
         if not is_added:
             raise Singular
         old, count = len(self._shortfalls), len(self._V)
-        self._monitor.spend(self._share * (count * len(values) * self._L.size + (count**3 - old**3) / 3))
+        self._monitor.spend(
+            self._relative_cost * (count * len(values) * self._L.size + (count**3 - old**3) / 3)
+        )
         self._shortfalls = np.concatenate(
             [self._shortfalls, values - self._V.times(self._unconstrained, old)]
         )

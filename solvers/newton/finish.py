@@ -203,7 +203,7 @@ class NewtonFinish:
         if self._unsolved > 0.5 and ridge < self._factored_at / 2:
             return False
         size = old + added
-        resting, share = size - wanted, self.factor.L.share
+        resting, share = size - wanted, self.factor.L.relative_cost
         again = _price(size, (size**3 - old**3) / 3 + resting * size * (size / 3 + resting), share)
         # With a fresh ridge, what is left unsolved would shrink in proportion to it.
         stale, fresh = self._unsolved, self._unsolved * min(1.0, ridge / self._factored_at)

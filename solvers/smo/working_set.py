@@ -39,13 +39,14 @@ class WorkingSets:
     They are violators of each kind, and some of the last round's free variables, which prevents zigzagging.
     The worst violators lie close together and undo each other's work, which costs up to five times as many
     operations. So all but the first of each kind are sampled at random, with a fixed seed and a slight
-    preference for the larger violations. It is stronger while the rows are too unlike to undo much.
+    preference for the larger violations. That preference is stronger while the rows are too dissimilar to
+    undo much, as with a narrow kernel or many features.
     """
 
     def __init__(self, most: int) -> None:
         self._most = most
         self._weights: Vector = np.empty(0)
-        self._rows_are_unlike = False
+        self._rows_are_dissimilar = False
 
     @cached_property
     def _random(self) -> np.random.Generator:
@@ -82,17 +83,20 @@ class WorkingSets:
         return np.flatnonzero(chosen)
 
     def note_round(self, sub: Subproblem, chosen: Index, beta: Vector, steps: int) -> None:
-        """These steps took the chosen to ``beta``. Rows are unlike if a free one needed under two moves."""
+        """These steps took the chosen to ``beta``.
+
+        The rows are dissimilar if a variable that moved and ended free had under two moves, on average.
+        """
         is_free = (beta != 0) & (sub.dual.lower[chosen] < beta) & (beta < sub.dual.upper[chosen])
         moves = steps * (2 if sub.balanced else 1)
-        self._rows_are_unlike = moves < 2 * int(np.count_nonzero(is_free & (beta != sub.beta[chosen])))
+        self._rows_are_dissimilar = moves < 2 * int(np.count_nonzero(is_free & (beta != sub.beta[chosen])))
 
     def _random_weights(self, count: int) -> Vector:
         """Numbers in (0, 1], from a random slice of one long list. A higher power leaves more to chance."""
         if len(self._weights) < 2 * count:
             self._weights = np.square(1 - self._random.random(2 * count))
         weights = self._weights[int(self._random.random() * (len(self._weights) - count)) :][:count]
-        return weights if self._rows_are_unlike else np.square(np.square(weights))
+        return weights if self._rows_are_dissimilar else np.square(np.square(weights))
 
 
 @compiled

@@ -165,14 +165,14 @@ def test_a_thread_that_loses_its_core_ends_the_sharing_and_no_step_is_lost(monke
         step = take(progress)
         while step < 20:
             wait_for(progress, step - 1)
-            while step == 0 and not progress[wavefront._LONG_WAITS]:
+            while step == 0 and not progress[wavefront._STOP]:
                 time.sleep(0.001)
             takers.append((step, threading.current_thread()))
             step = finish(progress)
 
     wavefront.wavefront(loop, 10)
     assert [step for step, _ in takers] == list(range(20))
-    assert {thread for _, thread in takers[2:]} == {threading.current_thread()}
+    assert len({thread for _, thread in takers[2:]}) == 1
 
 
 @pytest.mark.parametrize("value", [-1, 0, np.nan, np.inf])
@@ -183,6 +183,10 @@ def test_a_matrix_that_is_not_definite_does_not_factor(row, value, monkeypatch):
     assert Cholesky.of(A) is None
     crowd(monkeypatch)
     assert Cholesky.of(A) is None
+
+
+def test_an_empty_matrix_has_an_empty_factor():
+    assert Cholesky.of(np.empty((0, 0))).size == 0
 
 
 @pytest.mark.parametrize("turn", [1, 2, 3])

@@ -83,7 +83,7 @@ def test_second_order_selection_takes_fewer_steps_than_first_order():
     assert second.iterations < first.iterations
 
 
-def test_unlike_rows_take_fewer_rounds_with_a_greedier_choice(monkeypatch):
+def test_dissimilar_rows_take_fewer_rounds_with_a_greedier_choice(monkeypatch):
     problem = friedman(4000, RBF(4.0))
     greedier = SMO(trace=True).solve(problem)
     monkeypatch.setattr(WorkingSets, "note_round", lambda *_: None)
