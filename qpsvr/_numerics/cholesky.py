@@ -20,8 +20,8 @@ from .wavefront import wavefront
 
 #: The rows of the matrix that are asked for at once.
 BAND = 512
-#: The entries that are eliminated at once, which stay in the cache.
-_GROUP_ENTRIES = 2**21
+#: The entries that are eliminated at once stay in the cache. But fewer rows than this would read L too often.
+_GROUP_ENTRIES, _GROUP_ROWS = 2**21, 256
 #: Up to this many right-hand sides are quicker one by one than in a panel that is mostly empty.
 _FEW = WIDTH // 10
 _NO_STARTS = np.empty(0, dtype=np.intp)
@@ -94,9 +94,9 @@ class Cholesky:
         L, first = self.lines, self.size // WIDTH
         self.size = 0  # If it fails or is interrupted, nothing is left.
         for own, after in _groups(first, padded(size) // WIDTH, size):
-            checkpoint()
-            factor = partial(panels.eliminate, L, after, L, _NO_STARTS, own, after, 0)
-            if not all(wavefront(factor, self.relative_cost * WIDTH**3 * (after**3 - own**3) / 3)):
+            factor = partial(panels.eliminate, L, L, _NO_STARTS, own, after, 0)
+            work = self.relative_cost * WIDTH**3 * (after**3 - own**3) / 3
+            if not _in_stages(factor, 0, after, work, checkpoint):
                 return False
         self.size = size
         return True
@@ -158,10 +158,10 @@ class Constraints:
         panels.set_unit_rows(V, starts, old, columns)
         lines = V.reshape(-1, WIDTH)
         for own, after in _groups(first, stop, length):
-            check()
-            solve = partial(panels.eliminate, L.lines, length // WIDTH, lines, starts, own, after, length)
+            solve = partial(panels.eliminate, L.lines, lines, starts, own, after, length)
             begin = int(starts[own])
-            wavefront(solve, L.relative_cost * WIDTH * (after - own) * (length - begin) ** 2, begin // WIDTH)
+            work = L.relative_cost * WIDTH * (after - own) * (length - begin) ** 2
+            _in_stages(solve, begin // WIDTH, length // WIDTH, work, check)
         V[first] += earlier
         starts[first] = min(starts[first], start)
         return self._grow(old + len(columns))
@@ -194,6 +194,24 @@ class Constraints:
 
 def _groups(first: int, stop: int, length: int) -> list[tuple[int, int]]:
     """These panels in groups that are eliminated at once, given the length of their rows."""
-    length = max(length, 1)
-    most = int(min(_GROUP_ENTRIES, LARGEST_FACTOR_TASK / length) / (WIDTH * length)) + 1
+    most = max(_GROUP_ENTRIES // max(length, 1), _GROUP_ROWS) // WIDTH
     return [(first + part.start, first + part.stop) for part in pieces(stop - first, most)]
+
+
+def _in_stages(
+    eliminate: Callable[[int, Index], bool],
+    first: int,
+    stop: int,
+    work: float,
+    checkpoint: Callable[[], object],
+) -> bool:
+    """The ``wavefront`` of ``eliminate(stop, progress)``, with a ``checkpoint`` before each stage of it."""
+    # The last steps take twice the average.
+    stage = 1 + int((stop - first) * LARGEST_FACTOR_TASK / (2 * work))
+    for step in range(first, stop, stage):
+        checkpoint()
+        if not all(
+            wavefront(partial(eliminate, min(step + stage, stop)), min(work, LARGEST_FACTOR_TASK), step)
+        ):
+            return False
+    return True

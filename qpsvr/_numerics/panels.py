@@ -123,7 +123,7 @@ def write_weighted_square(L: Matrix, A: Matrix, more: Matrix, weights: Vector) -
 
 @compiled
 def eliminate(
-    L: Floats, stop: int, X: Floats, starts: Index, own: int, after: int, length: int, progress: Index
+    L: Floats, X: Floats, starts: Index, own: int, after: int, length: int, stop: int, progress: Index
 ) -> bool:
     """xⱼ ← (xⱼ − Σₖ Lⱼₖxₖ) / Lⱼⱼ with k < j, as a ``wavefront`` over the panels of L before ``stop``.
 

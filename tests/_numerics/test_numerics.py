@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 
-from qpsvr._numerics import threads, wavefront
+from qpsvr._numerics import cholesky, threads, wavefront
 from qpsvr._numerics.arrays import EPS, EPS32
 from qpsvr._numerics.cholesky import Cholesky, Constraints, weighted_square
 from qpsvr._numerics.costs import LARGEST_TILE_TASK, LAST_TILE_TASK
@@ -150,7 +150,8 @@ def test_factors_solves_and_constraints_have_the_same_bits_on_any_number_of_thre
 
     alone = results()
     crowd(monkeypatch)
-    for _ in range(5):
+    for stage in 1e7, 1e8, 1e9, 1e10:
+        monkeypatch.setattr(cholesky, "LARGEST_FACTOR_TASK", stage)
         np.testing.assert_array_equal(results(), alone)
 
 
