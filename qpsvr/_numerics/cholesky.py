@@ -48,9 +48,7 @@ class Cholesky:
         self.lines = aligned(lines_of(capacity), WIDTH, dtype) if lines is None else lines
 
     @classmethod
-    def of(
-        cls, A: Floats, shift: float = 0.0, checkpoint: Callable[[], object] = lambda: None
-    ) -> Cholesky | None:
+    def of(cls, A: Floats, shift: float = 0.0, checkpoint: Callable[[], object] = check) -> Cholesky | None:
         """The factor of A + shift·I in A's precision, or ``None`` if that is not positive definite."""
         factor = cls(len(A), A.dtype)
         for rows in factor.bands(len(A)):
@@ -89,7 +87,7 @@ class Cholesky:
         write = partial(panels.write, self.lines, rows.start, columns, shift)
         wavefront(write, self.relative_cost * columns.size * 2 * READ_COST)
 
-    def grow(self, size: int, checkpoint: Callable[[], object] = lambda: None) -> bool:
+    def grow(self, size: int, checkpoint: Callable[[], object] = check) -> bool:
         """Factor the rows just written. False if A is not positive definite. ``checkpoint`` may raise."""
         L, first = self.lines, self.size // WIDTH
         self.size = 0  # If it fails or is interrupted, nothing is left.
@@ -188,7 +186,8 @@ class Constraints:
         R, V, starts = self._R, self._V, self._starts
         first, stop = R.size // WIDTH, padded(size) // WIDTH
         work = (stop**2 - first**2) * WIDTH**2 * (V.shape[1] - int(starts[first]))
-        wavefront(partial(panels.write_products, R.lines, V, starts, first, size), R.relative_cost * work)
+        write = partial(panels.write_products, R.lines, V, starts, first, size)
+        _in_stages(write, 0, stop, R.relative_cost * work, check)
         return R.grow(size)
 
 
@@ -199,19 +198,20 @@ def _groups(first: int, stop: int, length: int) -> list[tuple[int, int]]:
 
 
 def _in_stages(
-    eliminate: Callable[[int, Index], bool],
+    loop: Callable[[int, Index], bool | None],
     first: int,
     stop: int,
     work: float,
     checkpoint: Callable[[], object],
 ) -> bool:
-    """The ``wavefront`` of ``eliminate(stop, progress)``, with a ``checkpoint`` before each stage of it."""
-    # The last steps take twice the average.
+    """The ``wavefront`` of ``loop(stop, progress)``, with a ``checkpoint`` before each stage of it.
+
+    It ends, and returns false, if the loop does.
+    """
+    # The longest steps take twice the average.
     stage = 1 + int((stop - first) * LARGEST_FACTOR_TASK / (2 * work))
     for step in range(first, stop, stage):
         checkpoint()
-        if not all(
-            wavefront(partial(eliminate, min(step + stage, stop)), min(work, LARGEST_FACTOR_TASK), step)
-        ):
+        if False in wavefront(partial(loop, min(step + stage, stop)), min(work, LARGEST_FACTOR_TASK), step):
             return False
     return True

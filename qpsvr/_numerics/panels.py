@@ -77,14 +77,16 @@ def _pad(L: Floats, first: int, size: int) -> None:
 
 
 @compiled
-def write_products(L: Floats, V: Floats, starts: Index, first: int, size: int, progress: Index) -> None:
+def write_products(
+    L: Floats, V: Floats, starts: Index, first: int, size: int, stop: int, progress: Index
+) -> None:
     """``write`` for VVᵀ from the panel ``first`` on. V has ``size`` rows, and zeros after them.
 
-    Each step is a panel's width of columns.
+    Each step before ``stop`` is a panel's width of columns.
     """
-    block, stop, above = aligned(HEIGHT, WIDTH, V.dtype), (size + WIDTH - 1) // WIDTH, take(progress)
+    block, count, above = aligned(HEIGHT, WIDTH, V.dtype), (size + WIDTH - 1) // WIDTH, take(progress)
     while above < stop:
-        for own in range(max(first, above), stop):
+        for own in range(max(first, above), count):
             left, right, line = V[above].T, V[own], first_line(own) + above * WIDTH
             for k in range(line, line + WIDTH):
                 store(L, (k, 0), 0.0)

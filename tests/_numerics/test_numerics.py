@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 
-from qpsvr._numerics import cholesky, threads, wavefront
+from qpsvr._numerics import cholesky, panels, threads, wavefront
 from qpsvr._numerics.arrays import EPS, EPS32
 from qpsvr._numerics.cholesky import Cholesky, Constraints, weighted_square
 from qpsvr._numerics.costs import LARGEST_TILE_TASK, LAST_TILE_TASK
@@ -195,6 +195,22 @@ def test_a_large_factorisation_can_be_interrupted_on_the_way(turn):
     calls = itertools.count(1)
     with using_threads(), pytest.raises(ZeroDivisionError):
         Cholesky.of(np.eye(2500, dtype=np.float32), checkpoint=lambda: 1 / (next(calls) - turn))
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_a_time_limit_reaches_a_factorisation_that_was_given_no_checkpoint(n_jobs):
+    with using_threads(n_jobs), pytest.raises(ZeroDivisionError), checking(lambda: 1 / 0):
+        Cholesky.of(np.eye(1200))
+
+
+def test_a_time_limit_is_checked_between_stages_of_the_constraints_products(monkeypatch):
+    factor, events, write_products = grown(definite(400), [400], np.float64), [], panels.write_products
+    constraints = Constraints(factor, 200, aligned(Constraints.lines_for(200, 400), WIDTH, np.float64))
+    monkeypatch.setattr(cholesky, "LARGEST_FACTOR_TASK", 1)
+    monkeypatch.setattr(panels, "write_products", lambda *given: events.append("w") or write_products(*given))
+    with using_threads(1), checking(lambda: events.append("c")):
+        assert constraints.add_units(np.arange(200))
+    assert "cw" * (200 // WIDTH) in "".join(events)
 
 
 @pytest.mark.parametrize("batches", [[1], [2, 1, 50], [WIDTH, WIDTH], [5, 300, 3, 40]])
