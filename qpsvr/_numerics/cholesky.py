@@ -107,15 +107,17 @@ class Cholesky:
     def solve(self, b: Vector, start: int = 0) -> Vector:
         """L⁻¹b, for a b that is 0 before ``start``."""
         x = padded_columns(b)
-        wavefront(partial(panels.solve, self.lines, x), self._reading(len(b) - start), start // WIDTH)
+        wavefront(partial(panels.solve, self.lines, x), self.solve_cost(len(b) - start), start // WIDTH)
         return np.asarray(x[: len(b)])
 
     def solve_transposed(self, b: Vector) -> Vector:
         """L⁻ᵀb."""
-        wavefront(partial(panels.solve_transposed, self.lines, x := padded_columns(b)), self._reading(len(b)))
+        x = padded_columns(b)
+        wavefront(partial(panels.solve_transposed, self.lines, x), self.solve_cost(len(b)))
         return np.asarray(x[: len(b)])
 
-    def _reading(self, rows: int) -> float:
+    def solve_cost(self, rows: int) -> float:
+        """The operations of a solve with a triangle of this many rows, in its precision."""
         return self.relative_cost * READ_COST * rows**2 / 2
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from qpsvr._numerics.arrays import Index, Vector
 from qpsvr._numerics.cholesky import BAND, Cholesky, Constraints, lines_of
-from qpsvr._numerics.costs import READ_COST
 from qpsvr._numerics.simd import WIDTH, aligned, padded
 
 from ..monitor import Monitor
@@ -94,7 +93,7 @@ class ConstrainedStep:
     """
 
     def __init__(self, factor: FreeFactor, slope: Vector) -> None:
-        self._L, self._monitor, self._relative_cost = factor.L, factor.monitor, factor.L.relative_cost
+        self._L, self._monitor = factor.L, factor.monitor
         self._most = min(factor.most_constraints, len(slope))
         self._V = Constraints(factor.L, self._most, factor.workspace)
         self._unconstrained = self._u = self._L.solve(-slope)
@@ -111,7 +110,7 @@ class ConstrainedStep:
     def pin(self, positions: Index, values: Vector) -> None:
         """Add δⱼ = value for these sorted positions."""
         lengths = self._L.size - positions
-        self._monitor.spend(self._relative_cost * int(lengths @ lengths))
+        self._monitor.spend(self._L.relative_cost * int(lengths @ lengths))
         self._make_room(len(values))
         self._take(self._V.add_units(positions), values)
 
@@ -160,7 +159,7 @@ class ConstrainedStep:
         return self._V.nearest(u, -self._V.times(u))
 
     def _spend_on_solves(self, count: int) -> None:
-        self._monitor.spend(count * self._relative_cost * READ_COST * (self._L.size + len(self._V)) ** 2 / 2)
+        self._monitor.spend(count * self._L.solve_cost(self._L.size + len(self._V)))
 
     def _make_room(self, count: int) -> None:
         if len(self._V) + count > self._most:
@@ -172,7 +171,7 @@ class ConstrainedStep:
             raise Singular
         old, count = len(self._shortfalls), len(self._V)
         self._monitor.spend(
-            self._relative_cost * (count * len(values) * self._L.size + (count**3 - old**3) / 3)
+            self._L.relative_cost * (count * len(values) * self._L.size + (count**3 - old**3) / 3)
         )
         self._shortfalls = np.concatenate(
             [self._shortfalls, values - self._V.times(self._unconstrained, old)]
