@@ -31,7 +31,6 @@ from qpsvr.core.validation import as_count, as_number, as_vector
 from .centred import CentredProblem
 from .cluster import on_cluster
 from .feasibility import infeasible_solution
-from .forms.extrapolation import Extrapolation
 from .forms.search import Search
 from .monitor import Halt, Monitor, progress_display
 from .salvage import no_worse_than_a_constant
@@ -229,9 +228,9 @@ class SMO:
         return self._optimise_form(search) if search.form.n_rows else search.without_rows()
 
     def _optimise_form(self, search: Search[Result]) -> Result:
-        return self._by_multipliers(search, Extrapolation(search.monitor))
+        return self._by_multipliers(search, None)
 
-    def _by_multipliers(self, search: Search[Result], finish: Finish) -> Result:
+    def _by_multipliers(self, search: Search[Result], finish: Finish | None) -> Result:
         return search.by_multipliers(self._descent(search.monitor, finish), self._memory(self._KERNEL_SHARE))
 
     def _persist(
@@ -252,16 +251,22 @@ class SMO:
     def _optimise(
         self, centred: CentredProblem, cache: KernelCache, beta: Vector, monitor: Monitor
     ) -> Solution:
-        return self._descend(centred, cache, beta, self._descent(monitor))
+        return self._descend(centred, cache, beta, self._descent(monitor, extrapolating=False))
 
     def _descent(
-        self, monitor: Monitor, finish: Finish | None = None, work_limit: float = math.inf
+        self,
+        monitor: Monitor,
+        finish: Finish | None = None,
+        work_limit: float = math.inf,
+        *,
+        extrapolating: bool = True,
     ) -> Descent:
         return Descent(
             monitor,
             second_order=self.selection == "second-order",
             shrinking=self.shrinking,
             block_memory=self._memory(_BLOCK_SHARE),
+            extrapolating=extrapolating,
             finish=finish,
             work_limit=work_limit,
         )

@@ -6,7 +6,6 @@ K, and is computed a tile at a time in the same way.
 - ``search``: one solve, and when it tests whether there is an optimum.
 - ``conditioning``: rescaling, and the limits on the variables u.
 - ``multipliers``: the method of multipliers, which keeps the equalities.
-- ``extrapolation``: what ``SMO`` does against zigzagging.
 - ``interior``: what ``Hybrid`` does if only the variables u are left, or if it fails on a small form.
 - ``impossible`` and ``verdicts``: proofs that there is no optimum, and their messages.
 """

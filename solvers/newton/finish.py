@@ -26,10 +26,11 @@ from qpsvr._numerics.jit import compiled
 
 from ..monitor import Monitor
 from ..smo.cache import FLOAT32_RANGE
+from ..smo.face import SETTLED, Face
 from ..smo.kkt import KKTState
 from ..smo.subproblem import Subproblem
 from .factor import Breakdown, FreeFactor, Singular
-from .step import Face, NewtonStep
+from .step import NewtonStep
 
 #: The least ridge, as a share of the diagonal, at which a singular K still factors.
 _LEAST_RIDGE = 1e3 * EPS
@@ -37,16 +38,12 @@ _LEAST_RIDGE = 1e3 * EPS
 _ROUNDS_PER_HALVING = 0.6
 #: When the entering variables are this share of the free ones, the rounds cost as much as a second factor.
 _ONE_MORE_FACTOR = 0.015
-#: The free set has settled when a round changes no more than this share of it.
-_SETTLED = 0.03
 #: Rounds that may fail to halve the violation before SMO gets one.
 _IDLE_ROUNDS = 6
 
 
 class NewtonFinish:
     """``memory`` is in bytes, and ``tol`` is the gap that the solve aims at."""
-
-    phase = "newton"
 
     def __init__(self, monitor: Monitor, memory: float, tol: float) -> None:
         self.monitor, self.tol = monitor, tol
@@ -146,7 +143,7 @@ class NewtonFinish:
         size = len(members)
         step = NewtonStep(self.factor, sub, kkt, members, resting=_absent(members, wanted, len(sub)))
         turnover = np.count_nonzero(step.pinned == kkt.is_free[members])
-        if turnover <= _SETTLED * size:
+        if turnover <= SETTLED * size:
             # The ridge has done its job. What a round can gain is limited by each variable that still
             # changes sides, and by float32 in the gradient or in the factor.
             attainable = max(
@@ -160,7 +157,7 @@ class NewtonFinish:
         sub.move(members, step.beta())
         if self.factor.dtype == np.float32 and (left := step.left_unsolved()) > 0.5:
             # Either rounding has spoilt the step, or the ridge that keeps it from doing so has.
-            is_held_back = self._is_at_float32_limit and turnover <= _SETTLED * size
+            is_held_back = self._is_at_float32_limit and turnover <= SETTLED * size
             self._needs_float64 = bool(is_held_back or left > 2 * step.unsolved)
 
     def _prepare_factor(self, sub: Subproblem, kkt: KKTState, wanted: Index) -> Index:

@@ -9,55 +9,20 @@ others back. Pinning them all diverges on a nearly singular block.
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from qpsvr._numerics.arrays import EPS, Index, Mask, Matrix, Vector
+from qpsvr._numerics.arrays import Index, Mask, Vector
 from qpsvr._numerics.costs import SOLVE_OVERHEAD
 from qpsvr._numerics.jit import compiled
 
+from ..smo.face import Face
 from ..smo.kkt import KKTState
 from ..smo.subproblem import Subproblem
 from .factor import Breakdown, ConstrainedStep, FreeFactor
 
 #: The share of the overshooting variables that are pinned at once, unless they are very few.
 _PINNED_AT_ONCE, _FEW_PINS = 0.6, 4
-
-
-class Face(NamedTuple):
-    """Some variables, each on one side of its kink, where the objective is smooth."""
-
-    beta: Vector
-    sign: Vector
-    #: The ends between which each may move.
-    low: Vector
-    high: Vector
-    #: The objective's slope along each, less the multipliers' share.
-    slope: Vector
-
-    @classmethod
-    def of(cls, sub: Subproblem, kkt: KKTState, positions: Index) -> Face:
-        dual, columns = sub.dual, np.empty((5, len(positions)))
-        vectors = sub.beta, sub.g, kkt.rising, kkt.falling, dual.lower, dual.upper, dual.epsilon
-        _fill_face(columns, positions, *vectors, kkt.b, kkt.tube, math.isfinite(dual.budget))
-        return cls(*columns)
-
-
-@compiled
-def _fill_face(
-    face: Matrix, positions: Index, beta: Vector, g: Vector, rising: Vector, falling: Vector,
-    lower: Vector, upper: Vector, epsilon: Vector, b: float, tube: float, has_budget: bool,
-) -> None:  # fmt: skip
-    for k, i in enumerate(positions):
-        sign = math.copysign(1.0, beta[i] if beta[i] != 0 else rising[i] - falling[i])
-        has_kink = has_budget or epsilon[i] > 0
-        face[0, k], face[1, k] = beta[i], sign
-        face[2, k], face[3, k] = (
-            0.0 if has_kink and sign > 0 else lower[i],
-            0.0 if has_kink and sign < 0 else upper[i],
-        )
-        face[4, k] = g[i] + b + sign * (epsilon[i] + tube)
 
 
 class NewtonStep:
@@ -117,9 +82,7 @@ class NewtonStep:
         change = self._beta - self._face.beta
         correction, reached = self._system.remove_ridge(change, self._factor.ridge, reduction, most_steps)
         correction[self.pinned] = 0.0
-        arrivals = np.empty(len(change))
-        _advance(face.beta, face.low, face.high, correction, self.pinned, face.beta.copy(), arrivals)
-        share = min(max(float(arrivals.min()), 0.0), 1.0)
+        share = face.share_before_an_end(correction)
         if not self._budget_binds and face.sign @ (change + share * correction) > self._sub.slack:
             return
         self._beta = np.clip(self._beta + share * correction, face.low, face.high)
@@ -132,23 +95,10 @@ class NewtonStep:
         return math.sqrt(slope @ slope / self._squared_slope)
 
     def beta(self) -> Vector:
-        """Where the step ends. What rounding added to Σβ and ‖β‖₁ goes to the variable with most room."""
-        face, beta, balanced, slack = self._face, self._beta, self._sub.balanced, self._sub.slack
-        if not self._budget_binds:
-            rules = [(np.ones(len(beta)), 0.0)] * balanced
-        elif balanced:
-            rules = [(np.maximum(face.sign, 0), slack / 2), (np.minimum(face.sign, 0), slack / 2)]
-        else:
-            rules = [(face.sign, slack)]
-        for weights, wanted in rules:
-            excess = float(weights @ (beta - face.beta)) - wanted
-            room = np.where(self.pinned | (weights == 0), 0, np.minimum(beta - face.low, face.high - beta))
-            roomiest = room.argmax()
-            if room[roomiest] > abs(excess):
-                beta[roomiest] -= excess * weights[roomiest]
-            elif abs(excess) > 4 * EPS * np.abs(beta).sum():
-                raise Breakdown
-        return beta
+        """Where the step ends, without what rounding added to Σβ and ‖β‖₁."""
+        if not self._face.mend_sums(self._beta, self._sub, self._budget_binds, self.pinned):
+            raise Breakdown
+        return self._beta
 
 
 @compiled

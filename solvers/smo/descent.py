@@ -27,6 +27,7 @@ from qpsvr._numerics.threads import checking
 from qpsvr.core.outcome import Status
 
 from ..monitor import Halt, Monitor
+from .extrapolation import Extrapolation
 from .kkt import KKTState
 from .steps import block_of, pair_steps, single_steps
 from .subproblem import Subproblem
@@ -55,10 +56,7 @@ _DIVERGED = 1e30
 
 
 class Finish(Protocol):
-    """A method that may take a round in SMO's place, as ``NewtonFinish`` does."""
-
-    #: What a ``Progress`` calls its rounds.
-    phase: str
+    """Newton's method, which may take a round in SMO's place."""
 
     @property
     def rows(self) -> Index:
@@ -79,11 +77,12 @@ class Descent:
         second_order: bool,
         shrinking: bool,
         block_memory: float,
+        extrapolating: bool = True,
         finish: Finish | None = None,
         work_limit: float = math.inf,
     ) -> None:
         self.monitor, self.finish, self.work_limit = monitor, finish, work_limit
-        self.second_order, self.shrinking = second_order, shrinking
+        self.second_order, self.shrinking, self.extrapolating = second_order, shrinking, extrapolating
         self._working_sets = WorkingSets(max(512, math.isqrt(int(block_memory / 8))))
         self._phase = "smo"
         #: The last gap, violation, and free and active counts. Those of a working set would mislead.
@@ -133,7 +132,7 @@ class Descent:
         """
         monitor, start = self.monitor, sub.beta.copy()
         work_at_start = work_at_best = monitor.work
-        best_gap, idle = math.inf, 0
+        best_gap, idle, extrapolation = math.inf, 0, Extrapolation(sub, monitor)
         while True:
             kkt = sub.kkt_state()
             gap, steps = sub.gap(kkt), monitor.steps
@@ -163,7 +162,9 @@ class Descent:
                     self._descend(part, target / 2, _REDUCTION * kkt.violation, len(sub) - len(part))
             # Each method is tried only if the one before took no step.
             if monitor.steps == steps:
-                self._phase = self.finish.phase if self.finish and self.finish.try_round(sub, kkt) else "smo"
+                self._phase = "newton" if self.finish and self.finish.try_round(sub, kkt) else "smo"
+                if monitor.steps == steps and self.extrapolating:
+                    extrapolation.try_step(kkt)
                 if monitor.steps == steps:
                     self._round(sub, kkt)
                 sub.gauge.after_round(sub, self._phase)
@@ -210,7 +211,7 @@ class Descent:
         step_cost = STEP_OVERHEAD + STEP_COST * size * block.H.itemsize / 8
         most_steps = int(min(max(4 * size, 1000), self.monitor.max_iter - self.monitor.steps))
         # Steps that cost less than the Python around a round are worth taking, and may be all that is needed.
-        least_steps = int(ROUND_OVERHEAD / step_cost) if self.finish and size == len(sub) else 0
+        least_steps = int(ROUND_OVERHEAD / step_cost) if self.extrapolating and size == len(sub) else 0
         goals = min(max(sub.noise(kkt), sub.drift) / 2, goal) / unit, goal / unit
         steps = take_steps(block, sub.slack / unit, goals, (least_steps, most_steps), self.second_order)
         self.monitor.steps += steps

@@ -74,7 +74,7 @@ class Subproblem:
     beta: Vector
     #: g = Hβ − y.
     g: Vector
-    #: The part of g that comes from K, which is updated only while the cache works in float32.
+    #: The part of g that comes from K.
     K_beta: Vector
     #: The whole problem's dual objective (13).
     objective: float
@@ -141,8 +141,13 @@ class Subproblem:
         self.shift_targets(part.z)
         self.move(positions, part.beta, part)
 
-    def move(self, positions: Index, beta: Vector, part: Subproblem | None = None) -> None:
-        """Set these variables, and bring the gradient up to date. A ``part`` has theirs already."""
+    def move(
+        self, positions: Index, beta: Vector, part: Subproblem | None = None, product: Vector | None = None
+    ) -> None:
+        """Set these variables, and bring the gradient up to date.
+
+        A ``part`` has theirs already. ``product`` is K·Δβ, where that is known.
+        """
         cache, dual = self.cache, self.dual
         if self.gauge.shift:
             self.gauge.check(beta, cache.rows[positions])
@@ -151,10 +156,11 @@ class Subproblem:
             self.beta, self.g, change, positions, beta, dual.epsilon, dual.diagonal, cache.rows, cache.sizes
         )
         moved, change = positions[change != 0], change[change != 0]
-        product = cache.times(moved, change, skip=None if part is None else positions)
+        if product is None:
+            product = cache.times(moved, change, skip=None if part is None else positions)
         self.g += product
+        self.K_beta += product
         if cache.is_float32:
-            self.K_beta += product
             self.float32_terms = math.hypot(self.float32_terms, terms)
         if self.Q.size:
             along = change @ self.Q[moved]
@@ -165,6 +171,11 @@ class Subproblem:
             self.float32_terms = max(self.float32_terms, part.float32_terms)
         self.objective -= rise + float(change @ self.g[moved]) / 2
         self.set_slack(self.slack - growth)
+
+    def bends(self, changes: Matrix, products: Matrix) -> Matrix:
+        """ΔβᵀHΔβ between all the rows Δβ of ``changes``, given each K·Δβ."""
+        along = changes @ self.Q
+        return changes @ (products + self.dual.diagonal * changes).T + along @ along.T
 
     @property
     def suits_float32(self) -> bool:
