@@ -44,7 +44,7 @@ _FACTOR_SHARE = 0.5
 
 @dataclass(frozen=True, kw_only=True)
 class Hybrid(SMO):
-    """SMO with a Newton finish, and with the same options.
+    """SMO with extrapolation and a Newton finish, and with the same options.
 
     A linear or polynomial kernel with few features goes to an interior-point method instead. With many,
     SMO is tried first, until it has cost as much as that method would. A linear kernel on sparse data is
@@ -55,8 +55,8 @@ class Hybrid(SMO):
     explicit features: by default 3,300 of them, or more on few rows. Interior-point steps do not use
     ``start``.
 
-    ``max_iter`` counts SMO steps, Newton rounds, interior-point steps, and rounds of coordinate descent, each
-    of which is several passes over the rows.
+    ``max_iter`` counts SMO steps, extrapolations, Newton rounds, interior-point steps, and rounds of
+    coordinate descent, each of which is several passes over the rows.
     """
 
     #: What the factor and the block of a working set leave.

@@ -54,7 +54,9 @@ _PATH_PASSES, _PATH_CERTIFICATES = 10, 5
 
 @dataclass(frozen=True, kw_only=True)
 class SMO:
-    """Solves the dual (14), or that of a ``Formulation``, by SMO steps and nothing else.
+    """Solves the dual (14), or that of a ``Formulation``, by SMO steps.
+
+    Under constraints, and on a ``Formulation``, it also extrapolates its rounds. That counts as one step.
 
     - ``tol`` is the relative duality gap to certify.
     - ``max_iter`` limits the steps and ``max_time`` the seconds. Certifying the point reached takes one more
