@@ -29,7 +29,7 @@ class Monitor:
         self.max_iter = math.inf if max_iter is None else max_iter
         self.max_time = math.inf if max_time is None else max_time
         self.listeners: list[Callable[[Progress], object]] = []
-        #: SMO steps, interior-point iterations, and rounds of Newton's method or of coordinate descent.
+        #: SMO steps, extrapolations, interior-point iterations, and Newton or coordinate descent rounds.
         self.steps = 0
         #: Plans are made from this count and never from the clock, so that every run takes the same path.
         self.work = 0.0

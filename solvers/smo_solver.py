@@ -56,7 +56,7 @@ _PATH_PASSES, _PATH_CERTIFICATES = 10, 5
 class SMO:
     """Solves the dual (14), or that of a ``Formulation``, by SMO steps.
 
-    Under constraints, and on a ``Formulation``, it also extrapolates its rounds. That counts as one step.
+    Under constraints, and on a ``Formulation``, it also extrapolates. Each extrapolation counts as a step.
 
     - ``tol`` is the relative duality gap to certify.
     - ``max_iter`` limits the steps and ``max_time`` the seconds. Certifying the point reached takes one more
@@ -253,22 +253,21 @@ class SMO:
     def _optimise(
         self, centred: CentredProblem, cache: KernelCache, beta: Vector, monitor: Monitor
     ) -> Solution:
-        return self._descend(centred, cache, beta, self._descent(monitor, extrapolating=False))
+        return self._descend(centred, cache, beta, self._descent(monitor, plain=True))
 
     def _descent(
         self,
         monitor: Monitor,
         finish: Finish | None = None,
         work_limit: float = math.inf,
-        *,
-        extrapolating: bool = True,
+        plain: bool = False,
     ) -> Descent:
         return Descent(
             monitor,
             second_order=self.selection == "second-order",
             shrinking=self.shrinking,
             block_memory=self._memory(_BLOCK_SHARE),
-            extrapolating=extrapolating,
+            plain=plain,
             finish=finish,
             work_limit=work_limit,
         )

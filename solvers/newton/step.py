@@ -82,7 +82,7 @@ class NewtonStep:
         change = self._beta - self._face.beta
         correction, reached = self._system.remove_ridge(change, self._factor.ridge, reduction, most_steps)
         correction[self.pinned] = 0.0
-        share = face.share_before_an_end(correction)
+        share = face.feasible_share(correction)
         if not self._budget_binds and face.sign @ (change + share * correction) > self._sub.slack:
             return
         self._beta = np.clip(self._beta + share * correction, face.low, face.high)
@@ -96,7 +96,7 @@ class NewtonStep:
 
     def beta(self) -> Vector:
         """Where the step ends, without what rounding added to Σβ and ‖β‖₁."""
-        if not self._face.mend_sums(self._beta, self._sub, self._budget_binds, self.pinned):
+        if not self._face.restore_sums(self._beta, self._sub, self._budget_binds, self.pinned):
             raise Breakdown
         return self._beta
 

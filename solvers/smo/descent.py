@@ -2,15 +2,15 @@
 
 A round steps on the dense block of a working set until the violation has fallen about sevenfold. It then
 updates the whole gradient g in one pass. Shrinking makes a ``Subproblem`` of the undecided variables, which
-the same loop solves.
+the same loop solves. A Newton round or an ``Extrapolation`` may take a round's place.
 
 The search is in float32 where the cache is. β, g and the certificate are always float64. Each float32 product
 adds an error to g in proportion to the change of β, and ``Subproblem.drift`` sums these. When the violation
 has fallen to the drift, one float64 product makes g exact again. The remaining steps are far shorter, and so
 are their errors. Two such stages usually reach a gap of 1e-8.
 
-Everything becomes float64 if H does not suit float32, a stage gains less than a factor of 10, or the steps
-stall. One block does if ν-SVR's violation is below about 1e-5 of its tube.
+Everything becomes float64 if H does not suit float32, a stage gains less than a factor of 10, the drift
+is as large as y, or the steps stall. One block does if ν-SVR's violation is below about 1e-5 of its tube.
 """
 
 from __future__ import annotations
@@ -68,7 +68,10 @@ class Finish(Protocol):
 
 
 class Descent:
-    """``block_memory`` is in bytes. ``work_limit`` is where another method becomes the cheaper one."""
+    """``block_memory`` is in bytes. ``work_limit`` is where another method becomes the cheaper one.
+
+    A ``plain`` descent never extrapolates, and ends each round as soon as it has met its goal.
+    """
 
     def __init__(
         self,
@@ -77,12 +80,12 @@ class Descent:
         second_order: bool,
         shrinking: bool,
         block_memory: float,
-        extrapolating: bool = True,
+        plain: bool = False,
         finish: Finish | None = None,
         work_limit: float = math.inf,
     ) -> None:
         self.monitor, self.finish, self.work_limit = monitor, finish, work_limit
-        self.second_order, self.shrinking, self.extrapolating = second_order, shrinking, extrapolating
+        self.second_order, self.shrinking, self.plain = second_order, shrinking, plain
         self._working_sets = WorkingSets(max(512, math.isqrt(int(block_memory / 8))))
         self._phase = "smo"
         #: The last gap, violation, and free and active counts. Those of a working set would mislead.
@@ -149,7 +152,9 @@ class Descent:
                     return kkt.violation
             if gap < best_gap / 2:
                 best_gap, work_at_best = gap, monitor.work
-            if sub.cache.is_float32 and monitor.work > work_at_best + self._patience * _FLOAT32_PATIENCE:
+            # Rounding can give H a negative eigenvalue, along which β and the drift grow without end.
+            is_slow = monitor.work > work_at_best + self._patience * _FLOAT32_PATIENCE
+            if sub.cache.is_float32 and (is_slow or sub.drift > sub.gauge.length):
                 sub.distrust_gradient()
                 return kkt.violation
             if monitor.work > min(work_at_best + self._patience, self.work_limit):
@@ -163,7 +168,7 @@ class Descent:
             # Each method is tried only if the one before took no step.
             if monitor.steps == steps:
                 self._phase = "newton" if self.finish and self.finish.try_round(sub, kkt) else "smo"
-                if monitor.steps == steps and self.extrapolating:
+                if monitor.steps == steps and not self.plain:
                     extrapolation.try_step(kkt)
                 if monitor.steps == steps:
                     self._round(sub, kkt)
@@ -211,7 +216,7 @@ class Descent:
         step_cost = STEP_OVERHEAD + STEP_COST * size * block.H.itemsize / 8
         most_steps = int(min(max(4 * size, 1000), self.monitor.max_iter - self.monitor.steps))
         # Steps that cost less than the Python around a round are worth taking, and may be all that is needed.
-        least_steps = int(ROUND_OVERHEAD / step_cost) if self.extrapolating and size == len(sub) else 0
+        least_steps = int(ROUND_OVERHEAD / step_cost) if size == len(sub) and not self.plain else 0
         goals = min(max(sub.noise(kkt), sub.drift) / 2, goal) / unit, goal / unit
         steps = take_steps(block, sub.slack / unit, goals, (least_steps, most_steps), self.second_order)
         self.monitor.steps += steps

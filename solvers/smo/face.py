@@ -22,7 +22,7 @@ class Face(NamedTuple):
 
     beta: Vector
     sign: Vector
-    #: The ends between which each may move.
+    #: The ends between which each may move: a bound, or the kink at 0.
     low: Vector
     high: Vector
     #: The objective's slope along each, less the multipliers' share.
@@ -35,17 +35,17 @@ class Face(NamedTuple):
         _fill_face(columns, positions, *vectors, kkt.b, kkt.tube, math.isfinite(dual.budget))
         return cls(*columns)
 
-    def share_before_an_end(self, change: Vector) -> float:
+    def feasible_share(self, change: Vector) -> float:
         """The share of this change at which the first variable meets an end, or 1 if none does."""
         aim = self.beta + change
         ends = aim.clip(self.low, self.high)
         stopped = (ends != aim).nonzero()[0]
         return float(((ends[stopped] - self.beta[stopped]) / change[stopped]).min(initial=1.0))
 
-    def mend_sums(
+    def restore_sums(
         self, beta: Vector, sub: Subproblem, budget_binds: bool, pinned: Mask | bool = False
     ) -> bool:
-        """Make the move to ``beta`` keep Σβ and, if the budget binds, spend exactly what is left of it.
+        """Correct ``beta``, so that the move there keeps Σβ and, if the budget binds, spends what is left.
 
         The variable with most room takes the difference. Returns false if it has too little.
         """

@@ -172,8 +172,8 @@ class Subproblem:
         self.objective -= rise + float(change @ self.g[moved]) / 2
         self.set_slack(self.slack - growth)
 
-    def bends(self, changes: Matrix, products: Matrix) -> Matrix:
-        """ΔβᵀHΔβ between all the rows Δβ of ``changes``, given each K·Δβ."""
+    def curvature_along(self, changes: Floats, products: Floats) -> Floats:
+        """ΔβᵀHΔβ, given K·Δβ. With one Δβ per row, it is the matrix of all their pairs."""
         along = changes @ self.Q
         return changes @ (products + self.dual.diagonal * changes).T + along @ along.T
 

@@ -1,5 +1,6 @@
 """The search is in float32 where that helps, and the answer is what float64 would have given."""
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from qpsvr.solvers.monitor import Monitor
@@ -8,7 +9,19 @@ from qpsvr.solvers.smo import cache, descent, working_set
 from sklearn.datasets import make_friedman1
 from sklearn.preprocessing import scale
 
-from qpsvr import RBF, EpsilonInsensitive, HardTube, Laplacian, Linear, NuTube, Problem, Status, certify
+from qpsvr import (
+    RBF,
+    EpsilonInsensitive,
+    Formulation,
+    Function,
+    HardTube,
+    Laplacian,
+    Linear,
+    NuTube,
+    Problem,
+    Status,
+    certify,
+)
 from qpsvr import SquaredEpsilonInsensitive as Squared
 from qpsvr._numerics import jit
 from qpsvr.core.kernels import KernelOperator
@@ -124,3 +137,15 @@ def test_no_compiled_function_returns_an_array():
     }
     assert len(returned) > 3
     assert [kind for kind in returned if "array" in kind.lower()] == []
+
+
+@pytest.mark.parametrize("seed", [0, 2])
+def test_multipliers_without_a_bound_do_not_run_away_in_float32(seed):
+    """Second differences of a wide kernel are almost dependent, so rounding makes H indefinite."""
+    random = np.random.default_rng(seed)
+    points, line = random.normal(size=(1500, 2)), np.linspace([-2, 0], [2, 0], 30)
+    f, targets = Function(RBF(0.15)), np.tanh(2 * points[:, 0]) + 0.1 * random.normal(size=1500)
+    loss = 3 * cp.sum_squares(targets - f(points) - cp.Variable())
+    model = Formulation(f.squared_norm / 2 + loss, [cp.diff(f(line), 2) >= 0])
+    # This cache is too small for the Newton finish.
+    assert Hybrid(cache_size=10).solve(model).status is Status.OPTIMAL
