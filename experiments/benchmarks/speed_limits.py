@@ -1,7 +1,7 @@
 """What bounds a fit's time? One thread against two, a loose tolerance, and the floor.
 
-The floor is one float64 pass over K for the certificate, and one float32 factorisation of the free set. No
-fit isolates those, so this study imports private names.
+The floor is one float64 pass over K for the certificate, and one float32 factorisation of the free set. A
+fit that does without the factorisation can beat it. No fit isolates those, so this imports private names.
 """
 
 from __future__ import annotations
@@ -72,7 +72,7 @@ def floor(model: SVR, X: np.ndarray, y: np.ndarray, budget: float) -> Row:
 def tasks(quick: bool) -> list[Task]:
     if quick:
         return grid(measure, workload=["boston", "friedman100k"], most_rows=[100], turns=[1], budget=[0])
-    return grid(measure, workload=CASES, most_rows=[None], turns=[3], budget=[0.3])
+    return grid(measure, workload=CASES, most_rows=[None], turns=[7], budget=[0.3])
 
 
 def summary(table: pd.DataFrame) -> pd.DataFrame:
