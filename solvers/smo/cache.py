@@ -138,12 +138,16 @@ class KernelCache:
         self.spend(self.entry_cost * READ_COST * (len(columns) + self.size) if self.K.is_linear else work)
         return product * unit if self.is_float32 else product
 
+    def times_vector(self, vector: Vector) -> Vector:
+        """K @ vector in the precision ``dtype``. Only the columns where it is not 0 are used."""
+        columns = np.flatnonzero(vector)
+        return self.times(columns, vector[columns])
+
     def product(self, beta: Vector) -> Vector:
         """Kβ in float64."""
-        support = np.flatnonzero(beta)
-        if not (self.is_float32 and len(support)):
-            return self.times(support, beta[support])
-        self.spend(self.K.entry_cost * len(support) * self.size / 2, once=True)
+        if not (self.is_float32 and beta.any()):
+            return self.times_vector(beta)
+        self.spend(self.K.entry_cost * np.count_nonzero(beta) * self.size / 2, once=True)
         return self.K @ beta
 
     def fill(self, out: Floats, rows: Index, columns: Index) -> None:

@@ -152,8 +152,8 @@ class Descent:
                     return kkt.violation
             if gap < best_gap / 2:
                 best_gap, work_at_best = gap, monitor.work
-            # Rounding can give H a negative eigenvalue, along which β and the drift grow without end.
             is_slow = monitor.work > work_at_best + self._patience * _FLOAT32_PATIENCE
+            # Rounding can give H a negative eigenvalue, along which β and the drift grow without end.
             if sub.cache.is_float32 and (is_slow or sub.drift > sub.gauge.length):
                 sub.distrust_gradient()
                 return kkt.violation

@@ -110,15 +110,11 @@ class Extrapolation:
         beta[free] = values
         change = beta - sub.beta
         if np.abs(weights).max() <= _LARGEST_WEIGHT:
-            product = weights @ moves.K_beta + self._K_times(beta - aim)
+            product = weights @ moves.K_beta + sub.cache.times_vector(beta - aim)
         else:
-            product = self._K_times(change)
+            product = sub.cache.times_vector(change)
         if not face.slope @ change[free] + sub.curvature_along(change, product) / 2 < 0:
             return False
         sub.move(free, values, product=product)
         self._monitor.steps += 1
         return True
-
-    def _K_times(self, change: Vector) -> Vector:
-        columns = np.flatnonzero(change)
-        return self._sub.cache.times(columns, change[columns])

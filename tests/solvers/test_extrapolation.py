@@ -35,7 +35,7 @@ def too_many_free_variables_to_factor(monkeypatch):
 
 
 def solved(problem):
-    return Hybrid(cache_size=30, trace=True).solve(problem)
+    return Hybrid(cache_size=30).solve(problem)
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
