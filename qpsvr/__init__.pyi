@@ -37,6 +37,8 @@ from .core.losses import SquaredEpsilonInsensitive as SquaredEpsilonInsensitive
 from .core.modelling.answer import Answer as Answer
 from .core.modelling.formulation import Formulation as Formulation
 from .core.modelling.function import Function as Function
+from .core.modelling.witness import InfeasibilityWitness as InfeasibilityWitness
+from .core.modelling.witness import UnboundednessWitness as UnboundednessWitness
 from .core.outcome import Progress as Progress
 from .core.outcome import Status as Status
 from .core.problem import Problem as Problem

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from qpsvr._numerics.arrays import EPS, Index, Vector
+from qpsvr.core.certificate.bounds import ERROR_MARGIN
 from qpsvr.core.certificate.compute import best_intercept, feasible_beta
-from qpsvr.core.certificate.gap import ERROR_MARGIN
 from qpsvr.core.certificate.indefinite import refuse_if_spoilt
 from qpsvr.core.certificate.measures import Measure, measures
 from qpsvr.core.certificate.report import Region

@@ -22,6 +22,7 @@ from qpsvr.core.solution import Solution
 from .centred import CentredProblem
 from .coordinate import CoordinateDescent
 from .forms.conditioning import MOST_VARIABLES
+from .forms.finishing import best_seen
 from .forms.interior import is_small
 from .forms.search import Search
 from .interior.route import FeatureRoute
@@ -74,10 +75,10 @@ class Hybrid(SMO):
             return by_steps()
         if not search.form.parts:
             first = by_interior()
-            return best_of(first, by_steps()) if first.status is Status.INACCURATE else first
+            return best_seen(first, by_steps()) if first.status is Status.INACCURATE else first
         first = by_steps()
         if first.status in (Status.INACCURATE, Status.STALLED) and is_small(search.form):
-            return best_of(first, by_interior())
+            return best_seen(first, by_interior())
         return first
 
     def _optimise(

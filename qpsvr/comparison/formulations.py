@@ -10,6 +10,7 @@ import numpy as np
 
 from qpsvr.core.kernels import RBF
 from qpsvr.core.modelling.answer import Answer
+from qpsvr.core.modelling.expressions import key
 from qpsvr.core.modelling.formulation import Formulation
 from qpsvr.core.modelling.function import Function
 from qpsvr.core.outcome import SETTLED, Status
@@ -37,7 +38,7 @@ def function_values(model: Formulation, answer: Answer) -> Any:
     """Of every call in the formulation. Without any, the variables stand in."""
     unknowns = model.lowered().lowering.unknowns
     leaves = [call for uses in unknowns.uses for call in uses.calls] or answer.variables
-    return np.concatenate([[0.0], *(np.ravel(answer.numbers[leaf.id]) for leaf in leaves)])
+    return np.concatenate([[0.0], *(np.ravel(answer.numbers[key(leaf)]) for leaf in leaves)])
 
 
 def formulation_conflicts(attempts: Sequence[Any]) -> list[str]:

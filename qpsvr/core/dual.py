@@ -82,6 +82,11 @@ class Dual:
     def take(self, rows: Index | Mask) -> Dual:
         return Dual(self.lower[rows], self.upper[rows], self.epsilon[rows], self.diagonal[rows], self.budget)
 
+    def hardened(self) -> Dual:
+        """With a constraint wherever there is a loss."""
+        lower, upper = np.where(self.lower < 0, -np.inf, 0.0), np.where(self.upper > 0, np.inf, 0.0)
+        return Dual(lower, upper, self.epsilon, 0 * self.diagonal, self.budget)
+
     def narrowed(self, margin: float) -> tuple[Dual, Vector]:
         """With each edge moved inwards as far as it can be, and what to add to y in rows with one edge."""
         one_edge = np.sign(self.upper) + np.sign(self.lower)
@@ -111,6 +116,11 @@ class Dual:
     def losses(self, r: Vector) -> Vector:
         """The Cᵢℓ(rᵢ) that the box implies: the most that any β in it gains, βr − ε|β| − ½dβ²."""
         return self.row_gaps(np.zeros(len(r)), r)
+
+    def costs(self, distances: Vector | float) -> Vector:
+        """Each row's loss that far outside its tube, on the worse side."""
+        r = self.epsilon + distances
+        return np.maximum(self.losses(r), self.losses(-r))
 
     def row_gaps(self, beta: Vector, r: Vector) -> Vector:
         """``losses`` less what this β gains."""

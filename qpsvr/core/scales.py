@@ -4,7 +4,7 @@ A target of 1e12 adds 1e12·C to the objective, and no model can remove that. A 
 objective would say nothing about the other rows. The same holds for a few weights of 1e12.
 
 A target is far out beyond ``FAR`` median deviations from the centre of y, and a row is heavy beyond
-``_HEAVY`` times the median weight. So that a majority of extreme rows cannot set the scale either, a median
+``HEAVY`` times the median weight. So that a majority of extreme rows cannot set the scale either, a median
 counts only up to ``FAR`` times the lowest decile. More than nine rows in ten do set it.
 
 Under a loss that grows linearly, how far out a target lies then changes neither the answer nor the verdict.
@@ -28,7 +28,7 @@ FAR = 30
 #: A far-out row's β is taken to be at its bound within this relative distance.
 AT_BOUND = 1e-5
 #: A row is heavy beyond this many times the median weight.
-_HEAVY = 100
+HEAVY = 100
 
 
 class Units(NamedTuple):
@@ -80,7 +80,7 @@ class Scales:
                 length = _length_among_ties(deviations, centre, len(y) * one_beta) or span
             length = min(max(length, epsilon), span)
             reach = min(max(one_beta, length), span)
-        ordinary = _HEAVY * _typical(cost)
+        ordinary = HEAVY * _typical(cost)
         has_heavy_rows = cost.max() > ordinary and not is_hard
         shares = ordinary / np.maximum(every_cost, ordinary) if has_heavy_rows else None
         return cls(centre, span, length, reach, shares)

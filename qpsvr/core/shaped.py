@@ -10,6 +10,7 @@ from scipy import sparse
 
 from qpsvr._numerics.arrays import Index
 
+from .certificate.witnesses import Contradiction
 from .dual import Dual
 from .form.balance import balanced
 from .form.standard import Point, StandardForm
@@ -36,8 +37,7 @@ class ShapedProblem(Statement[Solution]):
     def answer(self, point: Point, tol: float, solver: str, otherwise: Status) -> Solution:
         problem, n, form = self.problem, self.problem.n_rows, self.form
         if any(part.tested.needs_balance for part in form.parts):  # f has a norm only if (10) holds exactly.
-            beta = balanced(form.B, form.c, form.dual, point.beta, self.sizes.rows)
-            point = point if beta is None else form.point(beta, point.u)
+            point = form.point(balanced(form.B, form.c, form.dual, point.beta).beta, point.u)
         beta, mu = point.beta[:n], -point.beta[n : self._rows]
         if self._has_width:
             beta = beta + point.beta[self._rows :][:n]
@@ -63,8 +63,8 @@ class ShapedProblem(Statement[Solution]):
     def name_variables(self, columns: Index) -> str:
         return "b"
 
-    def without_optimum(self, status: Status, message: str, tol: float, solver: str) -> Solution:
-        return Solution.infeasible(self.problem, message, tol, solver)
+    def infeasible(self, witness: Contradiction, tol: float, solver: str) -> Solution:
+        return Solution.infeasible(self.problem, self.infeasibility_message(witness), tol, solver)
 
 
 def _with_width(form: StandardForm, n: int, price: float) -> StandardForm:

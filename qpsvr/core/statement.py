@@ -8,8 +8,11 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Generic, Self
 
+import numpy as np
+
 from qpsvr._numerics.arrays import Index
 
+from .certificate.witnesses import Contradiction, Ray
 from .form.sizes import Sizes
 from .form.standard import Point, StandardForm
 from .kernels.definiteness import TestedKernel
@@ -41,18 +44,17 @@ class Statement(ABC, Generic[Result]):
     def answer(self, point: Point, tol: float, solver: str, otherwise: Status) -> Result:
         """Certify a point of the form. ``otherwise`` is the status if that fails."""
 
-    def best_answer(self, point: Point, tol: float, solver: str, otherwise: Status) -> Result:
-        """``answer``, or the flat one if that is optimal. No relative gap is small at an optimum of 0."""
-        answer = self.answer(point, tol, solver, otherwise)
-        if answer.status is Status.INACCURATE and answer.certificate.scale < tol * self.sizes.objective:
-            for flat in self.form.flattened(point), self.form.origin()._replace(u=self.sizes.origin):
-                if (found := self.answer(flat, tol, solver, otherwise)).status is Status.OPTIMAL:
-                    return found
-        return answer
-
     @abstractmethod
-    def without_optimum(self, status: Status, message: str, tol: float, solver: str) -> Result:
-        """The report that the problem is infeasible or unbounded."""
+    def infeasible(self, witness: Contradiction, tol: float, solver: str) -> Result | None:
+        """The report that nothing meets the constraints, unless the witness fails on what the user wrote."""
+
+    def unbounded(self, ray: Ray, solver: str) -> Result | None:
+        """The same for an objective without a minimum. A ``Problem`` always has one."""
+        return None
+
+    def infeasibility_message(self, witness: Contradiction) -> str:
+        names = self.name_rows(np.flatnonzero(witness.delta))
+        return f"The constraints are infeasible: nothing meets {names}. Relax them, or give them slacks."
 
     @abstractmethod
     def name_rows(self, rows: Index) -> str:

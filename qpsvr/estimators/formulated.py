@@ -42,11 +42,11 @@ class FittedFunction:
     model: Model | None
 
     def __call__(self, X: Any) -> Vector:
-        values: Vector = Function(self.kernel)(X).of(self.model)
+        values: Vector = Function(self.kernel)(X).args[0].of(self.model)
         return values
 
     def derivative(self, X: Any, feature: int | tuple[int, int] = 0, order: int = 1) -> Vector:
-        values: Vector = Function(self.kernel).derivative(X, feature, order).of(self.model)
+        values: Vector = Function(self.kernel).derivative(X, feature, order).args[0].of(self.model)
         return values
 
 

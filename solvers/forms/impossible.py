@@ -1,4 +1,4 @@
-"""Proofs that a standard form has no optimum: its constraints cannot hold, or its objective has no minimum.
+"""Whether no function of a usable size meets the hard rows of a standard form.
 
 Take multipliers δ of the hard rows with Bᵀδ = 0. Any answer that meets those rows has
 
@@ -13,22 +13,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
-from scipy import sparse
 
 from qpsvr._numerics.arrays import EPS, Index, Vector, squared_norms
-from qpsvr._numerics.interruptible import interruptibly
+from qpsvr.core.certificate.bounds import excess_if_feasible
 from qpsvr.core.certificate.evaluation import evaluate_expansion
 from qpsvr.core.certificate.measures import Measure
-from qpsvr.core.dual import Dual
+from qpsvr.core.certificate.witnesses import free_columns
 from qpsvr.core.form.balance import balanced
 from qpsvr.core.form.gram import gram
 from qpsvr.core.form.sizes import Sizes, value_size
-from qpsvr.core.form.standard import Part, Sparse, StandardForm
-from qpsvr.core.kernels.derivatives import Functionals
-from qpsvr.core.kernels.items import distinct_rows
+from qpsvr.core.form.standard import Sparse, StandardForm
 from qpsvr.core.outcome import Status
 
 from ..monitor import Halt, Monitor
@@ -38,7 +34,7 @@ from ..smo.descent import Descent
 from ..smo.subproblem import Subproblem
 from .conditioning import Restated, orthonormal
 
-#: The rows of a quick test, and of a thorough one. A factor of this many still fits in ``_MEMORY``.
+#: The rows of a quick test, and of a thorough one. A factor of this many still fits in ``MEMORY``.
 SAMPLE, LARGE_SAMPLE = 2500, 7000
 #: A function this many times larger than its targets has terms whose rounding hides whether a row holds.
 _UNUSABLE = 1e4
@@ -46,7 +42,7 @@ _UNUSABLE = 1e4
 _RESOLUTION = 1e-8
 #: Explicit features and variables are held as dense columns up to this many.
 _MOST_COLUMNS = 4000
-_MEMORY = 2**29
+MEMORY = 2**29
 
 
 @dataclass(frozen=True)
@@ -57,10 +53,8 @@ class Infeasibility:
     widening: float
     #: Whether some f might meet them, but only with coefficients too large for float64.
     is_numerical: bool
-
-
-def can_be_tested(form: StandardForm) -> bool:
-    return len(np.unique(form.B[form.binding_rows].indices)) <= _MOST_COLUMNS
+    #: δ, for every row of the form.
+    delta: Vector
 
 
 def infeasibility(
@@ -121,21 +115,22 @@ def _infeasibility_of(
     order = np.argsort(-np.abs(delta), kind="stable")[
         : int((np.abs(delta) > 1e-6 * np.abs(delta).max()).sum())
     ]
+    unscaled = np.bincount(rows, delta / sizes.rows, form.n_rows)
     return Infeasibility(
-        rows[order], _gain(even, delta) / float(np.abs(delta / sizes.rows).sum()), is_numerical
+        rows[order], _gain(even, delta) / float(np.abs(unscaled).sum()), is_numerical, unscaled
     )
 
 
 def _search(form: StandardForm, checkpoint: Callable[[], object]) -> tuple[Vector, bool] | None:
     n, (Q, _) = form.n_rows, orthonormal(form.B)
     Q *= math.sqrt(n / max(Q.shape[1], 1))
-    cache, beta, monitor = KernelCache.of(gram(form), _MEMORY), np.zeros(n), Monitor(None, None)
+    cache, beta, monitor = KernelCache.of(gram(form), MEMORY), np.zeros(n), Monitor(None, None)
     monitor.listeners.append(lambda _: checkpoint())
     gauge = _Unit(np.maximum(cache.K.sizes**2 + squared_norms(Q), 1.0))
     for softness in 10.0 ** -np.arange(2, 13, 2):
         soft = replace(form.dual, diagonal=softness * gauge.entry_sizes)
         whole = Subproblem.whole(form.y, soft, False, gauge, cache, beta, Q)
-        finish = NewtonFinish(monitor, 2 * _MEMORY, _RESOLUTION)
+        finish = NewtonFinish(monitor, 2 * MEMORY, _RESOLUTION)
         try:
             Descent(monitor, second_order=True, shrinking=True, block_memory=2**25, finish=finish).run(
                 whole, 1e-4
@@ -155,33 +150,26 @@ def _search(form: StandardForm, checkpoint: Callable[[], object]) -> tuple[Vecto
 def _proof(form: StandardForm, beta: Vector) -> tuple[Vector, bool] | None:
     """δ, and whether it only shows that f would be huge."""
 
-    def gaining(columns: list[object]) -> Vector | None:
-        M = sparse.hstack(columns, format="csr")
-        delta = balanced(M, np.zeros(M.shape[1]), form.dual, beta, np.ones(len(beta)))
-        is_left = delta is not None and np.abs(delta).sum() > 1e-3 * np.abs(beta).sum()
+    def gaining(M: Sparse) -> Vector | None:
+        zeros = np.zeros(M.shape[1])
+        found = balanced(M, zeros, form.dual, beta)
+        size = np.abs(found.beta).sum()
+        has_gain = size > 1e-3 * np.abs(beta).sum() and _gain(form, found.beta) > _RESOLUTION * size
         return (
-            delta
-            if delta is not None and is_left and _gain(form, delta) > _RESOLUTION * np.abs(delta).sum()
+            found.beta
+            if has_gain and excess_if_feasible(M, zeros, form.dual, found, form.y != 0) is not None
             else None
         )
 
     # The first proof holds whatever the kernels are.
-    if (delta := gaining([form.B, *map(_on_distinct_points, form.parts)])) is not None:
+    if (delta := gaining(free_columns(form))) is not None:
         return delta, False
-    if not form.parts or any(part.features for part in form.parts) or (delta := gaining([form.B])) is None:
+    if not form.parts or any(part.features for part in form.parts) or (delta := gaining(form.B)) is None:
         return None
     norms = [evaluate_expansion(part.tested, part.coefficients(delta)) for part in form.parts]
     curvature = sum(p.weight * (f.norm + f.norm_error) for p, f in zip(form.parts, norms, strict=True))
     largest = max(float(form.dual.violations(form.y).max()), 1.0)
     return (delta, True) if _gain(form, delta) > _UNUSABLE * largest * math.sqrt(curvature) else None
-
-
-def _on_distinct_points(part: Part) -> Sparse:
-    """A, with one column for equal points. ``Functionals`` are distinct already."""
-    if isinstance(part.points, Functionals):
-        return part.A
-    first, group = distinct_rows(part.points, np.arange(len(part.c)))
-    return part.A @ sparse.eye_array(len(first), format="csr")[group]
 
 
 def _gain(form: StandardForm, delta: Vector) -> float:
@@ -205,37 +193,3 @@ class _Unit:
 
     def check(self, beta: Vector, rows: Index) -> None:
         """No answer is refused."""
-
-
-def unbounded_along(form: StandardForm, sizes: Sizes, checkpoint: Callable[[], object]) -> Index | None:
-    """The variables along which the objective falls without limit, or ``None``. The form must be feasible.
-
-    The functions cannot do that. The variables can unless some β in the box has Bᵀβ = c, which is an LP.
-    """
-    if not form.c.any():
-        return None
-    from scipy.optimize import linprog
-
-    cost, dual, slacks = form.c * sizes.variables, form.dual, sparse.eye_array(len(form.c))
-    unit = float(np.abs(cost).max())
-    A = sparse.diags_array(sizes.variables) @ form.B.T @ sparse.diags_array(1 / sizes.rows)
-    free = Dual.filled(2 * len(cost), 0.0, np.inf)
-    bounds = np.column_stack(
-        [
-            np.append(dual.lower * sizes.rows / unit, free.lower),
-            np.append(dual.upper * sizes.rows / unit, free.upper),
-        ]
-    )
-    shortfall = np.append(np.zeros(form.n_rows), np.ones(2 * len(cost)))
-    program = partial(
-        linprog,
-        shortfall,
-        A_eq=sparse.hstack([A, slacks, -slacks]),
-        b_eq=cost / unit,
-        bounds=bounds,
-        options={"primal_feasibility_tolerance": 1e-10},
-    )
-    result = interruptibly(program, checkpoint)
-    if not result.success or result.fun <= 1e-9:
-        return None
-    return np.flatnonzero(np.abs(result.eqlin.marginals) > 1e-6)

@@ -7,7 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Matrix
+from qpsvr._numerics.arrays import EPS, Matrix
+from qpsvr.core.certificate.bounds import growth
 from qpsvr.core.form.sizes import Sizes
 from qpsvr.core.form.standard import Point, StandardForm
 from qpsvr.core.kernels.features import Monomials
@@ -35,7 +36,7 @@ def interior_points(
 ) -> tuple[list[Point], Status]:
     """The last point with exact zeros and bounds, and as it is. The form's rows must all have one size."""
     linear, (Q, T), dual, length = (
-        LinearTerms(form, sizes, tol),
+        LinearTerms(form),
         orthonormal(form.B),
         form.dual,
         sizes.rows[0],
@@ -58,4 +59,7 @@ def _distance(method: InteriorPoint, linear: LinearTerms, T: Matrix, point: Iter
     gap = float(np.abs(method.dual.row_gaps(beta, r)).sum() + mismatch @ mismatch / 2)
     gap += float(np.linalg.norm(excess)) * method.length * math.sqrt(len(r))
     size, leak = linear.objective_size(beta, G_beta, T @ point.u, r), float(method.dual.violations(r).max())
-    return max(max(gap, method.complementarity(point)) / size, leak / method.length), leak
+    # No gap is small beside an objective that is 0 but for rounding.
+    rounding = growth(method.dual, 0 * beta, r, np.full(len(r), EPS * method.length)).sum()
+    gap = 0.0 if size <= rounding and not method.c.any() else max(gap, method.complementarity(point))
+    return max(gap / (size or EPS * gap or 1.0), leak / method.length), leak

@@ -20,9 +20,9 @@ from dataclasses import replace
 import numpy as np
 
 from qpsvr._numerics.arrays import EPS, Index, Vector, squared_norms
-from qpsvr.core.certificate.form_gap import objective_size
-from qpsvr.core.certificate.gap import ERROR_MARGIN
+from qpsvr.core.certificate.bounds import ERROR_MARGIN
 from qpsvr.core.certificate.measures import Measure
+from qpsvr.core.certificate.scale import Scale
 from qpsvr.core.form.gram import gram
 from qpsvr.core.form.sizes import Sizes
 from qpsvr.core.form.standard import Point, StandardForm
@@ -49,8 +49,8 @@ _DAMPING = 0.3
 class LinearTerms:
     """The c_k give each function a fixed part, which acts on the dual as a change of its targets."""
 
-    def __init__(self, form: StandardForm, sizes: Sizes, tol: float) -> None:
-        self._form, self._sizes, self._tol = form, sizes, tol
+    def __init__(self, form: StandardForm) -> None:
+        self._form, self._scale = form, Scale(form)
         fixed = [(p, p.tested.semidefinite @ (p.c / p.weight)) for p in form.parts if p.c.any()]
         self._shift = sum((part.A @ values for part, values in fixed), np.zeros(form.n_rows))
         self._norm = float(sum(part.c @ values for part, values in fixed))
@@ -59,9 +59,7 @@ class LinearTerms:
     def objective_size(self, beta: Vector, G_beta: Vector, u: Vector, r: Vector) -> float:
         along = float(beta @ self._shift)
         norm, linear = max(float(beta @ G_beta) - 2 * along + self._norm, 0.0), along - self._norm
-        return objective_size(
-            self._form, self._sizes, u, r, norm, linear + float(self._form.c @ u), self._tol
-        )
+        return self._scale.of(r, norm / 2, linear + float(self._form.c @ u))
 
 
 class Multipliers:
@@ -69,8 +67,8 @@ class Multipliers:
 
     shift = 0.0
 
-    def __init__(self, form: StandardForm, sizes: Sizes, memory: float, tol: float) -> None:
-        self.form, self._linear = form, LinearTerms(form, sizes, tol)
+    def __init__(self, form: StandardForm, sizes: Sizes, memory: float) -> None:
+        self.form, self._linear = form, LinearTerms(form)
         self.cache = KernelCache.of(gram(form), memory)
         self.length = float(sizes.rows[0])
         self.span = max(self.length, float(np.abs(self._linear.y).max()))

@@ -5,22 +5,24 @@ That test is made once the solve has failed, has had several slow rounds, or has
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 from typing import Generic
 
 import numpy as np
 
 from qpsvr.core.form.standard import Point
-from qpsvr.core.outcome import Progress, Result, Status, best_of
+from qpsvr.core.outcome import Progress, Result, Status
 from qpsvr.core.statement import Statement, UnsupportedError
 
 from ..monitor import Halt, Monitor
 from ..smo.descent import Descent
 from .conditioning import MOST_VARIABLES, Restated, local_variables
+from .finishing import best_seen, finished
 from .impossible import LARGE_SAMPLE, SAMPLE
 from .interior import interior_points
 from .multipliers import Multipliers
-from .verdicts import no_optimum
+from .verdicts import Finding, no_optimum
 
 #: After this many slow rounds, test whether there is an optimum.
 _SLOW_ROUNDS = 4
@@ -46,27 +48,28 @@ class Search(Generic[Result]):
         #: Whether each test that is still to be made is a thorough one.
         self._tests = [False, True]
         self._hard_rows = int(self.form.dual.hard_rows.sum())
-        self._report: Result | None = None
+        self._finding: Finding[Result] = Finding()
 
     def answer(self, point: Point, otherwise: Status = Status.INACCURATE) -> Result:
-        return self.statement.best_answer(self._restated.original(point), self.tol, self.solver, otherwise)
+        return finished(self.statement, self._restated.original(point), self.tol, self.solver, otherwise)
 
     def without_rows(self) -> Result:
         return self._settled(self.answer(self.form.point(np.zeros(0), np.zeros(len(self.form.c)))))
 
     def by_multipliers(self, descent: Descent, memory: float) -> Result:
         """Rounding drifts the running gradient, so each retry starts from a fresh one."""
-        method = Multipliers(self.form, self._restated.sizes, memory, self.tol)
+        method = Multipliers(self.form, self._restated.sizes, memory)
         method.cache.spend = self.monitor.spend
-        target, best = self.tol / 2, None
+        target, best, least = self.tol / 2, None, math.inf
         while True:
             status = self._descend(method, descent, target)
-            answer = self._report or self._settled(self.answer(method.point(), status))
+            answer = self._finding.report or self._settled(self.answer(method.point(), status))
             if answer.status not in (Status.INACCURATE, Status.STALLED):
                 return answer
-            has_gained = best is None or answer.certificate.shortfall < best.certificate.shortfall / 2
-            target, best = target / 8, answer if best is None else best_of(answer, best)
-            if status is Status.STALLED or (method.margin and not has_gained):
+            has_gained = best is None or answer.certificate.shortfall < least / 2
+            least = min(least, answer.certificate.shortfall)
+            target, best = target / 8, answer if best is None else best_seen(answer, best)
+            if self._finding or status is Status.STALLED or (method.margin and not has_gained):
                 return best
             if not has_gained:
                 method.aim_inside()
@@ -93,27 +96,29 @@ class Search(Generic[Result]):
             return self.answer(self.form.origin(), halt.status)
         tidy = self.answer(points[0], status)
         return self._settled(
-            tidy if tidy.status is Status.OPTIMAL else best_of(self.answer(points[1], status), tidy)
+            tidy if tidy.status is Status.OPTIMAL else best_seen(self.answer(points[1], status), tidy)
         )
 
     def _settled(self, answer: Result) -> Result:
         """The answer, or the report that there is no optimum."""
         has_failed = answer.status in (Status.INACCURATE, Status.STALLED)
-        while has_failed and self._tests and not (self._report or answer.certificate.is_feasible_and_bounded):
+        while (
+            has_failed and self._tests and not (self._finding or answer.certificate.is_feasible_and_bounded)
+        ):
             self._test()
-        return self._report or answer
+        return self._finding.applied_to(answer)
 
-    def _test_if_due(self, progress: Progress) -> bool:
+    def _test_if_due(self, progress: Progress) -> None:
         """A test is due when the steps have cost about as much as it will."""
-        if not (self._tests and self._hard_rows):
-            return False
-        rows = min(self._hard_rows, LARGE_SAMPLE if self._tests[0] else SAMPLE)
-        return self.monitor.work > _TEST_CUBES * rows**3 + _TEST_OVERHEAD and self._test()
+        if self._tests and self._hard_rows:
+            rows = min(self._hard_rows, LARGE_SAMPLE if self._tests[0] else SAMPLE)
+            if self.monitor.work > _TEST_CUBES * rows**3 + _TEST_OVERHEAD and self._test():
+                raise Halt(Status.INACCURATE)
 
     def _test(self) -> bool:
         """Make the next test, and say whether it shows that there is no optimum."""
         with suppress(Halt):  # The steps will notice the time too.
-            self._report = no_optimum(
+            self._finding = no_optimum(
                 self.statement, self.tol, self.solver, self.monitor.check_time, thorough=self._tests.pop(0)
             )
-        return self._report is not None
+        return bool(self._finding)

@@ -15,6 +15,8 @@ from .method import InteriorPoint, Iterate
 
 #: Steps without a better gap after which to stop.
 _PATIENCE = 40
+#: A relative gap above this shows no progress.
+_ROUGH = 0.1
 #: Near the end a step gains two digits. Going on this far below ``tol`` shows clearly which β are 0.
 _OVERSHOOT = 1e-4
 
@@ -25,11 +27,14 @@ def iterate(
     """The iterate with the least gap, and the status to give if it cannot be certified."""
     points = method.iterates()
     best = point = next(points)
-    best_gap, idle = math.inf, 0
+    best_gap, idle, earlier = math.inf, 0, math.inf
     try:
         while True:
             gap, violation = distance(point)
             best, best_gap, idle = (point, gap, 0) if gap <= best_gap else (best, best_gap, idle + 1)
+            # On the way to a tiny optimum, the objective falls as fast as the gap does.
+            products = method.complementarity(point)
+            idle, earlier = idle * (best_gap < _ROUGH or products > earlier / 2), min(earlier, products)
             if monitor.listeners:
                 free = int(snapped(method, point)[1].sum())
                 monitor.report(gap, violation, free, len(method.y), "interior")

@@ -111,6 +111,8 @@ class BackendRun:
     seconds: float = 0.0
 
 
+#: A back end keeps its limit in 32 bits.
+_LARGEST_INT = 2**31 - 1
 _CLAIMS = {
     cp.OPTIMAL: Status.OPTIMAL,
     cp.USER_LIMIT: Status.MAX_ITER,
@@ -126,7 +128,7 @@ def run(
 
     Raises ``ValueError`` if the back end is not installed, or does not take this kind of program.
     """
-    limit = {backend.iteration_limit: max_iter} if backend.iteration_limit else {}
+    limit = {backend.iteration_limit: min(max_iter, _LARGEST_INT)} if backend.iteration_limit else {}
     options = {**dict.fromkeys(backend.tolerances, accuracy), **limit, **backend.options, **own}
     verbose = options.pop("verbose", False)  # CVXPY passes this one to the back end itself.
     try:

@@ -60,11 +60,7 @@ class CvxpyDual(Reference):
         started = time.perf_counter()
         if isinstance(problem, Formulation):
             lowered = on_plain_kernels(problem.lowered().with_dual(self.name), self.name)
-            return (
-                attempt_form(self, FormDual(lowered), started, is_primal=False)
-                .published()
-                .warn_if_uncertified()
-            )
+            return attempt_form(self, FormDual(lowered), started).published().warn_if_uncertified()
         check_problem(problem)
         box = problem.require_box(self.name)
         self.check(problem)
@@ -72,7 +68,7 @@ class CvxpyDual(Reference):
         solution = infeasible_solution(problem, self.tol, self.name)
         if solution is None and problem.constraints:
             shaped = on_plain_kernels(ShapedProblem(problem, self.name), self.name)
-            solution = attempt_form(self, FormDual(shaped), started, is_primal=False)
+            solution = attempt_form(self, FormDual(shaped), started)
         return (solution or self.attempt(_ScaledDual(problem, box), started)).warn_if_uncertified()
 
 

@@ -47,7 +47,7 @@ class CvxpyPrimal(Reference):
         started = time.perf_counter()
         if isinstance(problem, Formulation):
             lowered = on_plain_kernels(problem.lowered(), self.name)
-            answer = attempt_form(self, FormPrimal(lowered), started, is_primal=True, is_qp=lowered.is_qp)
+            answer = attempt_form(self, FormPrimal(lowered), started, is_qp=lowered.is_qp)
             return answer.published().warn_if_uncertified()
         check_problem(problem)
         self.check(problem)

@@ -100,5 +100,5 @@ def _typical_cost(statement: Statement[Any], earlier: Outcome | None) -> float:
     form, sizes = statement.form, statement.sizes
     if earlier is not None and 0 < earlier.certificate.scale < np.inf:
         return 10 * earlier.certificate.scale / form.n_rows
-    costs = sizes.costs(form, 1.0)
+    costs = form.dual.costs(sizes.rows)
     return median(costs[costs > 0]) if costs.any() else sizes.objective if sizes.objective < np.inf else 1.0

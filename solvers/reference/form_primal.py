@@ -6,16 +6,20 @@ Nothing here uses the derived dual, except to find the multipliers of the atoms 
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.lin_ops.lin_utils import get_id
 from scipy.linalg import solve_triangular
 
 from qpsvr._numerics.arrays import Vector, dense
 from qpsvr.core.form.sizes import value_size
 from qpsvr.core.form.standard import Part, Point, Weights
+from qpsvr.core.modelling.evaluator import Evaluator
+from qpsvr.core.modelling.expressions import Call, distinct, key
 from qpsvr.core.modelling.lowered import Lowered
 from qpsvr.core.modelling.terms import degree, with_scaled_arguments
 from qpsvr.core.outcome import Outcome
@@ -60,14 +64,14 @@ class FormPrimal(FormProgram):
         origin, columns = np.zeros(unknowns.size), lowering.presolved.columns
         origin[columns] = lowered.sizes.origin[: len(columns)]
         #: What each unknown is in terms of the back end's variables.
-        self._meanings: dict[int, Expression] = {id(norm): cp.Constant(0.0) for norm in unknowns.norms}
+        self._meanings: dict[Hashable, Expression] = {key(norm): cp.Constant(0.0) for norm in unknowns.norms}
         self._functions: list[_Coordinates] = []
         for uses, function in zip(unknowns.uses, lowered.form.functions, strict=True):
             self._functions.append(f := _Coordinates(function, lowered, units[uses.columns]))
             self._meanings |= {
-                id(call): f.values[unknowns.places[call.id] - uses.columns.start] for call in uses.calls
+                key(call): f.values[unknowns.places[key(call)] - uses.columns.start] for call in uses.calls
             }
-            self._meanings |= {id(norm): f.w for norm in unknowns.norms if norm.function is uses.function}
+            self._meanings |= {key(norm): f.w for norm in unknowns.norms if norm.function == uses.function}
         domains = []
         for variable in unknowns.variables:
             own = {
@@ -76,38 +80,39 @@ class FormPrimal(FormProgram):
                 if value is not None and value is not False
             }
             unit, start = (
-                each[unknowns.places[variable.id]].reshape(variable.shape, order="F")
+                each[unknowns.places[key(variable)]].reshape(variable.shape, order="F")
                 for each in (units, origin)
             )
             if own.keys() <= {"bounds"}:
-                self._meanings[id(variable)] = start + cp.multiply(unit / 10, cp.Variable(variable.shape))
+                self._meanings[key(variable)] = start + cp.multiply(unit / 10, cp.Variable(variable.shape))
                 domains += variable.domain
             elif own.keys() <= set(_SIGNS):  # CVXPY's rules may need the sign.
-                self._meanings[id(variable)] = cp.multiply(unit / 10, cp.Variable(variable.shape, **own))
+                self._meanings[key(variable)] = cp.multiply(unit / 10, cp.Variable(variable.shape, **own))
             else:
-                self._meanings[id(variable)] = cp.Variable(variable.shape, **own)
+                self._meanings[key(variable)] = cp.Variable(variable.shape, **own)
 
         # The sizes of all expressions are read off at one random point.
         random = np.random.default_rng(0)
-        for variable in {
-            v.id: v for meaning in self._meanings.values() for v in meaning.variables()
-        }.values():
-            variable.save_value(
-                variable.project(random.uniform(0.5, 1, variable.shape) * (-1 if variable.is_nonpos() else 1))
-            )
+        self._variables = distinct(v for meaning in self._meanings.values() for v in meaning.variables())
+        for variable in self._variables:
+            variable.save_value(random.uniform(0.5, 1, variable.shape) * (-1 if variable.is_nonpos() else 1))
         self._objective = self._restated(lowering.objective)
         self._constraints = [
             self._scaled(each) for each in (*lowering.stated, *domains, *lowering.terms.translation)
         ]
         self._size = _size(self._objective - lowered.form.constant) / max(lowered.form.n_rows, 1)
         self._slacks = {
-            id(slack): self._restated(node) for slack, node in lowering.terms.meanings if lowered.is_qp
+            key(slack): self._restated(node) for slack, node in lowering.terms.meanings if lowered.is_qp
         }
+        for variable in self._variables:
+            variable.save_value(None)
 
     def _restated(self, node: Expression) -> Expression:
-        node = self.statement.lowering.terms.translated.get(id(node), node)
-        if id(node) in self._meanings or not node.args or node.is_constant():
-            return self._meanings.get(id(node), node)
+        node = self.statement.lowering.terms.translated.get(id(node), [node])[0]
+        if isinstance(node, Call | cp.Variable):
+            return self._meanings[key(node.variables()[0])]
+        if not node.args or node.is_constant():
+            return node
         arguments = [self._restated(argument) for argument in node.args]
         if degree(node) is None:
             return node.copy(arguments)
@@ -118,7 +123,9 @@ class FormPrimal(FormProgram):
         """With both sides divided by their size, which is also returned."""
         sides = [self._restated(side) for side in constraint.args]
         if not isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality):
-            return constraint.copy(sides), 1.0
+            copy = constraint.copy(sides)
+            copy.constr_id = get_id()  # That of an unpickled constraint may be in use here.
+            return copy, 1.0
         size = _size(sides[0] - sides[1])
         return type(constraint)(sides[0] / size, sides[1] / size), size
 
@@ -132,9 +139,12 @@ class FormPrimal(FormProgram):
             return None
         self.objective_size = abs(float(program.value) - form.constant / self._size)
         unknowns, x = lowered.lowering.unknowns, np.zeros(lowered.lowering.unknowns.size)
+        meanings, found = (
+            self._meanings | self._slacks,
+            Evaluator({key(v): _value(v) for v in self._variables}),
+        )
         for variable in unknowns.variables:
-            value = (self._meanings | self._slacks)[id(variable)].value
-            x[unknowns.places[variable.id]] = np.ravel(dense(value), "F")
+            x[unknowns.places[key(variable)]] = found(meanings[key(variable)]).value.ravel("F")
         weights = [f.w.value for f in self._functions if isinstance(f.function, Weights)]
         u = np.concatenate([x[lowered.lowering.presolved.columns], *weights])
         parts = [f for f in self._functions if isinstance(f.function, Part)]
@@ -178,8 +188,14 @@ class FormPrimal(FormProgram):
         )
 
 
+def _value(variable: Expression) -> Any:
+    """0 if the program does not have the variable."""
+    value = variable.value if variable.sparse_idx is None else variable.value_sparse
+    return np.zeros(variable.shape) if value is None else dense(value)
+
+
 def _size(expression: Expression) -> float:
-    with np.errstate(all="ignore"):
-        values = np.abs(np.ravel(dense(expression.value)))
+    numbers = {key(variable): _value(variable) for variable in expression.variables()}
+    values = np.abs(Evaluator(numbers)(expression).value.ravel())
     values = values[np.isfinite(values) & (values > 0)]
     return median(values) if len(values) else 1.0

@@ -9,11 +9,11 @@ from dataclasses import replace
 from typing import Any
 
 from qpsvr.core.form.standard import Point
-from qpsvr.core.outcome import SETTLED, Outcome, Status, best_of
+from qpsvr.core.outcome import SETTLED, Outcome, Status
 from qpsvr.core.problem import PLAIN_ROWS
 from qpsvr.core.statement import Statement
 
-from ..forms.impossible import can_be_tested
+from ..forms.finishing import best_seen, finished
 from ..forms.verdicts import no_optimum
 from .backends import backend_named, is_at_limit, run
 from .retries import Reference
@@ -77,34 +77,32 @@ def on_plain_kernels(statement: Statement[Any], solver: str) -> Any:
     return statement.on_plain_kernels()
 
 
-def attempt_form(
-    solver: Reference, program: FormProgram, started: float, *, is_primal: bool, is_qp: bool = True
-) -> Any:
+def attempt_form(solver: Reference, program: FormProgram, started: float, *, is_qp: bool = True) -> Any:
     """The best answer. ``started`` is a ``time.perf_counter()``."""
     statement, runs, tol, name = program.statement, Run(solver), solver.tol, solver.name
-    best, has_asked, claims = None, not is_qp, []
+    best, finding = None, None
     for accuracy in runs.backend.accuracies:
         runs.accuracy = accuracy
-        point = program.solve(runs, best)
-        claims.append(runs.claim)
-        if point is not None:
+        if (point := program.solve(runs, best)) is not None:
             otherwise = Status.MAX_ITER if runs.is_at_limit else Status.INACCURATE
-            answer = statement.best_answer(point, tol, name, otherwise)
+            answer = finished(statement, point, tol, name, otherwise)
             if not is_qp and _has_converged(answer, best, runs, program):
-                answer = statement.answer(point, tol, name, Status.FEASIBLE)
+                answer = finished(statement, point, tol, name, Status.FEASIBLE)
             answer = program.amended(answer)
-            best = answer if best is None else best_of(answer, best)
+            best = answer if best is None else best_seen(answer, best)
             if best.status in SETTLED:
                 break
-        if not has_asked and (best is None or not best.certificate.is_feasible_and_bounded):
-            has_asked = True
-            if report := no_optimum(statement, tol, name) or no_optimum(statement, tol, name, thorough=True):
-                best = report
-                break
-        if runs.is_at_limit:
+        if finding is None and (best is None or not best.certificate.is_feasible_and_bounded):
+            finding = no_optimum(statement, tol, name) or no_optimum(statement, tol, name, thorough=True)
+        if runs.is_at_limit or (finding and finding.report):
             break
     if best is None:
-        best = _without_answer(statement, claims, is_primal, is_qp, tol, name)
+        otherwise = Status.MAX_ITER if runs.claim is Status.MAX_ITER else Status.INACCURATE
+        best = finished(statement, statement.form.origin(), tol, name, otherwise)
+        if not is_qp and runs.claim.has_no_optimum:  # Large numbers make a back end claim either.
+            claim = f"{runs.backend.name} calls the formulation {runs.claim}, but gives no witness to check."
+            best = replace(best, message=f"{name} found no answer. {claim} Check the limits and the signs.")
+    best = finding.applied_to(best) if finding else best
     building = max(time.perf_counter() - started - runs.seconds, 0.0)
     return replace(best, iterations=runs.iterations, build_seconds=building, solve_seconds=runs.seconds)
 
@@ -116,23 +114,3 @@ def _has_converged(answer: Outcome, earlier: Outcome | None, runs: Run, program:
     if earlier is None or runs.is_at_limit:
         return False
     return math.isclose(answer.objective, earlier.objective, rel_tol=answer.certificate.tol)
-
-
-def _without_answer(
-    statement: Statement[Any], claims: list[Status], is_primal: bool, is_qp: bool, tol: float, solver: str
-) -> Any:
-    form, last = statement.form, claims[-1]
-    # A dual without a maximum means a primal without a feasible point, and the other way round.
-    is_infeasible = (last is Status.INFEASIBLE) == is_primal
-    # Large numbers make a back end claim either. A QP would have been given a proof, if one could be sought.
-    is_possible = not is_qp or (is_infeasible and not can_be_tested(form))
-    if not (is_possible and all(claim is last for claim in claims) and last.has_no_optimum):
-        return statement.answer(
-            form.origin(), tol, solver, last if last is Status.MAX_ITER else Status.INACCURATE
-        )
-    if is_infeasible:
-        message = f"The constraints are infeasible, according to {solver}."
-        return statement.without_optimum(Status.INFEASIBLE, message, tol, solver)
-    return statement.without_optimum(
-        Status.UNBOUNDED, f"The formulation is unbounded, according to {solver}.", tol, solver
-    )

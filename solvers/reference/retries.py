@@ -11,13 +11,16 @@ import numpy as np
 
 from qpsvr.core.certificate.compute import DEFAULT_TOL
 from qpsvr.core.certificate.diagnosis import obstacle
+from qpsvr.core.losses import EpsilonInsensitive
 from qpsvr.core.outcome import SETTLED, Status, best_of
 from qpsvr.core.problem import Problem
 from qpsvr.core.scales import median
+from qpsvr.core.shaped import ShapedProblem
 from qpsvr.core.solution import Solution
 from qpsvr.core.validation import as_count, as_number
 
 from ..feasibility import infeasible_solution
+from ..forms.verdicts import no_optimum
 from ..salvage import no_worse_than_a_constant
 from ..targets import MOST_MOVES, Targets
 from .backends import backend_named, is_at_limit, run
@@ -120,14 +123,23 @@ class Reference:
             if is_at_limit(outcome.claim, iterations, self.max_iter):
                 break
         if problem.constraints and claims[-1] is Status.INFEASIBLE:
-            message = f"The constraints are infeasible, according to {self.name}: no f meets them all."
-            best = Solution.infeasible(problem, message, self.tol, self.name)
-        elif best is None or best.status is Status.INACCURATE:
+            best = self._contradiction(problem) or best
+        if best is None or best.status is Status.INACCURATE:
             best = self._explained(scaled, best, is_at_limit(claims[-1], iterations, self.max_iter))
         if best.status is Status.INACCURATE:
             best = infeasible_solution(problem, self.tol, self.name, thorough=True) or best
         building = max(time.perf_counter() - started - seconds, 0.0)
         return replace(best, iterations=iterations, build_seconds=building, solve_seconds=seconds)
+
+    def _contradiction(self, problem: Problem) -> Solution | None:
+        """The report that the shape constraints are infeasible, if a witness bears the back end out."""
+        if problem.with_shape_points.tested_kernel().typical_shift:
+            return None
+        shaped = ShapedProblem(
+            problem if problem.dual else problem.replace(loss=EpsilonInsensitive()), self.name
+        )
+        report = no_optimum(shaped, self.tol, self.name).report
+        return report and Solution.infeasible(problem, report.message, self.tol, self.name)
 
     def _coarsest(self, scaled: ScaledProgram, program: Any, answer: Solution) -> float:
         """The largest accuracy that amounts to ``tol``. Below 1 a back end's tolerances are absolute."""

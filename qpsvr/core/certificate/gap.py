@@ -19,13 +19,9 @@ import numpy as np
 from qpsvr._numerics.arrays import Mask, Vector
 
 from ..dual import Dual
+from .bounds import NEGLIGIBLE, growth
 from .evaluation import Evaluation
 from .measures import Measure
-
-#: How many times its likely size a rounding error is allowed to be.
-ERROR_MARGIN = 8
-#: The relative error that a certified objective may have, where ``tol`` is smaller still.
-_OBJECTIVE_PRECISION = 1e-6
 
 
 class Gap(ABC):
@@ -97,16 +93,7 @@ class Gap(ABC):
 
     @cached_property
     def _hidden(self) -> Vector:
-        """How much each row's term could grow, at its steepest slope within ``ERROR_MARGIN`` errors of r.
-
-        The error is an estimate, not a bound. Without that margin, a point just clear of the edge would seem
-        safe, though under a huge C a slightly larger error would cost more than the whole objective.
-        """
-        if self.dual is None:
-            return self.terms
-        shift, gaps = ERROR_MARGIN * self.r_error, self.dual.row_gaps
-        growth = np.maximum(gaps(self.beta, self.r + shift), gaps(self.beta, self.r - shift))
-        return np.asarray(np.maximum(growth - gaps(self.beta, self.r), 0) / ERROR_MARGIN)
+        return self.terms if self.dual is None else growth(self.dual, self.beta, self.r, self.r_error)
 
     @cached_property
     def rounding(self) -> float:
@@ -123,7 +110,7 @@ class Gap(ABC):
         It moves (5) and (13) alike, so the gap hides it, and the optimum may not lie between them.
         """
         error = self.relative(np.zeros(len(self.r)), self.evaluation.norm_error / 2)
-        return error if error > max(self.tol, _OBJECTIVE_PRECISION) else 0.0
+        return error if error > max(self.tol, NEGLIGIBLE) else 0.0
 
     @property
     def hinges_on_rounding(self) -> bool:

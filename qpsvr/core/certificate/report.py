@@ -121,6 +121,8 @@ class Bound(ABC):
             return f"Not certified: a constraint is violated by {self.feasibility.value:.2g}."
         if math.isnan(self.dual_objective):
             return "Not certified: the answer is feasible, but no dual bound is known for this problem."
+        if math.isinf(self.gap):
+            return "Not certified: the answer is feasible, but no lower bound on the optimum was found."
         if self.relative_gap < -self.tol - self.rounding:
             return "Not certified: the dual objective exceeds the primal, so f breaks a constraint."
         if self.relative_gap > max(self.tol, 10 * self.rounding):

@@ -14,6 +14,7 @@ from qpsvr._numerics.arrays import EPS, Index, Vector
 
 from ..form.balance import balanced
 from ..problem import Problem
+from .bounds import excess_if_feasible
 from .evaluation import Evaluation
 
 
@@ -25,8 +26,10 @@ def coefficients(problem: Problem, beta: Vector, mu: Vector) -> Vector:
 def balanced_with(problem: Problem, beta: Vector, mu: Vector) -> tuple[Vector, Vector] | None:
     """A feasible β and μ near these, if there are any."""
     form = problem.form
-    found = balanced(form.B, form.c, form.dual, np.append(beta, -mu), np.ones(form.n_rows))
-    return None if found is None else (found[: len(beta)], -found[len(beta) :])
+    found = balanced(form.B, form.c, form.dual, np.append(beta, -mu))
+    if excess_if_feasible(form.B, form.c, form.dual, found, ~form.dual.hard_rows) is None:
+        return None
+    return found.beta[: len(beta)], -found.beta[len(beta) :]
 
 
 def on_training_rows(problem: Problem, evaluation: Evaluation, mu: Vector, offset: float) -> Evaluation:

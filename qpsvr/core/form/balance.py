@@ -1,62 +1,135 @@
-"""Move β as little as possible to meet Bᵀβ = c, which is (10). Only such a β bounds the optimum."""
+"""Move β as little as possible to meet Bᵀβ = c, which is (10). Only such a β bounds the optimum.
+
+Nothing here has to be trusted: ``certificate.bounds`` checks the result.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lu_factor, lu_solve
+from scipy.linalg import lu_factor, lu_solve, pinv
 from scipy.sparse.linalg import splu
 
 from qpsvr._numerics.arrays import EPS, Vector
+from qpsvr._numerics.compensated import exact_excess, two_sum
+from qpsvr._numerics.rank import DEPENDENT, INDEPENDENT, can_be_factored
 
 from ..dual import Dual
 from .standard import Sparse
 
-#: What is left of an equation, as a share of its terms, that counts as their rounding.
-_ROUNDING = 1e-13
+#: What is left of an equation, as a share of its terms, that counts as exactly 0. No float64 β can get so
+#: near, and so this takes a ``low`` part.
+EXACT = EPS**1.5
 _MOST_ROUNDS = 12
+#: BᵀB is formed if it has no more entries than a full matrix of this size.
+_MOST_FULL = 8000
 #: Added to the unit diagonal, so that dependent equations can be factored.
 _RIDGE = 1e-13
+#: Given the equations' excess, the change of β that removes it.
+_Correction = Callable[[Vector], Vector]
+#: Gives one, from B, the rows' weights and the equations' terms.
+_Method = Callable[[Sparse, Vector, Vector], _Correction]
 
 
-def balanced(B: Sparse, c: Vector, dual: Dual, beta: Vector, lengths: Vector) -> Vector | None:
-    """A β in the box that meets the equations, or ``None`` if there is none near the given one.
+class Balanced(NamedTuple):
+    """The multipliers are the exact sums of the two. ``low`` lies below the last digit of ``beta``."""
 
-    ``lengths`` are the rows' sizes. Each β moves in proportion to its room, so zeros and bounds stay exact.
+    beta: Vector
+    low: Vector
+
+
+def balanced(B: Sparse, c: Vector, dual: Dual, beta: Vector, reach: Vector | float = np.inf) -> Balanced:
+    """The β in the box, near the given one, that comes nearest to meeting the equations.
+
+    Each β moves in proportion to its room, so zeros and bounds stay exact. No room counts beyond ``reach``.
     """
-    beta, sizes = np.clip(beta, dual.lower, dual.upper), abs(B)
-    if not (B.shape[0] and B.shape[1]):
-        return None if c.any() else beta
-    # Where all the terms of an equation should be 0, they are judged by the largest β elsewhere.
-    largest = np.abs(beta * lengths).max() / lengths
-    floor = 1e-3 * (sparse.diags_array(largest) @ sizes).max(axis=0).toarray().ravel()
-    best, least = beta, np.inf
+    found = Balanced(np.clip(beta, dual.lower, dual.upper), np.zeros(len(beta)))
+    # The normal equations are quick, but their rounding hides the columns that are nearly dependent.
+    full = min(float(np.linalg.norm(np.diff(B.indptr))), B.shape[1])
+    if full <= _MOST_FULL and full**3 <= B.shape[0] * B.shape[1] * min(B.shape):
+        found, error = _refined(B, c, dual, found, reach, _by_normal_equations)
+        if not EXACT < error <= INDEPENDENT:
+            return found
+    return _refined(B, c, dual, found, reach, _by_singular_values)[0]
+
+
+def _refined(
+    B: Sparse, c: Vector, dual: Dual, found: Balanced, reach: Vector | float, method: _Method
+) -> tuple[Balanced, float]:
+    """The best of some rounds of iterative refinement, and its largest excess as a share of the terms."""
+    best, least, earlier, correction, sizes = found, np.inf, np.inf, None, abs(B)
     for _ in range(_MOST_ROUNDS):
-        excess, terms = B.T @ beta - c, sizes.T @ np.abs(beta) + np.abs(c) + floor
-        error = float((np.abs(excess) / np.where(terms > 0, terms, 1)).max())
-        has_stalled = error > least / 2 and least <= _ROUNDING
-        best, least = (beta, error) if error < least else (best, least)
-        if error <= 4 * EPS or has_stalled:
+        excess, terms = exact_excess(B, *found, c), np.abs(found.beta) @ sizes + np.abs(c)
+        error = float((np.abs(excess) / np.where(terms > 0, terms, 1)).max(initial=0))
+        best, least = (found, error) if error < least else (best, least)
+        if not EXACT < error < (np.inf if correction is None else earlier / 2):
             break
-        room = np.minimum(np.minimum(dual.upper - beta, beta - dual.lower), largest)
-        weights = np.where(dual.epsilon > 0, np.minimum(room, np.abs(beta)), room) / lengths
-        beta = np.clip(beta - weights * (B @ normal_equations(B, weights)(excess)), dual.lower, dual.upper)
-    return best if least <= _ROUNDING else None
+        correction = correction or method(B, _weights(sizes, terms, dual, found.beta, reach), terms)
+        (found, has_stopped), earlier = _moved(found, -correction(excess), dual), error
+        correction = None if has_stopped else correction
+    return best, least
+
+
+def _weights(sizes: Sparse, terms: Vector, dual: Dual, beta: Vector, reach: Vector | float) -> Vector:
+    """Each β's room, up to where it would be as large as all the terms of one of its equations."""
+    shares = sizes @ np.divide(1, terms, out=np.full(len(terms), np.inf), where=terms > 0)
+    room = np.minimum(dual.upper - beta, beta - dual.lower)
+    room = np.minimum(np.where(dual.epsilon > 0, np.minimum(room, np.abs(beta)), room), reach)
+    return np.minimum(room, np.divide(1, shares, out=np.zeros(len(shares)), where=shares > 0))
+
+
+def _moved(old: Balanced, change: Vector, dual: Dual) -> tuple[Balanced, bool]:
+    """The new multipliers, and whether one has stopped at 0 or at a bound."""
+    beta, lost = two_sum(old.beta, change)
+    beta, low = two_sum(beta, lost + old.low)
+    # A β that has to be 0 would lose some digits in each round, and never get there.
+    stops = np.clip(np.where(np.abs(beta) < EPS**0.5 * np.abs(old.beta), 0.0, beta), dual.lower, dual.upper)
+    has_stopped = (stops != beta) | (beta == np.where(low > 0, dual.upper, dual.lower)) & (low != 0)
+    return Balanced(stops, np.where(has_stopped, 0.0, low)), bool(has_stopped.any())
+
+
+def _by_normal_equations(B: Sparse, weights: Vector, terms: Vector) -> _Correction:
+    unit = weights / (weights.max() or 1.0)
+    solve = normal_equations(B, unit**2)
+    return lambda excess: unit**2 * (B @ solve(excess))
+
+
+def _by_singular_values(B: Sparse, weights: Vector, terms: Vector) -> _Correction:
+    """What cannot be removed is shared among the equations, in proportion to their terms."""
+    rows = np.flatnonzero(weights)
+    columns = np.intersect1d(B[rows].indices, np.flatnonzero(terms))
+    if not (len(columns) and can_be_factored(len(rows), len(columns))):
+        return lambda excess: np.zeros(len(weights))
+    scaled = weights[rows, None] * B[rows][:, columns].toarray() / terms[columns]
+    inverse = pinv(scaled, rtol=DEPENDENT, check_finite=False)
+
+    def correction(excess: Vector) -> Vector:
+        change = np.zeros(len(weights))
+        change[rows] = weights[rows] * ((excess[columns] / terms[columns]) @ inverse)
+        return change
+
+    return correction
 
 
 def normal_equations(B: Sparse, weights: Vector) -> Callable[[Vector], Vector]:
     """Solves (Bᵀ diag(weights) B)z = e."""
     rows = np.flatnonzero(weights)
-    root = sparse.diags_array(np.sqrt(weights[rows])) @ B[rows]
-    norms = np.sqrt(root.power(2).sum(axis=0))
-    inverse = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
-    root = root @ sparse.diags_array(inverse)
-    if 20 * root.nnz > root.shape[0] * root.shape[1]:
-        root = root.toarray()
-        solve = partial(lu_solve, lu_factor(root.T @ root + _RIDGE * np.eye(len(norms))))
+    if 20 * B.nnz > B.shape[0] * B.shape[1]:
+        root = np.sqrt(weights[rows, None]) * B[rows].toarray()
+        square = root.T @ root
     else:
-        solve = splu(sparse.csc_array(root.T @ root + _RIDGE * sparse.eye_array(len(norms)))).solve
+        root = sparse.diags_array(np.sqrt(weights[rows])) @ B[rows]
+        square = root.T @ root
+    norms = np.sqrt(square.diagonal())
+    inverse = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
+    square = square * inverse * inverse[:, None]
+    if isinstance(square, np.ndarray):
+        factors = lu_factor(square + _RIDGE * np.eye(len(norms)), check_finite=False)
+        solve = partial(lu_solve, factors, check_finite=False)
+    else:
+        solve = splu(sparse.csc_array(square + _RIDGE * sparse.eye_array(len(norms)))).solve
     return lambda excess: inverse * solve(inverse * excess)

@@ -1,13 +1,12 @@
-"""The natural size of each row and variable of a standard form, by which errors are judged and solvers scale.
+"""The natural size of each row and variable of a standard form, by which the solvers scale it.
 
 A formulation may mix values, slopes and prices, each in its own units. A variable's size is how far it would
 typically have to move to meet the targets of its rows. Medians keep a few far-out targets from setting it.
+No verdict depends on these sizes.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +16,7 @@ from scipy import sparse
 from qpsvr._numerics.arrays import EPS, Index, Mask, Vector
 
 from ..kernels.derivatives import Functionals
-from ..scales import FAR, median, upper_decile
+from ..scales import median, upper_decile
 from .balance import normal_equations
 from .standard import Part, Sparse, StandardForm
 
@@ -25,11 +24,8 @@ from .standard import Part, Sparse, StandardForm
 _RANGE = 4
 #: A few hundred roundings, which is about what a solver can reach.
 _ROUNDING = 1e-13
-#: u has taken up the targets if it leaves less than this share of their size. The second share is a floor,
-#: since it may leave nothing.
-_ABSORBED, _LEAST_GROWTH = 2e-3, 1e-5
-#: A function that comes out flat is judged by this share of what the nearer targets ask for.
-_FLAT = 1e-2
+#: u has taken up the targets if it leaves less than this share of their size.
+_ABSORBED = 2e-3
 #: An origin must bring more than this share of a variable's rows nearer to their targets.
 _MOST_ROWS = 0.6
 #: Medians are taken of at most this many entries, and origins are found for at most this many variables.
@@ -44,8 +40,6 @@ class Sizes:
     functions: Vector
     variables: Vector
     rows: Vector
-    #: The share of these sizes that the nearer targets ask for. It is 0 if there are no targets to meet.
-    nearest: float
     #: The least that it typically costs to move a function, a variable or a residual by its size.
     objective: float
 
@@ -68,63 +62,10 @@ class Sizes:
         costs = [p.weight * (unit / value_size(p)) ** 2 for p, unit in zip(parts, functions, strict=True)]
         costs += [
             median(each[each > 0])
-            for each in (_cost_at(form, rows), np.abs(form.c) * variables)
+            for each in (form.dual.costs(rows), np.abs(form.c) * variables)
             if each.any()
         ]
-        nearest = (
-            min(_RANGE * _lower_decile((distances / rows)[distances > 0]), 1.0) if distances.any() else 0.0
-        )
-        return cls(origin, functions, variables, rows, nearest, min(costs, default=np.inf))
-
-    def growth(self, form: StandardForm, u: Vector, r: Vector) -> float:
-        """By what factor an answer shows the sizes to be wrong, or else 1.
-
-        They are too small if it typically moves a row further. They are too large if u alone takes up nearly
-        all of the targets.
-        """
-        has_digits = np.abs(form.y) * EPS <= self.rows
-        moved = has_digits * np.abs(form.y - form.B @ self.origin - r) / self.rows
-        if not (self.nearest and form.y.any()):
-            return max(float(moved.max(initial=0)), _LEAST_GROWTH)
-        left = upper_decile((np.abs(form.y - form.B @ u) / self.rows)[form.y != 0])
-        return max(upper_decile(moved), 1.0) if left > _ABSORBED else max(left / _ABSORBED, _LEAST_GROWTH)
-
-    def lengths(self, form: StandardForm, u: Vector, r: Vector, norms: Sequence[float]) -> Vector:
-        """What each residual of an answer is judged against, given ‖f‖² of each part.
-
-        Targets that are out of a function's reach must not loosen its constraints.
-        """
-        lengths = self.rows * self.growth(form, u, r)
-        moved = abs(form.B) @ np.abs(u - self.origin) + _FLAT * self.nearest * self.rows
-        has_function = np.zeros(form.n_rows, dtype=bool)
-        for part, norm in zip(form.parts, norms, strict=True):
-            moved += reach(part, part.A).toarray().ravel() * value_size(part) * math.sqrt(norm)
-            has_function |= np.diff(part.A.indptr) > 0
-        return np.where(has_function & (moved > 0), np.minimum(lengths, moved), lengths)
-
-    def negligible(self, form: StandardForm, u: Vector) -> float:
-        """The objective that results from an error in each row and unknown that is near its rounding."""
-        share, terms = _ROUNDING * self.nearest, _ROUNDING * (np.abs(u) + np.abs(self.origin))
-        errors = share * self.rows + abs(form.B) @ terms
-        norms = (
-            p.weight * (share * size / value_size(p)) ** 2
-            for p, size in zip(form.parts, self.functions, strict=True)
-        )
-        least = _ROUNDING * self.objective if form.has_linear_terms else 0.0
-        linear = max(float(np.abs(form.c) @ (share * self.variables + terms)), least)
-        return float(_cost_at(form, errors).sum() + sum(norms) + linear)
-
-    def costs(self, form: StandardForm, times: float) -> Vector:
-        """Each row's loss at ``times`` its size outside its tube."""
-        return _cost_at(form, times * self.rows)
-
-    def counted_losses(self, form: StandardForm, u: Vector, r: Vector) -> float:
-        """Σℓ(r), in which no far-out target or very heavy row counts for much more than the others."""
-        losses = form.dual.losses(r)
-        far = self.costs(form, FAR * max(self.growth(form, u, r), 1))
-        if not far.any():
-            return 0.0
-        return float(np.minimum(losses, np.minimum(far, 1e4 * median(far[far > 0]))).sum())
+        return cls(origin, functions, variables, rows, min(costs, default=np.inf))
 
 
 def value_size(part: Part) -> float:
@@ -165,12 +106,6 @@ def spread_sizes(M: Sparse, units: Vector, functions: int) -> tuple[Vector, Vect
         units = np.where(np.isnan(units), found if chosen.any() else 1.0, units)
         rows = np.where(rows > 0, rows, of_rows(units))
     return units, np.where(rows > 0, rows, 1.0)
-
-
-def _cost_at(form: StandardForm, distances: Vector) -> Vector:
-    """Each row's loss that far outside its tube, on the worse side."""
-    r = form.dual.epsilon + distances
-    return np.maximum(form.dual.losses(r), form.dual.losses(-r))
 
 
 def _distances(form: StandardForm, origin: Vector) -> tuple[Vector, Vector]:
@@ -220,10 +155,15 @@ def _bounds(form: StandardForm) -> Vector:
 
 
 def _without_targets(form: StandardForm, M: Sparse, room: Vector) -> Vector:
-    """Only linear terms then move anything: as far as they pull a function, or to the nearest limit."""
+    """Only linear terms then move anything: as far as they pull against a square, or to the nearest limit."""
     entries, count = M.tocoo(), len(form.parts)
     chosen = np.flatnonzero(room[entries.row] * entries.data)
     units = _quantiles(room[entries.row[chosen]] / entries.data[chosen], entries, chosen, M.shape[1], 0.0)
+    stiffness = np.divide(1, form.dual.diagonal, out=np.zeros(form.n_rows), where=form.dual.diagonal > 0)
+    if (curvature := stiffness @ form.B.power(2)) @ np.abs(form.c):
+        with np.errstate(divide="ignore", invalid="ignore"):
+            gain = np.nan_to_num(form.c**2 / curvature, posinf=0).max()
+            units[count:] = np.fmin(units[count:], np.where(curvature > 0, np.sqrt(gain / curvature), np.nan))
     largest = abs(form.B).max(axis=0).toarray().ravel() if form.B.nnz else np.zeros(len(form.c))
     on_rows = float(np.divide(np.abs(form.c), largest, out=np.zeros(len(largest)), where=largest > 0).sum())
     pulls = [(np.abs(p.c).sum() + on_rows) * value_size(p) ** 2 / p.weight for p in form.parts]
@@ -238,7 +178,7 @@ def _affordable(form: StandardForm, units: Vector, lengths: Vector) -> Vector | 
     A variable with tiny coefficients would have to move far to meet its targets, but a penalty holds it back.
     """
     rows, columns = form.penalties
-    costs, dual = _cost_at(form, lengths), form.dual.take(rows)
+    costs, dual = form.dual.costs(lengths), form.dual.take(rows)
     others = np.delete(costs, rows)
     if not len(rows) or not costs[rows].all():
         return None
@@ -297,7 +237,3 @@ def _quantiles(values: Vector, entries: Any, chosen: Index | Mask, count: int, l
     values, counts = values[kept], np.bincount(columns[kept], minlength=count)
     places = np.cumsum(counts) - counts + (level * (counts - 1)).astype(np.intp)
     return np.where(counts > 0, np.append(values[np.lexsort((values, columns[kept]))], 0.0)[places], np.nan)
-
-
-def _lower_decile(values: Vector) -> float:
-    return -upper_decile(-values)

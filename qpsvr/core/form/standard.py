@@ -28,6 +28,7 @@ from ..kernels import Kernel
 from ..kernels.definiteness import TestedKernel
 from ..kernels.derivatives import Differentiated, Functionals
 from ..kernels.features import MOST_FEATURE_ENTRIES, Monomials
+from ..kernels.items import distinct_rows
 from ..models import FeatureModel, KernelModel, Model
 
 #: A CSR array.
@@ -57,6 +58,11 @@ class Part:
     def features(self) -> Monomials | None:
         return self.stated_kernel.features(self.points.shape[1])
 
+    @cached_property
+    def row_norms(self) -> Vector:
+        """The most that each row can change when f changes by a function of norm 1."""
+        return np.asarray(abs(self.A) @ self.tested.operator.sizes)
+
     def has_features(self, most: float) -> bool:
         features = self.features
         return features is not None and features.size <= min(most, MOST_FEATURE_ENTRIES / len(self.c))
@@ -71,6 +77,13 @@ class Part:
         sizes = np.where(K.sizes > 0, K.sizes, 1.0)
         F, pivots = pivoted_factor(K.block(points, points) / np.outer(sizes, sizes))
         return sizes[:, None] * F, pivots
+
+    def on_distinct_points(self) -> Sparse:
+        """A, with one column for equal points. ``Functionals`` are distinct already."""
+        if isinstance(self.points, Functionals):
+            return self.A
+        first, group = distinct_rows(self.points, np.arange(len(self.c)))
+        return self.A @ sparse.eye_array(len(first), format="csr")[group]
 
     def model(self, coef: Vector) -> KernelModel:
         used = np.flatnonzero(coef)
@@ -238,6 +251,9 @@ class StandardForm:
             c=self.c / objective,
             constant=(self.constant + float(self.c @ origin)) / objective,
         )
+
+    def without_linear_terms(self) -> StandardForm:
+        return self._with_parts(lambda part: replace(part, c=0 * part.c), c=0 * self.c)
 
     def with_kernels(self, change: Callable[[TestedKernel], TestedKernel]) -> StandardForm:
         return self._with_parts(lambda part: replace(part, tested=change(part.tested)))

@@ -16,6 +16,7 @@ from qpsvr._numerics.arrays import (
     is_sparse,
     without_empty_columns,
 )
+from qpsvr._numerics.compensated import compiled_two_sum
 from qpsvr._numerics.costs import LARGEST_TILE_TASK, MIRROR_COST, SMALLEST_TILE_TASK
 from qpsvr._numerics.jit import compiled
 from qpsvr._numerics.threads import for_each, map_in_order, pieces, shares
@@ -171,12 +172,10 @@ def _mirror(K: Floats, top: int, bottom: int, left: int, right: int) -> None:
 
 @compiled
 def _add_compensated(terms: Matrix, sums: Vector, carries: Vector) -> None:
-    """Add up each row, and collect what each addition rounds away (Knuth's two-sum)."""
+    """Add up each row, and collect what each addition rounds away."""
     for i in range(len(terms)):
         total, carry = sums[i], carries[i]
         for j in range(terms.shape[1]):
-            rounded = total + terms[i, j]
-            taken = rounded - total
-            carry += (total - (rounded - taken)) + (terms[i, j] - taken)
-            total = rounded
+            total, lost = compiled_two_sum(total, terms[i, j])
+            carry += lost
         sums[i], carries[i] = total, carry

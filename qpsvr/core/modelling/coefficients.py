@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from operator import attrgetter
 from typing import Any
 
 import cvxpy as cp
@@ -18,8 +19,8 @@ from ..kernels import Kernel, Precomputed
 from ..kernels.derivatives import Differentiated, Functionals
 from ..kernels.items import distinct_rows, joined
 from ..program import Expression
-from .expressions import substituted
-from .function import Function, Norm, Values
+from .expressions import distinct, key, substituted
+from .function import Function, Norm, Values, check_columns
 
 #: A coefficient below this share of its row may be rounding. Multiplying by the second changes that.
 _SUSPECT, _OTHER_UNIT = 1e-13, 0.7310585786300049
@@ -42,15 +43,16 @@ class Uses:
 class Unknowns:
     """x: the values of each function in turn, and then the variables, each flattened column by column."""
 
-    def __init__(self, expressions: Sequence[Expression]) -> None:
-        found = {leaf.id: leaf for expression in expressions for leaf in expression.variables()}
-        leaves = [found[key] for key in sorted(found)]
+    def __init__(self, stated: Sequence[Expression], expressions: Sequence[Expression]) -> None:
+        """The user's own variables come before the others that the expressions have."""
+        added = sorted((leaf for each in expressions for leaf in each.variables()), key=attrgetter("id"))
+        leaves = distinct([*sorted(stated, key=attrgetter("id")), *added])
         calls: dict[Function, list[Values]] = {}
         for leaf in leaves:
             if isinstance(leaf, Values):
                 calls.setdefault(leaf.function, []).append(leaf)
-        #: For each variable and each call, by its ``id``, the places of its entries in x.
-        self.places: dict[int, Index] = {}
+        #: For each variable and each call, by its ``key``, the places of its entries in x.
+        self.places: dict[Hashable, Index] = {}
         self.uses: list[Uses] = []
         self.size = 0
         for function, own in calls.items():
@@ -59,24 +61,25 @@ class Unknowns:
         self.norms: list[Norm] = [leaf for leaf in leaves if isinstance(leaf, Norm)]
         self.variables = [leaf for leaf in leaves if not isinstance(leaf, Values | Norm)]
         for variable in self.variables:
-            self.places[variable.id] = self.size + np.arange(variable.size)
+            self.places[key(variable)] = self.size + np.arange(variable.size)
             self.size += variable.size
         self.leaves = [leaf for leaf in leaves if not isinstance(leaf, Norm)]
 
     def _add_function(self, function: Function, calls: list[Values]) -> None:
+        check_columns(calls)
         kernel, points, first, places = _distinct(function, calls)
         ends = list(accumulate(call.size for call in calls))
         for call, own in zip(calls, np.split(places, ends[:-1]), strict=True):
-            self.places[call.id] = self.size + own
+            self.places[key(call)] = self.size + own
         columns = slice(self.size, self.size + len(first))
         self.uses.append(
             Uses(function, kernel, points, columns, calls, np.searchsorted(ends, first, "right"))
         )
         self.size = columns.stop
 
-    def numbers(self, x: Vector) -> dict[int, Any]:
-        """The value of each variable and call, by its ``id``."""
-        return {leaf.id: x[self.places[leaf.id]].reshape(leaf.shape, order="F") for leaf in self.leaves}
+    def numbers(self, x: Vector) -> dict[Hashable, Any]:
+        """The value of each variable and call, by its ``key``."""
+        return {key(leaf): x[self.places[key(leaf)]].reshape(leaf.shape, order="F") for leaf in self.leaves}
 
     def coefficients(self, expressions: Sequence[Expression]) -> tuple[Sparse, Vector]:
         """M and y such that the entries of these affine expressions are y − Mx."""
@@ -93,7 +96,7 @@ class Unknowns:
         ends = [0, *accumulate(leaf.size for leaf in self.leaves)]
         every = cp.Variable(ends[-1] + 1)  # One entry more, since CVXPY takes no problem without a variable.
         slices = {
-            id(leaf): cp.reshape(unit * every[start:stop], leaf.shape, order="F")
+            key(leaf): cp.reshape(unit * every[start:stop], leaf.shape, order="F")
             for leaf, (start, stop) in zip(self.leaves, pairwise(ends), strict=True)
         }
         # Adding that entry keeps CVXPY from dropping an expression that is constant.
@@ -101,7 +104,7 @@ class Unknowns:
         data = cp.Problem(cp.Minimize(0), [cp.Zero(each) for each in stacked]).get_problem_data(cp.CLARABEL)[
             0
         ]
-        places = np.concatenate([np.zeros(0, np.intp), *(self.places[leaf.id] for leaf in self.leaves)])
+        places = np.concatenate([np.zeros(0, np.intp), *(self.places[key(leaf)] for leaf in self.leaves)])
         merge = sparse.csr_array(
             (np.ones(len(places)), (np.arange(len(places)), places)), (ends[-1] + 1, self.size)
         )

@@ -11,6 +11,7 @@ import numpy as np
 from qpsvr._numerics.arrays import Index, Vector
 
 from ..form.standard import Sparse
+from .expressions import key
 from .lowering import Lowering
 
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
@@ -81,7 +82,7 @@ class DerivedDual:
             terms.append((-1 / part.weight / 2, f"{v.removeprefix('−')}ᵀK{mark}{v.removeprefix('−')}"))
         for variable in lowering.unknowns.variables:
             if len(
-                columns := np.intersect1d(lowering.unknowns.places[variable.id], lowering.presolved.columns)
+                columns := np.intersect1d(lowering.unknowns.places[key(variable)], lowering.presolved.columns)
             ):
                 self.constraints.append((f"{self._pull(columns)} = 0", variable.name()))
         self.constraints += [(bounds, "") for block in self._blocks if (bounds := self._bounds(block))]

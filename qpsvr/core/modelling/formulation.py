@@ -12,7 +12,9 @@ import numpy as np
 from qpsvr._numerics.arrays import dense
 
 from ..program import Expression
+from .contents import check_contents
 from .derived_dual import DerivedDual
+from .expressions import distinct, key
 from .function import Norm, Values
 from .lowered import Lowered
 from .terms import describe
@@ -64,12 +66,12 @@ class Formulation:
                     f"Constraint {number} is not convex by CVXPY's rules, because of {' and '.join(faults)}."
                 )
         self._objective, self._constraints = objective, constraints
-        self._program = cp.Problem(cp.Minimize(objective), list(constraints))
-        for variable in self._program.variables():
-            if variable.attributes["boolean"] or variable.attributes["integer"] or variable.is_complex():
-                raise ValueError(
-                    f"{variable.name()} is not a continuous real variable, so the formulation is not convex."
-                )
+        check_contents(objective, constraints)
+        stated = objective, *constraints
+        self._variables = distinct(leaf for each in stated for leaf in each.variables())
+        self._parameters = distinct(leaf for each in stated for leaf in each.parameters())
+        for constraint in constraints:  # Every pickled copy must have the same.
+            key(constraint)
         self._last: tuple[list[Any], Lowered] | None = None
 
     @property
@@ -86,7 +88,7 @@ class Formulation:
 
     def lowered(self) -> Lowered:
         """The standard form, which is derived again only if a parameter has changed."""
-        parameters = self._program.parameters()
+        parameters = self._parameters
         if unset := [parameter.name() for parameter in parameters if parameter.value is None]:
             raise ValueError(f"The parameter {unset[0]} has no value.")
         values = [np.array(dense(parameter.value)) for parameter in parameters]
@@ -101,7 +103,7 @@ class Formulation:
         return vars(self) | {"_last": None}
 
     def __repr__(self) -> str:
-        leaves = self._program.variables()
+        leaves = self._variables
         functions = {leaf.function for leaf in leaves if isinstance(leaf, Values | Norm)}
         variables = sum(leaf.size for leaf in leaves if not isinstance(leaf, Values | Norm))
         counts = {

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeAlias
 
 import cvxpy as cp
 import numpy as np
@@ -15,6 +16,10 @@ from ..kernels.derivatives import MOST_ORDER, Functionals
 from ..models import Model
 from ..program import Expression
 from ..validation import as_count
+from .expressions import Call, key
+
+#: The names of a frame's columns, or ``None`` for points that have none.
+Names: TypeAlias = tuple[Any, ...] | None
 
 
 class Function:
@@ -23,17 +28,19 @@ class Function:
     ``kernel`` is a ``Kernel`` or any function k(A, B). ``name`` is used in messages and in the printed dual.
     The kernel must be semidefinite to the precision of float64. With ``Precomputed()``, every call in a
     formulation takes the same square matrix. Unless the kernel is linear or polynomial, there is a gap only
-    if ``squared_norm`` is in the objective.
+    if ``squared_norm`` is in the objective. All the frames that it is called on must have the same columns,
+    in the same order.
     """
 
     def __init__(self, kernel: Any, name: str = "f") -> None:
         self.kernel: Kernel = as_kernel(kernel)
         self.name = str(name)
         self._norm = Norm(self)
+        key(self._norm)  # Every pickled copy must have the same.
 
     def __call__(self, X: Any) -> Expression:
         """f at each row of X, as an affine expression. X is copied."""
-        return Values(self, self.kernel.read(X), ())
+        return Call(Values(self, self.kernel.read(X), (), _column_names(X)))
 
     def derivative(self, X: Any, feature: int | tuple[int, int] = 0, order: int = 1) -> Expression:
         """∂f/∂xⱼ at each row of X, where j is ``feature``, or with ``order=2`` the second derivative.
@@ -55,12 +62,19 @@ class Function:
         self.kernel.derivative_tile(first, first, (), ())  # Refuses a kernel that is not smooth.
         if max(columns) >= points.shape[1]:
             raise ValueError(f"feature is {max(columns)}, but X has {points.shape[1]} columns.")
-        return Values(self, points, tuple(sorted(derivative)))
+        return Call(Values(self, points, tuple(sorted(derivative)), _column_names(X)))
 
     @property
     def squared_norm(self) -> Expression:
         """‖f‖², which is ‖w‖², as a convex expression."""
         return cp.sum_squares(self._norm)
+
+    def __eq__(self, other: object) -> bool:
+        """A function equals only itself, and its pickled copies."""
+        return isinstance(other, Function) and key(self._norm) == key(other._norm)
+
+    def __hash__(self) -> int:
+        return hash(key(self._norm))
 
     def __repr__(self) -> str:
         return f"Function({self.kernel}, name={self.name!r})"
@@ -69,11 +83,12 @@ class Function:
 class Values(cp.Variable):  # type: ignore[misc]
     """A function, or one of its derivatives, at some points."""
 
-    def __init__(self, function: Function, points: Points, derivative: Derivative) -> None:
+    def __init__(self, function: Function, points: Points, derivative: Derivative, columns: Names) -> None:
         by = "".join(f"∂x{column}" for column in derivative)
         name = f"∂{'²' * (len(derivative) - 1)}{function.name}/{by}" if derivative else function.name
         super().__init__(points.shape[0], name=f"{name}({points.shape[0]} points)")
         self.function, self.points, self.derivative = function, points, derivative
+        self.columns = columns
 
     def of(self, model: Model | None) -> Vector:
         """The numbers, for this fitted function. ``None`` is the function 0."""
@@ -88,3 +103,21 @@ class Norm(cp.Variable):  # type: ignore[misc]
     def __init__(self, function: Function) -> None:
         super().__init__(name=function.name)
         self.function = function
+
+
+def check_columns(calls: Iterable[Values]) -> None:
+    """Raise ``ValueError`` if these calls of one function are on frames with different columns."""
+    named = {call.columns: call.function.name for call in calls if call.columns is not None}
+    if len(named) > 1:
+        (first, name), (second, _), *_ = named.items()
+        how = "in another order" if set(first) == set(second) else "with other names"
+        raise ValueError(
+            f"{name} is called on the columns {list(first)}, and then on columns {how}: {list(second)}. "
+            "Select the same columns or, if this is meant, pass frame.to_numpy()."
+        )
+
+
+def _column_names(X: Any) -> Names:
+    """Of a pandas or Polars frame. Arrow's ``columns`` are the data, and it has ``column_names``."""
+    names = X.column_names if hasattr(type(X), "column_names") else getattr(X, "columns", None)
+    return None if names is None else tuple(names)

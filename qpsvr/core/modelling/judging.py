@@ -1,22 +1,21 @@
-"""Take an answer from the standard form back to what the user wrote, and certify it there.
+"""Certify an answer to what the user wrote.
 
-The bound comes from the standard form. The objective and the constraints are the user's own expressions, so a
-fault in the translation shows as a gap or a violation.
+The form's ``Verdict`` must hold. Then the objective and the constraints are evaluated as they were written,
+and the translation is checked, since the lower bound comes from it.
 """
 
 from __future__ import annotations
 
 import math
 from dataclasses import replace
-from itertools import pairwise
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from qpsvr._numerics.arrays import EPS, Index, Vector
+from qpsvr._numerics.arrays import EPS, Index, Matrix
 
-from ..certificate.form_gap import FormGap
-from ..certificate.gap import ERROR_MARGIN
+from ..certificate.bounds import ERROR_MARGIN, NEGLIGIBLE
 from ..certificate.report import (
     FORMULATION_CONDITIONS,
     NO_BOUND,
@@ -25,9 +24,11 @@ from ..certificate.report import (
     FormulationCertificate,
     Residual,
 )
+from ..certificate.verdict import Feasibility, Verdict
 from ..form.standard import Point, StandardForm, Weights
-from .expressions import with_numbers
 from .lowering import Lowering
+from .reading import Multipliers, Reading
+from .translation_check import TranslationCheck
 
 
 def without_optimum(objective: float, tol: float) -> FormulationCertificate:
@@ -38,155 +39,190 @@ def without_optimum(objective: float, tol: float) -> FormulationCertificate:
 
 
 class Judged:
-    """A point of ``form``, which differs from the lowering's own only in how K is computed."""
+    """A point of ``form``, which differs from the lowering's own only in how K is computed.
 
-    def __init__(self, lowering: Lowering, form: StandardForm, point: Point, tol: float) -> None:
-        self.lowering, self.tol, self.is_qp = lowering, tol, not lowering.terms.beyond_qp
-        self.gap, self.has_bound = FormGap.of(form, lowering.sizes, point, tol)
-        rows, unknowns, blocks = lowering.rows, lowering.unknowns, lowering.terms.blocks
-        self.x = lowering.x_of(point.u, [f.variation for f in self.gap.functions])
-        #: The value of each unknown, by its ``id``.
-        self.numbers = unknowns.numbers(self.x) | {norm.id: 0.0 for norm in unknowns.norms}
+    This is all that can be said if the formulation is not a QP: its objective, and whether it is feasible.
+    """
 
-        # The rest is about the rows before presolve.
-        beta = self.gap.beta if self.has_bound and self.gap.beta.any() else point.beta
-        self.beta = lowering.presolved.multipliers(lowering.tubes.multipliers(beta[: len(lowering.tubes.y)]))
-        #: The likely rounding of each residual, and what a violation is judged against.
-        self.errors = EPS * (np.abs(rows.y) + abs(rows.M) @ np.abs(self.x))
-        self.lengths = lowering.units[1] * self.gap.growth
-        self.is_own = np.array([block.is_own for block in blocks], dtype=bool)[rows.block]
-        sources = np.array([block.source for block in blocks], dtype=np.intp)[rows.block]
-        # The constraints' blocks come first, and in their order.
-        ends = np.searchsorted(sources, np.arange(len(lowering.constraints) + 1))
-        self.rows_of = [np.arange(start, stop) for start, stop in pairwise(ends)]
-        self.multipliers = [self._by_entry(number, np.add, self.beta) for number in range(len(self.rows_of))]
-        #: How far each entry of x is from being stationary, and that relative to its terms.
-        self.slopes = np.zeros((2, len(self.x)))
-        self._find_slopes(point)
+    def __init__(self, lowering: Lowering, feasibility: Feasibility) -> None:
+        self.lowering, self.feasibility, self.tol = lowering, feasibility, feasibility.tol
+        self.reading = Reading(lowering, feasibility)
+        self.violations = [self.reading.violation(each) for each in lowering.constraints]
+        #: Those of each constraint, which only a back end can supply here.
+        self.multipliers: list[Any] = [np.zeros(each.shape)[()] for each in lowering.constraints]
 
-    def _find_slopes(self, point: Point) -> None:
-        """The Lagrangian's gradient: (10) for each variable, and (9) for each function."""
-        lowering, gap, rows = self.lowering, self.gap, self.lowering.rows
-        pull, terms = rows.M.T @ self.beta - rows.c, abs(rows.M).T @ np.abs(self.beta) + np.abs(rows.c)
-        floor = np.abs(self.beta * lowering.units[1]).max(initial=0) / lowering.units[0]
-        self.slopes[:] = np.abs(pull), np.abs(pull) / np.where(floor > 0, np.maximum(terms, floor), 1)
-        evaluations = iter(gap.functions)
-        for uses, part, function in zip(
-            lowering.unknowns.uses, lowering.parts, gap.form.functions, strict=True
-        ):
-            if isinstance(function, Weights):
-                w, v = point.u[function.columns], pull[uses.columns] @ function.Phi
-                norm, distance = float(np.linalg.norm(w)), float(np.linalg.norm(part.weight * w - v))
-                size = float(np.linalg.norm(terms[uses.columns] @ np.abs(function.Phi)))
-            else:
-                f = next(evaluations)
-                norm, distance = math.sqrt(f.norm), part.weight * math.sqrt(f.mismatch)
-                size = part.weight * norm
-            self.slopes[:, uses.columns] = [[distance], [distance and distance / max(size, distance)]]
-            self.numbers |= {
-                each.id: norm for each in lowering.unknowns.norms if each.function is uses.function
-            }
+    @classmethod
+    def of(cls, lowering: Lowering, form: StandardForm, point: Point, tol: float) -> Judged:
+        if lowering.terms.beyond_qp:
+            return cls(lowering, Feasibility.of(form, point, tol))
+        return JudgedQP(lowering, Verdict.of(form, point, tol), point)
 
-    def _by_entry(self, number: int, join: Any, of_rows: Vector) -> Any:
-        """For each entry of a constraint, what its rows have together."""
-        shape, rows = self.lowering.constraints[number].shape, self.rows_of[number]
-        own, joined = rows[self.is_own[rows]], np.zeros(math.prod(shape))
-        join.at(joined, self.lowering.entries[own], of_rows[own])
-        return joined.reshape(shape, order="F")[()]
-
-    def _report(self, number: int, scale: float) -> ConstraintReport:
-        name, constraint, rows = (
-            self.lowering.terms.sources[number],
-            self.lowering.constraints[number],
-            self.rows_of[number],
-        )
-        fixed = with_numbers(constraint, self.numbers)
-        lengths: Any
-        errors: Any
-        if self.is_qp:
-            lengths, errors = (
-                self._by_entry(number, np.maximum, each) for each in (self.lengths, self.errors)
-            )
-            # It may be about far smaller numbers than the targets are, as when some weights add up to 1.
-            if self.lowering.rows.y[rows].any():
-                lengths = np.minimum(lengths, self.errors[rows].max() / EPS)
-        else:  # A curved side has no rows to show its size, so its own value stands in.
-            sides = zip(fixed.args, constraint.args, strict=True)
-            curved = [
-                float(np.nan_to_num(np.abs(side.value), posinf=0).max())
-                for side, stated in sides
-                if not stated.is_affine()
-            ]
-            lengths = max(curved, default=0) or self.lengths[rows].max(initial=0) or 1.0
-            errors = float(self.errors[rows].max(initial=0))
-        feasibility = Residual.worst(np.maximum(np.abs(fixed.residual) - 4 * errors, 0), lengths)
-        if not self.is_qp:
-            return ConstraintReport(name, UNKNOWN, feasibility, UNKNOWN)
-        room = np.maximum(np.nan_to_num(np.abs(fixed.expr.value), posinf=0) - 4 * errors, 0)
-        stationarity = self._stationarity(self.lowering.rows.M[rows].indices)
-        return ConstraintReport(
-            name, stationarity, feasibility, Residual.worst(room * self.multipliers[number], scale)
-        )
-
-    def _stationarity(self, columns: Index) -> Residual:
-        if not len(columns):
-            return Residual(0.0, 0.0)
-        value, relative = self.slopes[:, columns[self.slopes[1, columns].argmax()]]
-        return Residual(float(value), float(relative))
+    @cached_property
+    def worst_violation(self) -> Residual:
+        """Among the stated constraints, and the rows of the form, whose rounding counts too."""
+        relative, violations = self.feasibility.relative(1), self.feasibility.upper.violations()
+        rows = [Residual(float(violations[row]), float(relative[row])) for row in _largest(relative)]
+        return _worst([*self.violations, *rows])
 
     def certificate(self) -> FormulationCertificate:
-        lowering, gap = self.lowering, self.gap
-        objective, scale = (
-            float(np.sum(with_numbers(lowering.objective, self.numbers).value)),
-            gap.measures[0].size,
+        lowering, objective = self.lowering, self.reading.objective.value
+        reports = (
+            ConstraintReport(name, UNKNOWN, violation, UNKNOWN)
+            for name, violation in zip(lowering.terms.sources, self.violations, strict=False)
         )
-        reports = tuple(self._report(number, scale) for number in range(len(lowering.constraints)))
-        worst = {
-            name: max(
-                (getattr(each, name) for each in reports),
-                key=lambda each: each.relative,
-                default=Residual(0.0, 0.0),
-            )
-            for name in FORMULATION_CONDITIONS
-        }
-        notes = tuple(note for part in lowering.parts for note in part.tested.notes)
-        certificate = FormulationCertificate(
-            primal_objective=objective,
-            scale=abs(objective),
-            tol=self.tol,
-            certified=False,
-            constraints=reports,
-            notes=notes,
-            **NO_BOUND,
-            **worst,  # type: ignore[arg-type]
-        )
-        if not self.is_qp:
-            cause = lowering.terms.beyond_qp[0]
-            reason = f"there is no bound on the optimum, since this is not a QP: it has {cause}"
-            return replace(certificate, stationarity=UNKNOWN, complementarity=UNKNOWN, notes=(*notes, reason))
-        difference = self._beyond_the_form(objective, scale)
-        total = gap.total + difference if self.has_bound else math.inf
-        leak = Residual.worst(gap.dual.violations(gap.r), gap.lengths)
-        feasibility = max(worst["feasibility"], replace(leak, row=None), key=lambda each: each.relative)
-        is_feasible = max(feasibility.relative, gap.leak_at_worst) <= self.tol
+        notes = [note for part in lowering.parts for note in part.tested.notes]
+        for cause in lowering.terms.beyond_qp[:1]:
+            notes.append(f"there is no bound on the optimum, since this is not a QP: it has {cause}")
         return replace(
-            certificate,
-            dual_objective=objective - total,
-            feasibility=feasibility,
-            gap=total,
-            scale=scale,
-            relative_gap=total / scale if self.has_bound else math.inf,
-            rounding=gap.rounding,
-            certified=bool(
-                self.has_bound and is_feasible and gap.worst_case + abs(difference) / scale <= self.tol
-            ),
-            stationarity=self._stationarity(np.arange(len(self.x))),
+            without_optimum(objective, self.tol),
+            scale=abs(objective),
+            feasibility=self.worst_violation,
+            constraints=tuple(reports),
+            notes=tuple(notes),
         )
 
-    def _beyond_the_form(self, objective: float, scale: float) -> float:
-        """The stated objective less that of the standard form. It is 0 if rounding explains it."""
-        rows, difference = self.lowering.rows, objective - self.gap.primal
-        sizes = np.abs(self.x) + self.lowering.units[0]
-        terms = abs(objective) + float(np.abs(rows.c) @ sizes) + abs(rows.constant)
-        rounding = EPS * terms + np.abs(self.beta) @ self.errors + self.gap.rounding * min(scale, terms)
-        return difference if abs(difference) > 2 * ERROR_MARGIN * rounding else 0.0
+    def advice(self) -> str:
+        """What to do about an answer that a solver could not improve."""
+        if self.worst_violation.relative <= self.tol:
+            return "Scale the data and the weights to sizes near 1, try another solver, or raise tol."
+        relative = [each.relative for each in self.violations]
+        is_named = max(relative, default=0) > self.tol
+        name = self.lowering.terms.sources[int(np.argmax(relative))] if is_named else "the constraints"
+        return f"It may be hard or impossible to meet {name}. Relax the constraints, or give them slacks."
+
+
+class JudgedQP(Judged):
+    def __init__(self, lowering: Lowering, verdict: Verdict, point: Point) -> None:
+        super().__init__(lowering, verdict.feasibility)
+        self.verdict, form, lower = verdict, verdict.upper.form, verdict.lower
+        #: Whether the answer is optimal because no term can be below 0.
+        self._is_least = verdict.is_zero and not form.has_linear_terms
+        #: Those that give the lower bound. Where they are 0 for want of better, the solver's are reported.
+        self._bounding = Multipliers(lowering, form, lower.beta * (not self._is_least), with_costs=True)
+        is_own = verdict.certified or (lower.excess is not None and lower.beta.any())
+        self._found = self._bounding if is_own else Multipliers(lowering, form, point.beta, with_costs=True)
+        self.multipliers = self._found.of_constraints
+
+    @cached_property
+    def _difference(self) -> float:
+        """The stated objective less that of the form. It is 0 if rounding explains it, and that is small."""
+        upper, (objective, size) = self.verdict.upper, self.reading.objective
+        rounding = 2 * ERROR_MARGIN * (EPS * size + upper.rounding)
+        rounding = rounding if self.verdict.is_zero else min(rounding, NEGLIGIBLE * abs(objective))
+        return 0.0 if abs(objective - upper.value) <= rounding else objective - upper.value
+
+    @cached_property
+    def fault(self) -> str:
+        """Why the form's lower bound may not be the formulation's, or an empty string."""
+        if not all(each.is_convex for each in self.lowering.terms.quadratics):
+            return "the matrix of a quad_form is not semidefinite"
+        verdict, reading = self.verdict, self.reading
+        if verdict.lower.excess is None and not self._is_least:
+            return ""
+        check = TranslationCheck(self.lowering)
+        allowed = (
+            2 * verdict.lower.worst_gap
+            + self.tol * verdict.scale
+            + float(self._is_least and verdict.upper.losses.sum())
+        )
+        faults = [
+            *check.of_multipliers(self._bounding, ~self.lowering.rows.is_hard),
+            *check.of_gap(self._bounding, reading.x, reading.sizes, allowed),
+            *check.of_rows(reading.x, verdict.upper.form),
+        ]
+        return f"the translation to the standard form fails its check: {faults[0]}" if faults else ""
+
+    def certificate(self) -> FormulationCertificate:
+        verdict, plain, difference = self.verdict, super().certificate(), self._difference
+        gap, notes = math.inf if self.fault else verdict.lower.gap + difference, plain.notes
+        relative, rounding = verdict.relative(gap), verdict.rounding
+        is_near = verdict.is_near(abs(difference))
+        if self.fault:
+            notes += (f"there is no bound on the optimum, since {self.fault}",)
+        elif verdict.is_zero and not (is_near or difference):
+            gap = float(verdict.upper.losses.sum()) if self._is_least else verdict.lower.worst_gap
+            is_near, relative, rounding = True, 0.0, 0.0
+            notes += ("what a model can change, and the gap, are both 0 within the rounding of the data",)
+        reports = tuple(self._completed(number, each) for number, each in enumerate(plain.constraints))
+        is_feasible = self.worst_violation.relative <= self.tol
+        return replace(
+            plain,
+            dual_objective=plain.primal_objective - gap,
+            gap=gap,
+            scale=verdict.scale,
+            relative_gap=relative,
+            rounding=rounding,
+            certified=verdict.certified and is_near and is_feasible and not self.fault,
+            constraints=reports,
+            stationarity=self._stationarity(np.arange(len(self.reading.x))),
+            complementarity=_worst([each.complementarity for each in reports]),
+            notes=notes,
+        )
+
+    def advice(self) -> str:
+        verdict = self.verdict
+        if self.fault:
+            is_input = "quad_form" in self.fault
+            remedy = "Clip its negative eigenvalues" if is_input else "Please report this as a fault of qpsvr"
+            return f"{self.fault[0].upper()}{self.fault[1:]}. {remedy}."
+        if not self.worst_violation.relative <= self.tol:
+            return super().advice()
+        if verdict.lower.excess is None:
+            return (
+                "The formulation may be unbounded, or some variables' columns nearly dependent. Add a bound "
+                "or a penalty, or centre and scale those columns."
+            )
+        if self.tol < ERROR_MARGIN**2 * EPS:
+            return f"tol={self.tol:g} is finer than float64 resolves. Raise tol."
+        if verdict.is_near() or 10 * verdict.rounding >= abs(verdict.relative(verdict.lower.gap)):
+            return (
+                "The terms are so much larger than the objective that their rounding matters. Centre and "
+                "scale the data, lower the largest weights, or raise tol."
+            )
+        return super().advice()
+
+    def _completed(self, number: int, report: ConstraintReport) -> ConstraintReport:
+        lowering, scale = self.lowering, self.verdict.scale
+        value, size = self.reading.tolerant.excess(lowering.constraints[number])
+        room = np.maximum(np.nan_to_num(np.abs(value), posinf=0) - EPS * size, 0)
+        return replace(
+            report,
+            stationarity=self._stationarity(lowering.rows.M[lowering.rows_of[number]].indices),
+            complementarity=Residual.worst(room * self.multipliers[number], scale),
+        )
+
+    @cached_property
+    def _slopes(self) -> Matrix:
+        """The Lagrangian's gradient, and that relative to its terms: (10) for a variable, (9) for a function."""
+        lowering, upper, pull, terms = self.lowering, self.verdict.upper, self._found.pull, self._found.terms
+        slopes, distances = (
+            np.abs([pull, pull / np.where(terms > 0, terms, 1)]),
+            iter(self.verdict.lower.apart),
+        )
+        for uses, part, function in zip(
+            lowering.unknowns.uses, lowering.parts, upper.form.functions, strict=True
+        ):
+            if isinstance(function, Weights):
+                v = pull[uses.columns] @ function.Phi
+                distance = float(np.linalg.norm(part.weight * upper.u[function.columns] - v))
+                size = float(np.linalg.norm(terms[uses.columns] @ np.abs(function.Phi)))
+            else:
+                distance = part.weight * math.sqrt(next(distances))
+                size = part.weight * self.reading.norm(uses.function)
+            slopes[:, uses.columns] = [[distance], [distance and distance / max(size, distance)]]
+        return np.asarray(slopes)
+
+    def _stationarity(self, columns: Index) -> Residual:
+        worst = columns[_largest(self._slopes[1, columns])]
+        return _worst([Residual(*self._slopes[:, column].tolist()) for column in worst])
+
+
+def _largest(values: Any) -> list[int]:
+    """Its position, unless there are none."""
+    return [int(np.argmax(values))] if len(values) else []
+
+
+def _worst(residuals: list[Residual]) -> Residual:
+    return max(
+        residuals, key=lambda each: np.nan_to_num(each.relative, nan=np.inf), default=Residual(0.0, 0.0)
+    )

@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
-from qpsvr._numerics.arrays import Index
+from qpsvr._numerics.arrays import Index, Vector
 from qpsvr._numerics.threads import using_threads
 
+from ..certificate.witnesses import Contradiction, Ray
 from ..form.sizes import Sizes
-from ..form.standard import Point, Weights
+from ..form.standard import Point
 from ..outcome import CAUSES, Status
 from ..program import Expression
 from ..statement import Statement, UnsupportedError
 from .answer import Answer
-from .expressions import substituted
+from .assignment import Assignment
+from .expressions import key, substituted
+from .function import Values
 from .judging import Judged, without_optimum
 from .lowering import Lowering
+from .no_optimum import stated_contradiction, stated_direction
+from .reading import Reading
+from .witness import InfeasibilityWitness, UnboundednessWitness
 
 
 class Lowered(Statement[Answer]):
@@ -30,8 +37,11 @@ class Lowered(Statement[Answer]):
     def __init__(
         self, objective: Expression, constraints: Sequence[Expression], parameters: Mapping[Any, Any]
     ) -> None:
-        constants = {id(parameter): cp.Constant(value) for parameter, value in parameters.items()}
-        self._stated, self._parameters = tuple(constraints), {p.id: value for p, value in parameters.items()}
+        constants = {key(parameter): cp.Constant(value) for parameter, value in parameters.items()}
+        self._stated, self._parameters = (
+            tuple(constraints),
+            {key(p): value for p, value in parameters.items()},
+        )
         fixed = [substituted(each, constants) if constants else each for each in (objective, *constraints)]
         self.lowering = Lowering(fixed[0], fixed[1:])
         self.form = self.lowering.form
@@ -70,23 +80,55 @@ class Lowered(Statement[Answer]):
         return _listed([lowering.terms.sources[source] for source in sources])
 
     def name_variables(self, columns: Index) -> str:
-        unknowns, left = self.lowering.unknowns, self.lowering.presolved.columns
-        places = left[columns[columns < len(left)]]
-        counts = {v.name(): int(np.isin(unknowns.places[v.id], places).sum()) for v in unknowns.variables}
-        for uses, function in zip(unknowns.uses, self.form.functions, strict=True):
-            if isinstance(function, Weights):
-                counts[uses.function.name] = len(np.intersect1d(columns, np.r_[function.columns]))
-        return _listed(
-            [name for name in sorted(counts, key=counts.__getitem__, reverse=True) if counts[name]]
-        )
+        u = np.isin(np.arange(len(self.form.c)), columns).astype(np.float64)
+        x = np.zeros(self.lowering.unknowns.size)
+        x[self.lowering.presolved.columns] = u[: len(self.lowering.presolved.columns)]
+        return self._name_entries(x)
 
-    def without_optimum(self, status: Status, message: str, tol: float, solver: str) -> Answer:
-        certificate = without_optimum(math.inf if status is Status.INFEASIBLE else -math.inf, tol)
+    def _name_entries(self, x: Vector) -> str:
+        """The unknowns that are not 0 in x, first those with the most entries. The user's own come first."""
+        unknowns = self.lowering.unknowns
+        counts: Counter[str] = Counter()
+        for leaves in self._variables, unknowns.variables:
+            for leaf in leaves if not counts.total() else []:
+                name = leaf.function.name if isinstance(leaf, Values) else leaf.name()
+                counts[name] += np.count_nonzero(x[unknowns.places.get(key(leaf), [])])
+        return _listed([name for name, count in counts.most_common() if count])
+
+    def infeasible(self, witness: Contradiction, tol: float, solver: str) -> Answer | None:
+        with np.errstate(all="ignore"):
+            stated = stated_contradiction(self.lowering, self.form, witness)
+        return stated and self._without_optimum(stated, self.infeasibility_message(witness), tol, solver)
+
+    def unbounded(self, ray: Ray, solver: str) -> Answer | None:
+        if not self.lowering.is_whole:
+            return None
+        with using_threads(), np.errstate(all="ignore"):
+            start = Reading(self.lowering, ray.start)
+            if (x := stated_direction(self.lowering, start, ray)) is None:
+                return None
+        along = self.form.origin()._replace(u=ray.direction)
+        witness = UnboundednessWitness(
+            Assignment(**self._unknowns(ray.point, start.numbers)),
+            Assignment(**self._unknowns(along, self.lowering.unknowns.numbers(x))),
+            ray.slope,
+        )
+        message = (
+            "The formulation is unbounded: the objective falls without limit along "
+            f"{self._name_entries(x)}. Add a bound or a penalty, or check the signs."
+        )
+        return self._without_optimum(witness, message, ray.start.tol, solver)
+
+    def _without_optimum(
+        self, witness: InfeasibilityWitness | UnboundednessWitness, message: str, tol: float, solver: str
+    ) -> Answer:
+        is_infeasible = isinstance(witness, InfeasibilityWitness)
         return Answer(
-            status=status,
-            certificate=certificate,
+            status=Status.INFEASIBLE if is_infeasible else Status.UNBOUNDED,
+            certificate=without_optimum(math.inf if is_infeasible else -math.inf, tol),
             solver=solver,
             message=message,
+            witness=witness,
             models={},
             numbers={},
             variables=self._variables,
@@ -95,10 +137,10 @@ class Lowered(Statement[Answer]):
 
     def answer(self, point: Point, tol: float, solver: str, otherwise: Status) -> Answer:
         with using_threads(), np.errstate(over="ignore", invalid="ignore"):
-            judged = Judged(self.lowering, self.form, point, tol)
+            judged = Judged.of(self.lowering, self.form, point, tol)
             certificate = judged.certificate()
         if not math.isfinite(certificate.primal_objective) and self.is_qp:
-            if point.beta.any():  # The steps have diverged.
+            if point.u.any() or any(coef.any() for coef in point.coefs):  # The steps have diverged.
                 return self.answer(self.form.origin(), tol, solver, otherwise)
             raise ValueError(
                 "The objective overflows float64. Rescale the data and the weights to moderate sizes."
@@ -110,23 +152,28 @@ class Lowered(Statement[Answer]):
             message = certificate.verdict
         elif status is not Status.OPTIMAL:
             cause, remedy = CAUSES[status]
-            if status in (Status.INACCURATE, Status.STALLED) and certificate.feasibility.relative > tol:
-                remedy = f"The constraints may be infeasible, or nearly so. If not: {remedy}"
+            remedy = judged.advice() if status in (Status.INACCURATE, Status.STALLED) else remedy
             message = f"{solver} {cause}. {certificate.verdict} {remedy}"
-        unknowns = self.lowering.unknowns
-        models = dict(zip((uses.function for uses in unknowns.uses), self.form.models(point), strict=True))
         return Answer(
             status=status,
             certificate=certificate,
             solver=solver,
             message=message,
             multipliers=tuple(judged.multipliers[: len(self._stated)]),
-            models={norm.function: None for norm in unknowns.norms} | models,
-            numbers=judged.numbers | self._parameters,
-            variables=self._variables,
             constraints=self._stated,
             point=point,
+            **self._unknowns(point, judged.reading.numbers),
         )
+
+    def _unknowns(self, point: Point, numbers: dict[Hashable, Any]) -> dict[str, Any]:
+        """The fields of an ``Assignment``."""
+        unknowns = self.lowering.unknowns
+        models = dict(zip((uses.function for uses in unknowns.uses), self.form.models(point), strict=True))
+        return {
+            "models": {norm.function: None for norm in unknowns.norms} | models,
+            "numbers": numbers | self._parameters,
+            "variables": self._variables,
+        }
 
 
 def _listed(names: list[str]) -> str:

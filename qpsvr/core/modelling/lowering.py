@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 
 import cvxpy as cp
 import numpy as np
@@ -15,13 +16,16 @@ from qpsvr._numerics.arrays import Index, Vector
 from qpsvr._numerics.threads import using_threads
 
 from ..form.sizes import Sizes, reach, spread_sizes
-from ..form.standard import Part, StandardForm, Weights
+from ..form.standard import Part, Sparse, StandardForm, Weights
 from ..kernels import Precomputed
 from ..kernels.definiteness import examine
 from ..kernels.symmetry import symmetrise
+from ..problem import PLAIN_ROWS
 from ..program import Expression
 from ..scales import median
 from .coefficients import Unknowns, Uses
+from .expressions import distinct, key
+from .function import Values
 from .mirrors import Tubes
 from .presolve import Presolved
 from .rows import Rows
@@ -29,54 +33,114 @@ from .terms import Terms
 
 #: The attributes of a variable that are linear constraints.
 _LINEAR = "nonneg", "nonpos", "pos", "neg", "bounds", "symmetric"
+#: A ``cumsum`` is always written out if that takes no more terms than this.
+_FEW_TERMS = 2**17
 
 
 class Lowering:
     """For an objective and constraints without parameters. Raises ``ValueError`` on bad numbers or kernels.
 
-    Where the formulation is not a QP, ``form`` only shows the sizes of its variables.
+    Where it has atoms that no QP has, ``form`` holds only its linear constraints.
     """
 
     def __init__(self, objective: Expression, stated: Sequence[Expression]) -> None:
-        self.variables = variables = cp.Problem(cp.Minimize(objective), list(stated)).variables()
+        self.variables = variables = distinct(v for each in (objective, *stated) for v in each.variables())
         domains = [
             (variable, each) for variable in variables if _is_plain(variable) for each in _domain(variable)
         ]
         self.objective, self.constraints = objective, [*stated, *(each for _, each in domains)]
         self.stated = list(stated)
         names = [f"constraint {number}" for number in range(len(stated))]
-        self.terms = terms = Terms(
-            objective, self.constraints, names + [f"the bound on {v.name()}" for v, _ in domains]
-        )
+        self.terms = terms = Terms(objective, self.constraints, names + _names_of_bounds(domains))
         terms.beyond_qp += [f"the attributes of {v.name()}" for v in variables if not _is_plain(v)]
+        #: Whether the rows state the whole formulation, except perhaps for a norm.
+        self.is_whole = not terms.beyond_qp
+        added = [variable for variable, _ in (*terms.meanings, *terms.translated.values())]
         weights = [block.weight for block in terms.blocks if block.weight is not None]
         self.unknowns = Unknowns(
-            [*variables, terms.objective, *weights, *(block.residual for block in terms.blocks)]
+            variables, [terms.objective, *weights, *added, *(block.residual for block in terms.blocks)]
         )
+        #: The variables that are written out, and so are not among the form's.
+        self._gone = [*weights, *(weight for weight, _ in terms.norms)]
         self.rows, self.entries, norm_weights = self._numbered()
 
         is_variable = np.arange(self.unknowns.size) >= self.unknowns.first_variable
-        for weight in [*weights, *(weight for weight, _ in terms.norms)]:
-            is_variable[self.unknowns.places[weight.id]] = False
+        for variable in self._gone:
+            is_variable[self.unknowns.places[key(variable)]] = False
         self.presolved = (
-            Presolved(self.rows, np.flatnonzero(is_variable), [])
-            if terms.beyond_qp
-            else Presolved.of(self.rows, is_variable)
+            Presolved.of(self.rows, is_variable)
+            if self.is_whole
+            else Presolved(self.rows, np.flatnonzero(is_variable), [], self.rows)
         )
-        self.tubes = tubes = Tubes.of(rows := self.presolved.rows)
+        self.tubes = tubes = Tubes.of(rows := self.presolved.rows, self.unknowns.first_variable)
         with using_threads():
             self.parts = [
                 self._part(uses, norm_weights.get(uses.function, 0.0)) for uses in self.unknowns.uses
             ]
         columns = self.presolved.columns
-        self.form = StandardForm(
+        self._with_every_row = StandardForm(
             tuple(self.parts), tubes.y, tubes.dual, tubes.M[:, columns], rows.c[columns], rows.constant
         ).with_weights()
+        self.form = self._with_every_row if self.is_whole else self._with_linear_constraints()
+
+    def _with_linear_constraints(self) -> StandardForm:
+        """The other rows only show the variables' sizes, and are made to ask for nothing."""
+        form, is_added = self._with_every_row, np.ones(self.unknowns.size)
+        for variable in self.variables:
+            is_added[self.unknowns.places.get(key(variable), [])] = 0.0
+        is_linear = np.isin(self.tubes.edges, np.concatenate([[], *self.own_rows]))
+        is_linear &= abs(self.tubes.M) @ is_added == 0
+        kept = np.append(is_linear, np.zeros(form.n_rows - len(is_linear), dtype=bool))
+        lower, upper = np.where(kept, [form.dual.lower, form.dual.upper], 0.0)
+        return replace(form, dual=replace(form.dual, lower=lower, upper=upper))
+
+    @cached_property
+    def rows_of(self) -> list[Index]:
+        """The rows that come from each constraint. Those come first, and in their order."""
+        sources = np.array([block.source for block in self.terms.blocks], dtype=np.intp)[self.rows.block]
+        ends = np.searchsorted(sources, np.arange(len(self.constraints) + 1))
+        return [np.arange(start, stop) for start, stop in pairwise(ends)]
+
+    @cached_property
+    def own_rows(self) -> list[Index]:
+        """Those of them that are its entries, so that their multipliers are its own."""
+        is_own = np.array([block.is_own for block in self.terms.blocks], dtype=bool)[self.rows.block]
+        return [rows[is_own[rows]] for rows in self.rows_of]
+
+    def _with_sums_written_out(self, M: Sparse, y: Vector) -> tuple[Sparse, Vector]:
+        """Each ``cumsum`` is replaced by its terms, in the objective and the rows, unless they are too many.
+
+        A sum of plain variables can then stay a variable itself, since presolve takes those out in exchange.
+        """
+        stop, plain = len(y), {key(each) for each in self.variables if not isinstance(each, Values)}
+        for running in reversed(list(self.terms.sums)):
+            size, columns = running.variable.size, self.unknowns.places[key(running.variable)]
+            own, stop = slice(stop - size, stop), stop - size
+            is_other = np.ones(len(y))
+            is_other[own] = 0.0
+            uses = sparse.diags_array(is_other) @ M[:, columns]
+            can_stay = plain.issuperset(map(key, running.atom.variables()))
+            R = running.written_out(
+                uses, max(_FEW_TERMS, uses.nnz + 32 * size) if can_stay else PLAIN_ROWS**2
+            )
+            if R is not None:
+                is_kept = sparse.diags_array(1.0 - np.isin(np.arange(M.shape[1]), columns))
+                M, y = sparse.diags_array(is_other) @ (M + R @ M[own]) @ is_kept, is_other * (y + R @ y[own])
+                self._gone.append(running.variable)
+            elif can_stay:
+                self.terms.meanings.append((running.variable, running.atom))
+            else:
+                raise ValueError(
+                    f"A cumsum of {size:,} entries has over {PLAIN_ROWS**2:,} terms. State it as a variable s, "
+                    "with the constraints s[0] == x[0] and cp.diff(s) == x[1:]."
+                )
+        return sparse.csr_array(M), y
 
     def _numbered(self) -> tuple[Rows, Index, dict[object, float]]:
         """The rows, the entry of its block that each is, and each function's λ."""
         terms, places = self.terms, self.unknowns.places
         M, y = self.unknowns.coefficients([terms.objective, *(block.residual for block in terms.blocks)])
+        M, y = self._with_sums_written_out(M, y)
         c, constant, M, y = -M[[0]].toarray().ravel(), float(y[0]), M[1:], y[1:]
         sizes = [block.residual.size for block in terms.blocks]
         blocks = np.repeat(np.arange(len(sizes)), sizes)
@@ -96,15 +160,16 @@ class Lowering:
             if block.weight is not None:
                 own, slopes = (
                     slice(*np.searchsorted(blocks, [number, number + 1])),
-                    2 * charged[places[block.weight.id]],
+                    2 * charged[places[key(block.weight)]],
                 )
                 diagonal[own] = np.divide(1, slopes, out=np.zeros(len(slopes)), where=slopes > 0)
                 cap[own] = np.multiply(slopes, block.knee, out=np.zeros(len(slopes)), where=slopes > 0)
-                c[places[block.weight.id]] = 0.0
+                c[places[key(block.weight)]] = 0.0
         norm_weights: dict[object, float] = {}
         for weight, norm in terms.norms:
-            [place] = places[weight.id]
+            [place] = places[key(weight)]
             norm_weights[norm.function], c[place] = norm_weights.get(norm.function, 0.0) + 2 * c[place], 0.0
+        is_void |= is_equality & (y == 0) & (np.diff(M.indptr) == 0)  # So does 0 = 0.
         kept = np.flatnonzero(~is_void & (cap > 0))
         M = M[kept]
         M.eliminate_zeros()
@@ -148,7 +213,7 @@ class Lowering:
 
     @cached_property
     def sizes(self) -> Sizes:
-        return Sizes.of(self.form)
+        return Sizes.of(self._with_every_row)
 
     def x_of(self, u: Vector, values: Sequence[Vector]) -> Vector:
         """Given the form's variables, and the values of each of its ``parts``."""
@@ -183,8 +248,21 @@ class Lowering:
 
 
 def _domain(variable: Expression) -> list[Expression]:
-    is_symmetric = variable.attributes["symmetric"] and variable.size > 1
-    return [*variable.domain, *([cp.upper_tri(variable - variable.T) == 0] if is_symmetric else [])]
+    if not (variable.attributes["symmetric"] and variable.shape[-1] > 1):
+        return list(variable.domain)
+    places, entries = np.arange(variable.size).reshape(variable.shape, order="F"), cp.vec(variable, order="F")
+    above, below = np.triu_indices(variable.shape[-1], 1)
+    return [
+        *variable.domain,
+        entries[places[..., above, below].ravel()] == entries[places[..., below, above].ravel()],
+    ]
+
+
+def _names_of_bounds(domains: list[tuple[Expression, Expression]]) -> list[str]:
+    """No two are equal."""
+    names = [f"the bound on {variable.name()}" for variable, _ in domains]
+    repeats = [names[:place].count(name) for place, name in enumerate(names)]
+    return [f"{name} #{count + 1}" if count else name for name, count in zip(names, repeats, strict=True)]
 
 
 def _is_plain(variable: Expression) -> bool:

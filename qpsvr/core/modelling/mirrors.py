@@ -20,7 +20,7 @@ _WIDEST = 1e3
 
 @dataclass(frozen=True, eq=False)
 class Tubes:
-    """Each row is scaled so that its first coefficient is 1."""
+    """Each row's first coefficient is positive. If it is that of a function's value, it is 1."""
 
     M: Sparse
     y: Vector
@@ -33,23 +33,31 @@ class Tubes:
     divisors: Vector
 
     @classmethod
-    def of(cls, rows: Rows) -> Tubes:
+    def of(cls, rows: Rows, first_variable: int) -> Tubes:
         M, counts = rows.M.copy(), np.diff(rows.M.indptr)
-        divisors = np.where(counts, np.append(M.data, 1.0)[M.indptr[:-1]], 1.0)
-        M.data /= np.repeat(divisors, counts)
-        y, cap, diagonal = rows.y / divisors, rows.cap * np.abs(divisors), rows.diagonal / divisors**2
-        is_upper = divisors > 0
+        firsts = np.where(counts, np.append(M.data, 1.0)[M.indptr[:-1]], 1.0)
+        M.data /= np.repeat(firsts, counts)
+        is_upper = firsts > 0
         uppers, lowers = _mirror_pairs(
             M,
-            y,
-            np.where(rows.is_hard, -1, diagonal),
+            rows.y / firsts,
+            np.where(rows.is_hard, -1, rows.diagonal / firsts**2),
             is_upper,
             np.flatnonzero(~rows.is_equality & (counts > 0)),
         )
-        widths, sizes = y[lowers] - y[uppers], np.abs(y[y != 0])
-        fits = (widths >= -4 * EPS * np.abs(y[uppers])) & (
-            widths <= _WIDEST * median(sizes if len(sizes) else np.zeros(1))
-        )
+        # Dividing would round the other rows' data, and hide which of their columns is a constant.
+        has_function = np.append(M.indices, 0)[M.indptr[:-1]] < first_variable
+        divisors = np.where(has_function, firsts, np.sign(firsts))
+        divisors[lowers] = firsts[lowers] / firsts[uppers] * divisors[uppers]
+        M.data = rows.M.data / np.repeat(divisors, counts)
+        y, cap, diagonal = rows.y / divisors, rows.cap * np.abs(divisors), rows.diagonal / divisors**2
+        widths, targets = y[lowers] - y[uppers], np.abs(y[rows.y > 0])
+        # A limit that 0 meets may be any distance away, so only the other rows show what is typical.
+        widest = np.full(len(widths), _WIDEST * median(targets) if len(targets) else 0.0)
+        # A constraint on variables alone must hold to the last digits of its own limit.
+        is_exact = (rows.is_hard & ~has_function)[uppers]
+        widest[is_exact] = np.minimum(widest, 2 * np.minimum(np.abs(y[lowers]), np.abs(y[uppers])))[is_exact]
+        fits = (widths >= -4 * EPS * np.abs(y[uppers])) & (widths <= widest)
         uppers, lowers, widths = uppers[fits], lowers[fits], np.maximum(widths[fits], 0)
 
         lower, upper = np.where(is_upper, 0.0, -cap), np.where(is_upper, cap, 0.0)

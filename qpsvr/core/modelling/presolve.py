@@ -7,7 +7,7 @@ a cost ½Cξ² becomes d = 1/C. A variable that an equality defines is replaced 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from scipy import sparse
 
 from qpsvr._numerics.arrays import EPS, Index, Mask, Vector
 
+from ..certificate.bounds import largest_asked
 from ..form.standard import Sparse, stack
 from .rows import Rows, exact_product
 
@@ -31,6 +32,17 @@ class _Step(NamedTuple):
     #: The variables that it removed, and their values given an x that is 0 there.
     columns: Index
     values: Callable[[Vector], Vector]
+    #: Equally good multipliers, for which those before the step keep within their bounds.
+    netted: Callable[[Vector], Vector] = lambda beta: beta
+
+
+class _Pairs(NamedTuple):
+    """Slacks above two expressions of which only one can exceed ``rest``, such as a tube's edges."""
+
+    columns: Index
+    #: For each, the weights of its two rows, and of the bounds on other variables that limit this mean.
+    means: Sparse
+    bounds: Sparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,18 +51,20 @@ class Presolved:
     #: The variables that are left.
     columns: Index
     steps: list[_Step]
+    #: The rows that were given.
+    stated: Rows
 
     @classmethod
     def of(cls, rows: Rows, is_variable: Mask) -> Presolved:
         steps: list[_Step] = []
-        is_left, count = is_variable.copy(), -1
+        stated, is_left, count = rows, is_variable.copy(), -1
         while count < len(steps):
             count = len(steps)
             for reduction in _substituted, _with_implied_floors, _without_slacks:
                 if is_left.any() and (step := reduction(rows, is_left)):
                     steps.append(step)
                     rows, is_left[step.columns] = step.rows, False
-        return cls(rows, np.flatnonzero(is_left), steps)
+        return cls(rows, np.flatnonzero(is_left), steps, stated)
 
     def completed(self, x: Vector) -> Vector:
         """With the best value for each variable that was removed."""
@@ -61,11 +75,25 @@ class Presolved:
             x[step.columns] = step.values(x)
         return x
 
-    def multipliers(self, beta: Vector) -> Vector:
-        """The multipliers of the rows that were given."""
+    def term_sizes(self, sizes: Vector) -> Vector:
+        """Given the size of each entry of x. One that was removed is as large as the terms that it is from."""
+        sizes, before = sizes.copy(), [self.stated, *(step.rows for step in self.steps)]
+        for step, rows in reversed(list(zip(self.steps, before, strict=False))):
+            terms = abs(rows.M) @ sizes
+            sizes[step.columns] = np.maximum(sizes, largest_asked(rows.M, terms))[step.columns]
+        return sizes
+
+    def multipliers(self, beta: Vector, *, with_costs: bool) -> tuple[Vector, Vector]:
+        """The multipliers of the rows that were given, and the sizes of the terms of which they are sums.
+
+        Those that show infeasibility have no costs to pay.
+        """
+        sizes = np.abs(beta)
         for step in reversed(self.steps):
-            beta = step.R.T @ beta + step.fixed
-        return beta
+            fixed, beta = with_costs * step.fixed, step.netted(beta)
+            sizes = abs(step.R).T @ np.maximum(sizes, np.abs(beta)) + np.abs(fixed)
+            beta = step.R.T @ beta + fixed
+        return beta, sizes
 
 
 def _picking(rows: Index, count: int, factors: Any = 1.0) -> Sparse:
@@ -178,26 +206,32 @@ def _with_implied_floors(rows: Rows, is_left: Mask) -> _Step | None:
 
 def _without_slacks(rows: Rows, is_left: Mask) -> _Step | None:
     s = _Slacks(rows, is_left)
-    is_chosen = _chosen(s)
+    is_chosen, pairs = _chosen(s)
     if not is_chosen.any():
         return None
-    elimination = _Elimination(s, is_chosen)
-    return _Step(*elimination.reduced(), np.flatnonzero(is_chosen), elimination.values)
+    elimination = _Elimination(s, is_chosen, pairs)
+    return _Step(*elimination.reduced(), np.flatnonzero(is_chosen), elimination.values, elimination.netted)
 
 
-def _chosen(s: _Slacks) -> Mask:
-    """The variables that are slacks, and can be taken out together."""
+def _chosen(s: _Slacks) -> tuple[Mask, list[_Pairs]]:
+    """The variables that are slacks and can be taken out together, and the ``_Pairs`` among them."""
     costs = s.count(s.is_ceiling) + (s.cost > 0)
     rests = (s.low <= s.rest) & ((s.cost == 0) | (s.count(s.is_anchor) > 0))
     is_simple = (costs == 0) | (s.uses == 0) | ((s.uses == 1) & ((costs == 1) | ~s.has_soft_row))
-    if (s.is_slack & rests & ~is_simple & (s.uses == 2)).any():
-        is_simple[_never_both(s)] = True
+    pairs = list(_never_both(s)) if (s.is_slack & rests & ~is_simple & (s.uses == 2)).any() else []
+    for each in pairs:
+        is_simple[each.columns] = True
     is_chosen = s.is_slack & rests & is_simple
     # A row gives up one slack at a time.
     shared, winners = s.shared[is_chosen[s.column[s.shared]]], np.full(len(s.rows.y), -1)
+    # So it would take a round for each of the many squared variables that a sum may have.
+    is_crowded = np.bincount(s.row[shared], minlength=len(winners))[s.row[shared]] > _FEW_ROWS
+    is_squared = s.count(s.is_floor & (s.rows.diagonal[s.row] > 0))[s.column[shared]] > 0
+    is_chosen[s.column[shared[is_crowded & is_squared]]] = False
+    shared = shared[is_chosen[s.column[shared]]]
     np.maximum.at(winners, s.row[shared], s.column[shared])
     is_chosen[s.column[shared[winners[s.row[shared]] != s.column[shared]]]] = False
-    return np.asarray(is_chosen)
+    return np.asarray(is_chosen), pairs
 
 
 class _Elimination:
@@ -206,8 +240,9 @@ class _Elimination:
     A linear cost is one more ceiling, at the anchor's edge. Caps and diagonals here are per unit of z.
     """
 
-    def __init__(self, s: _Slacks, is_chosen: Mask) -> None:
-        self.s, self.is_chosen, rows = s, is_chosen, s.rows
+    def __init__(self, s: _Slacks, is_chosen: Mask, exclusive: list[_Pairs]) -> None:
+        self.s, self.is_chosen, self.exclusive, rows = s, is_chosen, exclusive, s.rows
+        self.kept = np.delete(np.arange(len(rows.y)), s.row[is_chosen[s.column]])
         self.shared = s.shared[is_chosen[s.column[s.shared]]]
         anchors = np.flatnonzero(s.is_anchor & is_chosen[s.column])
         self.anchors = anchors[np.unique(s.column[anchors], return_index=True)[1]]
@@ -223,7 +258,7 @@ class _Elimination:
     def reduced(self) -> tuple[Rows, Sparse, Vector]:
         s, rows, own, other = self.s, self.s.rows, self.own, self.other
         count = len(rows.y)
-        kept, fixed = np.delete(np.arange(count), s.row[self.is_chosen[s.column]]), np.zeros(count)
+        kept, fixed = self.kept, np.zeros(count)
         fixed[s.row[self.anchors]] = s.cost[s.column[self.anchors]] / s.slope[self.anchors]
         new = _picking(s.row[own], count) - _picking(s.row[other], count, s.slope[own] / s.slope[other])
         R = stack([_picking(kept, count), new])
@@ -248,16 +283,35 @@ class _Elimination:
         z = np.maximum(s.highest(wanted, self.shared), s.low)
         return np.asarray(s.sign * np.where(z > -np.inf, z, np.minimum(s.rest, 0)))[self.is_chosen]
 
+    def netted(self, beta: Vector) -> Vector:
+        """Where a tube has no width, both of its new rows may pull, and together harder than its slack can.
 
-def _never_both(s: _Slacks) -> Index:
-    """The slacks above two expressions of which only one can exceed ``rest``, such as a tube's edges."""
+        What they share only widens the tube, and so passes to the bound on that width.
+        """
+        kept, new, rows = *np.split(beta.copy(), [len(self.kept)]), self.s.row[self.own]
+        for _, means, bounds in self.exclusive:
+            pulls = np.bincount(rows, new, means.shape[1])
+            shared = (pulls[means.indices] / means.data).reshape(-1, 2).min(axis=1, initial=np.inf)
+            new *= 1 - (means.T @ shared)[rows] / np.where(pulls > 0, pulls, 1.0)[rows]
+            kept += (bounds.T @ shared)[self.kept]
+        return np.append(kept, new)
+
+
+def _never_both(s: _Slacks) -> Iterator[_Pairs]:
+    """By each kind of mean in turn."""
     rows = s.rows
     is_bound = rows.is_hard[s.row] & (s.is_floor | s.is_ceiling)
-    edges, is_lower = s.edge * s.sign[s.column], s.slope * s.sign[s.column] > 0
-    lowest, highest = s.highest(edges, is_bound & is_lower), -s.highest(-edges, is_bound & ~is_lower)
-    found = []
+    edges, entries = s.edge * s.sign[s.column], s.slope * s.sign[s.column]
+    # Each variable's lower and upper bound, and its entry in the row that sets it.
+    limits, setting = np.zeros((2, s.width)), np.zeros((2, s.width), dtype=np.intp)
+    for side, sign in enumerate((1, -1)):
+        limits[side] = sign * s.highest(sign * edges, is_own := is_bound & (sign * entries > 0))
+        tightest = np.flatnonzero(is_own & (edges == limits[side, s.column]))
+        setting[side, s.column[tightest]] = tightest
     for scaled in False, True:
-        columns, _, M, y, rounding = s.means(scaled)
-        M.data *= np.where(M.data > 0, lowest[M.indices], highest[M.indices])
-        found.append(columns[y - M.sum(axis=1) <= s.rest[columns] + rounding])
-    return np.concatenate(found)
+        columns, means, M, y, rounding = s.means(scaled)
+        at = (M.data < 0).astype(np.intp), M.indices
+        least = sparse.csr_array((M.data * limits[at], M.indices, M.indptr), M.shape).sum(axis=1)
+        bounds = sparse.csr_array((M.data / entries[setting[at]], s.row[setting[at]], M.indptr), means.shape)
+        found = np.flatnonzero(y - least <= s.rest[columns] + rounding)
+        yield _Pairs(columns[found], means[found], bounds[found])

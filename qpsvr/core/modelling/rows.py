@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from qpsvr._numerics.arrays import EPS, Index, Mask, Vector
+from qpsvr._numerics.arrays import Index, Mask, Vector
+from qpsvr._numerics.rank import DEPENDENT
 
+from ..dual import Dual
 from ..form.standard import Sparse
 
 
@@ -34,6 +36,11 @@ class Rows:
     def is_hard(self) -> Mask:
         return np.asarray(np.isinf(self.cap) & (self.diagonal == 0))
 
+    def dual(self, is_equality: Mask) -> Dual:
+        """The rows' losses, if these are the equalities."""
+        lower = np.where(is_equality, -np.inf, 0.0)
+        return Dual(lower, self.cap, np.zeros(len(lower)), self.diagonal, np.inf)
+
     def combined(self, R: Sparse, like: Index, fixed: Vector | None = None, **changes: Any) -> Rows:
         """The rows with the residuals R·r. Each is otherwise the same as the old row in ``like``.
 
@@ -48,8 +55,8 @@ class Rows:
         return replace(
             self,
             M=exact_product(R, self.M),
-            y=np.where(np.abs(y) <= 4 * EPS * (abs(R) @ np.abs(self.y)), 0.0, y),
-            c=np.where(np.abs(c) <= 4 * EPS * np.abs(self.c), 0.0, c),
+            y=np.where(np.abs(y) <= DEPENDENT * (abs(R) @ np.abs(self.y)), 0.0, y),
+            c=np.where(np.abs(c) <= DEPENDENT * np.abs(self.c), 0.0, c),
             constant=self.constant + float(fixed @ self.y),
             **(kept | changes),
         )
@@ -58,7 +65,7 @@ class Rows:
 def exact_product(R: Sparse, M: Sparse) -> Sparse:
     """R·M, with exact zeros where its terms cancel but for rounding."""
     product = R @ M
-    product = product.multiply(abs(product) > 4 * EPS * (abs(R) @ abs(M))).tocsr()
+    product = product.multiply(abs(product) > DEPENDENT * (abs(R) @ abs(M))).tocsr()
     product.eliminate_zeros()
     product.sort_indices()
     return product

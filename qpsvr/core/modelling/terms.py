@@ -24,15 +24,18 @@ from cvxpy.atoms.affine import (
     unary_operators,
 )
 from cvxpy.atoms.affine.broadcast_to import broadcast_to
+from cvxpy.atoms.affine.concatenate import Concatenate
+from cvxpy.atoms.affine.hstack import Hstack
+from cvxpy.atoms.affine.vstack import Vstack
 from cvxpy.atoms.quad_form import QuadForm
 from cvxpy.constraints import Equality, Inequality, NonNeg, NonPos, Zero
 from cvxpy.reductions import Dcp2Cone
 
-from qpsvr._numerics.arrays import dense
-
 from ..program import Expression
-from .expressions import HUBER, PNORM, POWER, is_linear
+from .expressions import HUBER, LINEAR_CONSTRAINTS, PNORM, POWER, Call, is_linear, substituted
 from .function import Norm
+from .quadratic import Squares
+from .running_sums import RunningSums
 
 #: Affine atoms in which each entry of the result has one entry of each argument.
 _ENTRYWISE = (
@@ -40,7 +43,8 @@ _ENTRYWISE = (
     *(binary_operators.DivExpression, promote.Promote, broadcast_to, cp.reshape, transpose.transpose),
     *(index.index, index.special_index),
 )
-_LINEAR_CONSTRAINTS = Equality, Zero, Inequality, NonPos, NonNeg
+#: Those in which it has one entry of one argument.
+_STACKING = Hstack, Vstack, Concatenate
 _MOST_PIECES = 16
 
 
@@ -56,6 +60,8 @@ class Block(NamedTuple):
     #: A charge is weight·huber(r₊, knee), and the weight is the coefficient of this variable.
     weight: Expression | None = None
     knee: float = math.inf
+    #: The constraint whose entries the rows are, if CVXPY's translation of an atom gave it.
+    constraint: Expression | None = None
 
 
 class Terms:
@@ -69,25 +75,36 @@ class Terms:
         self.meanings: list[tuple[Expression, Expression]] = []
         #: The variable that stands for each ‖f‖².
         self.norms: list[tuple[Expression, Norm]] = []
-        #: What is linear only by CVXPY's own translation: each atom's variable, and the constraints on those.
-        self.translated: dict[int, Expression] = {}
+        #: What is linear only by CVXPY's own translation: by its ``id()`` each atom's variable, and the atom.
+        self.translated: dict[int, tuple[Expression, Expression]] = {}
+        #: The constraints on those variables.
         self.translation: list[Expression] = []
         #: The names of those atoms, and of whatever keeps the formulation from being a QP.
         self.beyond_fast_class: list[str] = []
         self.beyond_qp: list[str] = []
-        self._rewritten: list[Expression] = []
+        #: Each ``quad_form``, as squares.
+        self.quadratics: list[Squares] = []
         for source, constraint in enumerate(constraints):
             self._constrain(constraint, source, is_own=True)
         self.objective = self._linear(objective)
+        #: Each ``cumsum`` is a variable too. The last blocks define them, in this order.
+        self.sums = RunningSums()
+        self.objective = self.sums.replaced_in(self.objective)
+        self.blocks = [each._replace(residual=self.sums.replaced_in(each.residual)) for each in self.blocks]
+        for each in self.sums:
+            self.blocks.append(Block(each.definition, len(self.sources), is_equality=True))
+            self.sources.append("cumsum(…)")
 
     def _constrain(self, constraint: Expression, source: int, is_own: bool) -> None:
         if 0 in constraint.shape:
             return
+        added = None if is_own else constraint
         if isinstance(constraint, Equality | Zero):
-            self.blocks.append(Block(constraint.expr, source, is_own, is_equality=True))
+            self.blocks.append(Block(constraint.expr, source, is_own, is_equality=True, constraint=added))
         elif isinstance(constraint, Inequality | NonPos | NonNeg):
             excess = -constraint.expr if isinstance(constraint, NonNeg) else constraint.expr
-            self.blocks += [Block(piece, source, is_own) for piece in self._pieces(excess, source)]
+            pieces = self._pieces(excess, source)
+            self.blocks += [Block(piece, source, is_own, constraint=added) for piece in pieces]
         else:
             self._give_up(f"the constraint {type(constraint).__name__}", constraint, source)
 
@@ -95,15 +112,17 @@ class Terms:
         """The objective, with a variable in the place of each atom."""
         if is_linear(node):
             return node
-        if 0 in node.args[0].shape:
-            return cp.Constant(np.zeros(node.shape))
         if isinstance(node, affine_atom.AffAtom):
             return node.copy([self._linear(argument) for argument in node.args])
+        if 0 in node.args[0].shape:
+            return cp.Constant(np.zeros(node.shape))
         if isinstance(node, cp.quad_over_lin) and isinstance(node.args[0], Norm):
             self.norms.append((weight := cp.Variable(), node.args[0]))
             return weight
+        if isinstance(node, QuadForm) and is_linear(node.args[0]):
+            self.quadratics.append(Squares.of(node))
+            return self._linear(self.quadratics[-1].expression)
         if (rewritten := _as_sum(node)) is not None:
-            self._rewritten.append(rewritten)  # Keeps the ids in ``translated`` from being used again.
             return self._linear(rewritten)
         source = len(self.sources)
         self.sources.append(describe(node))
@@ -136,6 +155,11 @@ class Terms:
         if isinstance(node, cp.maximum | cp.minimum):
             pieces = [piece for argument in node.args for piece in self._pieces(argument, source)]
             return [piece if piece.shape == node.shape else piece + np.zeros(node.shape) for piece in pieces]
+        if isinstance(node, _STACKING):  # An argument with fewer pieces repeats its last.
+            own = [self._pieces(argument, source) for argument in node.args]
+            return [
+                node.copy([each[min(k, len(each) - 1)] for each in own]) for k in range(max(map(len, own)))
+            ]
         if isinstance(node, _ENTRYWISE) and _count_pieces(node) <= _MOST_PIECES:
             choices = product(*(self._pieces(argument, source) for argument in node.args))
             return [node.copy(list(arguments)) for arguments in choices]
@@ -143,13 +167,14 @@ class Terms:
 
     def _translate(self, node: Expression, source: int) -> Expression:
         if id(node) in self.translated:
-            return self.translated[id(node)]
+            return self.translated[id(node)][0]
         bound = cp.Variable(node.shape, name=describe(node))
-        holds = node <= bound if node.is_convex() else node >= bound
+        plain = substituted(node, {})
+        holds = plain <= bound if node.is_convex() else plain >= bound
         constraints = Dcp2Cone().apply(cp.Problem(cp.Minimize(0), [holds]))[0].constraints
-        if all(isinstance(each, _LINEAR_CONSTRAINTS) for each in constraints):
+        if all(isinstance(each, LINEAR_CONSTRAINTS) and is_linear(each.expr) for each in constraints):
             self.beyond_fast_class.append(describe(node))
-            self.translated[id(node)] = bound
+            self.translated[id(node)] = bound, node
             self.translation += constraints
             for constraint in constraints:
                 self._constrain(constraint, source, is_own=False)
@@ -186,20 +211,15 @@ def _as_sum(node: Expression) -> Expression | None:
         return cp.sum(cp.square(first.args[0]), first.axis, first.keepdims)
     if isinstance(node, POWER) and _exponent(node) == 1:
         return first
-    if isinstance(node, QuadForm) and is_linear(first):
-        P, x = dense(node.args[1].value), cp.vec(first, order="F")
-        if np.count_nonzero(P) == np.count_nonzero(P.diagonal()):
-            return P.diagonal() @ cp.square(x)
-        weights, axes = np.linalg.eigh(P)
-        used = weights * (1 if node.is_convex() else -1) > 1e-15 * np.abs(weights).max()
-        return weights[used] @ cp.square(axes[:, used].T @ x)
     return None
 
 
 def _count_pieces(node: Expression) -> int:
-    if is_linear(node) or not isinstance(node, (*_ENTRYWISE, cp.abs, cp.maximum, cp.minimum)):
+    if is_linear(node) or not isinstance(node, (*_ENTRYWISE, *_STACKING, cp.abs, cp.maximum, cp.minimum)):
         return 1
     counts = list(map(_count_pieces, node.args))
+    if isinstance(node, _STACKING):
+        return max(counts)
     return math.prod(counts) if isinstance(node, _ENTRYWISE) else max(sum(counts), 2)
 
 
@@ -231,7 +251,7 @@ def with_scaled_arguments(node: Expression, arguments: list[Expression], size: f
 def describe(node: Expression) -> str:
     """The atoms of an expression, without its numbers."""
     if is_linear(node):
-        return node.name() if isinstance(node, cp.Variable) else "…"
+        return node.name() if isinstance(node, cp.Variable | Call) else "…"
     inner = [describe(argument) for argument in node.args if argument.variables()]
     if isinstance(node, _ENTRYWISE) and (curved := [each for each in node.args if not is_linear(each)]):
         return describe(curved[0])

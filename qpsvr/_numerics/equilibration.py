@@ -1,0 +1,31 @@
+"""Row and column factors that take the units out of a sparse matrix."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from .arrays import Index, Vector
+
+
+def equilibrated(M: Any) -> tuple[Any, Vector, Vector]:
+    """M with its rows and its columns multiplied by powers of two, and those factors.
+
+    They bring the geometric mean of each row's entries near 1, and that of each column's.
+    """
+    entries = sparse.coo_array(M, copy=True)
+    entries.eliminate_zeros()
+    logs, by_column = np.log2(np.abs(entries.data)), np.zeros(M.shape[1])
+    for _ in range(8):
+        by_row = -_means(entries.row, logs + by_column[entries.col], M.shape[0])
+        by_column = -_means(entries.col, logs + by_row[entries.row], M.shape[1])
+    by_row, by_column = 2.0 ** np.round(by_row), 2.0 ** np.round(by_column)
+    return sparse.diags_array(by_row) @ M @ sparse.diags_array(by_column), by_row, by_column
+
+
+def _means(places: Index, values: Vector, count: int) -> Vector:
+    return np.asarray(
+        np.bincount(places, values, count) / np.maximum(np.bincount(places, minlength=count), 1)
+    )

@@ -1,0 +1,95 @@
+"""Check the witnesses that a standard form has no optimum. How they were found plays no part."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from qpsvr._numerics.arrays import EPS, Vector
+from qpsvr._numerics.rank import has_clear_rank
+
+from ..dual import Dual
+from ..form.balance import balanced
+from ..form.standard import Point, Sparse, StandardForm
+from .bounds import ERROR_MARGIN, NEGLIGIBLE, excess_if_feasible
+from .verdict import Feasibility
+
+#: Limits must disagree by this share of their size. Less may be the rounding of how they were computed.
+DISAGREEMENT = 1e4 * EPS
+
+
+@dataclass(frozen=True, eq=False)
+class Contradiction:
+    """Multipliers δ of the hard rows, in whose sum every unknown cancels (Farkas's lemma).
+
+    An answer that met those rows would have yᵀδ − Σεⱼ|δⱼ| ≤ 0, but that is the ``margin``, which is above 0.
+    """
+
+    delta: Vector
+    margin: float
+
+    @classmethod
+    def near(cls, form: StandardForm, delta: Vector) -> Contradiction | None:
+        """The one that these multipliers are close to, if there is one.
+
+        A function cancels if each of its values does, or each of its explicit features.
+        """
+        cone = _hard_sides(form.dual)
+        if not (rows := np.flatnonzero(delta := np.clip(delta, cone.lower, cone.upper))).size:
+            return None
+        used, cone = form.take(rows), cone.take(rows)
+        choices = [used, used.with_weights(np.inf)] if any(p.features for p in used.parts) else [used]
+        for each in choices:
+            unknowns = free_columns(each)[: len(rows)]
+            zeros = np.zeros(unknowns.shape[1])
+            found = balanced(unknowns, zeros, cone, delta[rows])
+            terms = np.append(used.y * found.beta, -cone.epsilon * np.abs(found.beta))
+            is_contradiction = terms.sum() > DISAGREEMENT * np.abs(terms).sum()
+            if is_contradiction and excess_if_feasible(unknowns, zeros, cone, found, used.y != 0) is not None:
+                delta[rows] = found.beta
+                return cls(delta, float(terms.sum()))
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Ray:
+    """A feasible point, and a direction of u along which it stays so while the objective falls for ever."""
+
+    point: Point
+    start: Feasibility
+    direction: Vector
+    #: The objective changes by at most this per unit of the direction.
+    slope: float
+
+    @classmethod
+    def checked(cls, form: StandardForm, point: Point, direction: Vector, tol: float) -> Ray | None:
+        start, slope = Feasibility.of(form, point, tol), falling_slope(form, direction)
+        return cls(point, start, direction, slope) if slope is not None and start.holds else None
+
+
+def falling_slope(form: StandardForm, direction: Vector) -> float | None:
+    """The objective's final slope along a direction of u, if it is below 0 and no row stops it.
+
+    A row whose terms cancel but for rounding does not change, if those rows have a clear rank.
+    """
+    change, terms = -(form.B @ direction), abs(form.B) @ np.abs(direction)
+    is_level = np.abs(change) <= ERROR_MARGIN * EPS * terms
+    bounds = np.where(is_level, 0.0, np.where(change > 0, form.dual.upper, form.dual.lower))
+    slope = float(form.c @ direction + bounds @ change)
+    if not slope < -NEGLIGIBLE * (np.abs(form.c) @ np.abs(direction) + np.abs(bounds) @ terms):
+        return None
+    weights = np.divide(is_level, terms, out=np.zeros(len(terms)), where=terms > 0)
+    return slope if has_clear_rank(form.B[:, np.flatnonzero(direction)], weights) else None
+
+
+def free_columns(form: StandardForm) -> Sparse:
+    """The rows' coefficients, if each function could take any values at its distinct points."""
+    return sparse.hstack([form.B, *(part.on_distinct_points() for part in form.parts)], format="csr")
+
+
+def _hard_sides(dual: Dual) -> Dual:
+    """The box with only those sides that are constraints."""
+    lower, upper = (np.where(np.isinf(side) & dual.hard_rows, side, 0.0) for side in (dual.lower, dual.upper))
+    return replace(dual, lower=lower, upper=upper)
