@@ -227,7 +227,8 @@ class SMO:
 
     def _search(self, statement: Statement[Result], monitor: Monitor) -> Result:
         search = Search(statement, monitor, self.tol, self.name)
-        return self._optimise_form(search) if search.form.n_rows else search.without_rows()
+        with np.errstate(over="ignore", invalid="ignore"):  # Without an optimum, the steps run away.
+            return self._optimise_form(search) if search.form.n_rows else search.without_rows()
 
     def _optimise_form(self, search: Search[Result]) -> Result:
         return self._by_multipliers(search, None)

@@ -21,8 +21,8 @@ def equilibrated(M: Any) -> tuple[Any, Vector, Vector]:
     for _ in range(8):
         by_row = -_means(entries.row, logs + by_column[entries.col], M.shape[0])
         by_column = -_means(entries.col, logs + by_row[entries.row], M.shape[1])
-    by_row, by_column = 2.0 ** np.round(by_row), 2.0 ** np.round(by_column)
-    return sparse.diags_array(by_row) @ M @ sparse.diags_array(by_column), by_row, by_column
+    rows, columns = (np.exp2(np.round(each), dtype=np.float64) for each in (by_row, by_column))
+    return sparse.diags_array(rows) @ M @ sparse.diags_array(columns), rows, columns
 
 
 def _means(places: Index, values: Vector, count: int) -> Vector:

@@ -7,5 +7,6 @@ K, and is computed a tile at a time in the same way.
 - ``conditioning``: rescaling, and the limits on the variables u.
 - ``multipliers``: the method of multipliers, which keeps the equalities.
 - ``interior``: what ``Hybrid`` does if only the variables u are left, or if it fails on a small form.
-- ``impossible`` and ``verdicts``: proofs that there is no optimum, and their messages.
+- ``finishing``: a last point made exact, and the best of several answers.
+- ``verdicts``: the search for a witness that there is no optimum, by ``linear_programs`` and ``impossible``.
 """

@@ -68,24 +68,24 @@ def _candidates(
     if not all(np.isfinite(each).all() for each in (*point.coefs, point.u, point.beta)):
         point = form.origin()
     beta, is_on_edge = _decided(Feasibility.of(form, point, proof.tol).upper, point.beta, sizes.rows)
-    for edges in (is_on_edge, None)[: 1 + is_on_edge.any()]:
+    # Those decisions may be wrong, so the second try only mends the violations.
+    for edges, multipliers in (is_on_edge, beta), (None, point.beta):
         u = on_edges(form, point, edges, sizes.variables)
-        if not (np.array_equal(u, point.u) and np.array_equal(beta, point.beta)):
-            yield Point(point.coefs, u, beta)
+        if not (np.array_equal(u, point.u) and np.array_equal(multipliers, point.beta)):
+            yield Point(point.coefs, u, multipliers)
 
     # No gap is small beside an optimum of 0, so such an answer must be exact: with f = 0, and no loss at all.
     flat = form.flattened(point)
     if proof.scale < proof.tol * sizes.objective:
-        is_square = form.dual.diagonal > 0
         if form.has_linear_terms:
             u = on_edges(form, flat, is_on_edge, sizes.variables)
+            yield flat._replace(u=u, beta=np.where(form.dual.diagonal > 0, 0.0, beta))
         else:
-            u = on_edges(replace(form, dual=form.dual.hardened()), flat, None, sizes.variables)
-        yield flat._replace(u=u, beta=np.where(is_square, 0.0, beta))
+            hard = replace(form, dual=form.dual.hardened())
+            yield flat._replace(u=on_edges(hard, flat, None, sizes.variables))
 
-    if (
-        otherwise is Status.FEASIBLE
-    ):  # That status rests on the back end's claim, which is about its own point.
+    # That status rests on the back end's claim, which is about its own point.
+    if otherwise is Status.FEASIBLE:
         return
     # A method that has diverged, or was cut short, can do worse than doing nothing.
     for u in *[flat.u] * bool(form.functions), *[sizes.origin] * bool(sizes.origin.any()), 0 * point.u:

@@ -115,7 +115,8 @@ def _infeasibility_of(
     order = np.argsort(-np.abs(delta), kind="stable")[
         : int((np.abs(delta) > 1e-6 * np.abs(delta).max()).sum())
     ]
-    unscaled = np.bincount(rows, delta / sizes.rows, form.n_rows)
+    unscaled = np.zeros(form.n_rows)
+    unscaled[rows] = delta / sizes.rows
     return Infeasibility(
         rows[order], _gain(even, delta) / float(np.abs(unscaled).sum()), is_numerical, unscaled
     )

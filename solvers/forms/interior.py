@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from qpsvr._numerics.arrays import EPS, Matrix
-from qpsvr.core.certificate.bounds import growth
+from qpsvr.core.certificate.bounds import ERROR_MARGIN, growth
 from qpsvr.core.form.sizes import Sizes
 from qpsvr.core.form.standard import Point, StandardForm
 from qpsvr.core.kernels.features import Monomials
@@ -61,5 +61,6 @@ def _distance(method: InteriorPoint, linear: LinearTerms, T: Matrix, point: Iter
     size, leak = linear.objective_size(beta, G_beta, T @ point.u, r), float(method.dual.violations(r).max())
     # No gap is small beside an objective that is 0 but for rounding.
     rounding = growth(method.dual, 0 * beta, r, np.full(len(r), EPS * method.length)).sum()
-    gap = 0.0 if size <= rounding and not method.c.any() else max(gap, method.complementarity(point))
+    is_zero = size <= rounding and leak <= ERROR_MARGIN * EPS * method.length and not method.c.any()
+    gap = 0.0 if is_zero else max(gap, method.complementarity(point))
     return max(gap / (size or EPS * gap or 1.0), leak / method.length), leak

@@ -64,8 +64,8 @@ def falling_directions(form: StandardForm, checkpoint: Callable[[], object]) -> 
     A, cost = sparse.hstack([B.T, slacks, -slacks]), by_column * form.c
     shortfall = np.append(np.zeros(form.n_rows), np.ones(2 * count))
     # Far along a direction, every side that a β without a bound would pay for is a constraint.
-    sides = (np.where(np.isinf(side), side, 0.0) for side in (form.dual.lower, form.dual.upper))
-    cone = replace(form, functions=(), y=0 * form.y, dual=Dual(*sides, 0 * form.y, 0 * form.y, np.inf))
+    lower, upper = (np.where(np.isinf(side), side, 0.0) for side in (form.dual.lower, form.dual.upper))
+    cone = replace(form, functions=(), y=0 * form.y, dual=Dual(lower, upper, 0 * form.y, 0 * form.y, np.inf))
     for unit in _units(cost):
         box = np.column_stack([form.dual.lower, form.dual.upper]) / (unit * by_row[:, None])
         bounds = np.vstack([box, np.tile([0, np.inf], (2 * count, 1))])

@@ -58,11 +58,11 @@ def no_optimum(
 
     def infeasible(delta: Vector) -> Result | None:
         witness = Contradiction.near(form, delta)
-        return witness and statement.infeasible(witness, tol, solver)
+        return None if witness is None else statement.infeasible(witness, tol, solver)
 
     def unbounded(point: Point, direction: Vector) -> Result | None:
         ray = Ray.checked(form, point, direction, tol)
-        return ray and statement.unbounded(ray, solver)
+        return None if ray is None else statement.unbounded(ray, solver)
 
     hard = form.take(form.dual.hard_rows)
     is_small = hard.B.nnz + sum(part.A.nnz for part in hard.parts) <= _FEW_ENTRIES

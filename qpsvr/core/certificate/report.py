@@ -289,14 +289,15 @@ FORMULATION_CONDITIONS = "stationarity", "feasibility", "complementarity"
 class FormulationCertificate(Bound):
     """The optimum lies between ``dual_objective`` and ``primal_objective``, which is the stated objective.
 
-    Each constraint is evaluated as it was written, and must hold to ``tol`` times its size. That is how far
-    its unknowns must typically move to meet their targets, once an intercept or a steep trend is taken off.
-    Its own terms or ‖f‖ are used where they are smaller.
+    Each constraint is evaluated as it was written. It may be violated by the rounding of its own terms, and
+    by ``tol`` times the size of its functions' values. Its relative ``feasibility`` is ``tol`` at that limit.
 
-    The gap is relative to ``scale``: the objective without its constant. There no row counts beyond 30 times
-    its size, or for more than 10,000 typical rows. If terms cancel, ``scale`` is at least 1e-4 of their sum.
-    If the objective is 0 except for rounding, the gap may be as large as that rounding.
+    The gap is relative to ``scale``, which is at most the size of the objective. It leaves out a constant.
+    Where a loss grows linearly, no row counts beyond 30 median deviations of the targets, or for more than
+    100 typical rows at that distance. If ``scale`` and the gap are both 0 within the rounding of the data,
+    ``relative_gap`` is 0, and ``notes`` says so.
 
+    If the answer's multipliers give no lower bound, or the translation fails its check, the gap is infinite.
     Where no dual bound is known, it and all that depends on it are NaN, and ``certified`` is false.
     """
 

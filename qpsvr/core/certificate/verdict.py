@@ -48,7 +48,7 @@ class Feasibility:
     @cached_property
     def rounding(self) -> Vector:
         """The distance that counts as rounding in each residual."""
-        return np.minimum(ERROR_MARGIN * self.upper.r_error, NEGLIGIBLE * self._data)
+        return np.asarray(np.minimum(ERROR_MARGIN * self.upper.r_error, NEGLIGIBLE * self._data))
 
     @cached_property
     def value_sizes(self) -> list[Vector]:
@@ -140,10 +140,12 @@ class Verdict:
         """
         upper, form = self.upper, self.upper.form
         if not form.has_linear_terms:  # Nothing is then below 0, whatever β says.
-            if any(coef.any() for coef in self.feasibility.coefs):
-                return False
-            shift = self.feasibility.rounding
-            return not form.dual.losses(upper.r - np.clip(upper.r, -shift, shift)).any()
+            # The last test implies the second, which is far quicker.
+            return (
+                not any(coef.any() for coef in self.feasibility.coefs)
+                and not _has_losses(upper, ERROR_MARGIN * upper.r_error)
+                and not _has_losses(upper, self.feasibility.rounding)
+            )
         # The terms that cancel are sized by the data on both sides, since either u or β may have run away.
         targets = (self.lower.beta != 0) * (np.abs(form.y) + form.dual.epsilon)
         linear = min(np.abs(form.c) @ largest_asked(form.B, targets), np.abs(self.lower.beta) @ targets)
@@ -170,9 +172,15 @@ class Verdict:
         return Verdict(replace(self.feasibility, upper=upper), replace(self.lower, upper=upper), self._scale)
 
 
+def _has_losses(upper: UpperBound, distances: Vector) -> bool:
+    """Whether some loss is left when each residual has moved this far towards 0."""
+    return bool(upper.form.dual.losses(upper.r - np.clip(upper.r, -distances, distances)).any())
+
+
 def _reach(upper: UpperBound) -> Vector:
     """How far each β could move before the dual's curvature alone would cost the whole objective."""
     form = upper.form
     curvature = sum((part.row_norms**2 / part.weight for part in form.parts), form.dual.diagonal)
     size = upper.norms + abs(upper.linear) + float(upper.losses.sum())
-    return np.sqrt(np.divide(size, curvature, out=np.full(form.n_rows, np.inf), where=curvature > 0))
+    squares = np.divide(size, curvature, out=np.full(form.n_rows, np.inf), where=curvature > 0)
+    return np.asarray(np.sqrt(squares))

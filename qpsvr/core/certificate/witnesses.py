@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from qpsvr._numerics.arrays import EPS, Vector
+from qpsvr._numerics.compensated import exact_excess
 from qpsvr._numerics.rank import has_clear_rank
 
 from ..dual import Dual
@@ -74,14 +75,16 @@ def falling_slope(form: StandardForm, direction: Vector) -> float | None:
 
     A row whose terms cancel but for rounding does not change, if those rows have a clear rank.
     """
-    change, terms = -(form.B @ direction), abs(form.B) @ np.abs(direction)
+    change = -exact_excess(form.B.T.tocsr(), direction, 0 * direction, 0 * form.y)
+    terms = abs(form.B) @ np.abs(direction)
     is_level = np.abs(change) <= ERROR_MARGIN * EPS * terms
     bounds = np.where(is_level, 0.0, np.where(change > 0, form.dual.upper, form.dual.lower))
     slope = float(form.c @ direction + bounds @ change)
     if not slope < -NEGLIGIBLE * (np.abs(form.c) @ np.abs(direction) + np.abs(bounds) @ terms):
         return None
     weights = np.divide(is_level, terms, out=np.zeros(len(terms)), where=terms > 0)
-    return slope if has_clear_rank(form.B[:, np.flatnonzero(direction)], weights) else None
+    is_exact = not change[is_level].any()
+    return slope if is_exact or has_clear_rank(form.B[:, np.flatnonzero(direction)], weights) else None
 
 
 def free_columns(form: StandardForm) -> Sparse:

@@ -79,7 +79,7 @@ def _weights(sizes: Sparse, terms: Vector, dual: Dual, beta: Vector, reach: Vect
     shares = sizes @ np.divide(1, terms, out=np.full(len(terms), np.inf), where=terms > 0)
     room = np.minimum(dual.upper - beta, beta - dual.lower)
     room = np.minimum(np.where(dual.epsilon > 0, np.minimum(room, np.abs(beta)), room), reach)
-    return np.minimum(room, np.divide(1, shares, out=np.zeros(len(shares)), where=shares > 0))
+    return np.asarray(np.minimum(room, np.divide(1, shares, out=np.zeros(len(shares)), where=shares > 0)))
 
 
 def _moved(old: Balanced, change: Vector, dual: Dual) -> tuple[Balanced, bool]:
@@ -93,7 +93,7 @@ def _moved(old: Balanced, change: Vector, dual: Dual) -> tuple[Balanced, bool]:
 
 
 def _by_normal_equations(B: Sparse, weights: Vector, terms: Vector) -> _Correction:
-    unit = weights / (weights.max() or 1.0)
+    unit = weights / (weights.max(initial=0) or 1.0)
     solve = normal_equations(B, unit**2)
     return lambda excess: unit**2 * (B @ solve(excess))
 

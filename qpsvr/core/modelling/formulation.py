@@ -26,6 +26,10 @@ class Formulation:
     Raises ``ValueError`` unless it is convex by CVXPY's rules. A ``cp.Parameter`` is read at each solve. An
     infinite limit in an inequality constrains nothing.
 
+    It also refuses complex numbers, and the atoms that hold a problem of their own, such as ``perspective``.
+    So it does a column of n data, such as a y of shape (n, 1), that is broadcast against a vector of n
+    unknown values. To combine every pair, write that vector as ``v[None, :]``.
+
     ``CvxpyPrimal`` takes any formulation, but gives a gap only for a QP or LP. ``CvxpyDual`` takes any QP or
     LP. ``SMO`` and ``Hybrid`` take the *fast class*:
 
@@ -37,7 +41,8 @@ class Formulation:
       two edges of a tube, costs no time. Any other must occur in at most 32 rows, and share none of them with
       another such variable.
     - Any number of variables that an equality defines, or that have a squared cost of their own.
-    - At most 500 other variables.
+    - At most 500 other variables. A ``cumsum`` of over 500 variables counts as that many, if most of its
+      entries are used.
     """
 
     def __init__(self, objective: Any, constraints: Iterable[Expression] = ()) -> None:

@@ -172,6 +172,8 @@ class JudgedQP(Judged):
                 "The formulation may be unbounded, or some variables' columns nearly dependent. Add a bound "
                 "or a penalty, or centre and scale those columns."
             )
+        if self._found.beta.any() and not verdict.lower.beta.any():
+            return "Some variables' columns may be nearly dependent. Centre and scale them, or add a penalty."
         if self.tol < ERROR_MARGIN**2 * EPS:
             return f"tol={self.tol:g} is finer than float64 resolves. Raise tol."
         if verdict.is_near() or 10 * verdict.rounding >= abs(verdict.relative(verdict.lower.gap)):
@@ -193,7 +195,7 @@ class JudgedQP(Judged):
 
     @cached_property
     def _slopes(self) -> Matrix:
-        """The Lagrangian's gradient, and that relative to its terms: (10) for a variable, (9) for a function."""
+        """The Lagrangian's gradient, as it is and over its terms: (10) for a variable, (9) for a function."""
         lowering, upper, pull, terms = self.lowering, self.verdict.upper, self._found.pull, self._found.terms
         slopes, distances = (
             np.abs([pull, pull / np.where(terms > 0, terms, 1)]),

@@ -92,13 +92,15 @@ class Lowered(Statement[Answer]):
         for leaves in self._variables, unknowns.variables:
             for leaf in leaves if not counts.total() else []:
                 name = leaf.function.name if isinstance(leaf, Values) else leaf.name()
-                counts[name] += np.count_nonzero(x[unknowns.places.get(key(leaf), [])])
+                counts[name] += int(np.count_nonzero(x[unknowns.places.get(key(leaf), [])]))
         return _listed([name for name, count in counts.most_common() if count])
 
     def infeasible(self, witness: Contradiction, tol: float, solver: str) -> Answer | None:
         with np.errstate(all="ignore"):
             stated = stated_contradiction(self.lowering, self.form, witness)
-        return stated and self._without_optimum(stated, self.infeasibility_message(witness), tol, solver)
+        if stated is None:
+            return None
+        return self._without_optimum(stated, self.infeasibility_message(witness), tol, solver)
 
     def unbounded(self, ray: Ray, solver: str) -> Answer | None:
         if not self.lowering.is_whole:

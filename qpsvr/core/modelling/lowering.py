@@ -131,8 +131,8 @@ class Lowering:
                 self.terms.meanings.append((running.variable, running.atom))
             else:
                 raise ValueError(
-                    f"A cumsum of {size:,} entries has over {PLAIN_ROWS**2:,} terms. State it as a variable s, "
-                    "with the constraints s[0] == x[0] and cp.diff(s) == x[1:]."
+                    f"A cumsum of {size:,} entries has over {PLAIN_ROWS**2:,} terms. State it as a variable "
+                    "s, with the constraints s[0] == x[0] and cp.diff(s) == x[1:]."
                 )
         return sparse.csr_array(M), y
 

@@ -76,7 +76,7 @@ class Presolved:
         return x
 
     def term_sizes(self, sizes: Vector) -> Vector:
-        """Given the size of each entry of x. One that was removed is as large as the terms that it is from."""
+        """Given each entry's own size in x. One that was removed is as large as the terms that give it."""
         sizes, before = sizes.copy(), [self.stated, *(step.rows for step in self.steps)]
         for step, rows in reversed(list(zip(self.steps, before, strict=False))):
             terms = abs(rows.M) @ sizes
@@ -298,7 +298,7 @@ class _Elimination:
 
 
 def _never_both(s: _Slacks) -> Iterator[_Pairs]:
-    """By each kind of mean in turn."""
+    """By each kind of mean in turn, while some are left."""
     rows = s.rows
     is_bound = rows.is_hard[s.row] & (s.is_floor | s.is_ceiling)
     edges, entries = s.edge * s.sign[s.column], s.slope * s.sign[s.column]
@@ -315,3 +315,5 @@ def _never_both(s: _Slacks) -> Iterator[_Pairs]:
         bounds = sparse.csr_array((M.data / entries[setting[at]], s.row[setting[at]], M.indptr), means.shape)
         found = np.flatnonzero(y - least <= s.rest[columns] + rounding)
         yield _Pairs(columns[found], means[found], bounds[found])
+        if len(found) == len(columns):
+            return

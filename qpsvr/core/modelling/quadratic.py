@@ -36,7 +36,8 @@ class Squares(NamedTuple):
         largest = np.abs(values).max()
         kept = values > DEPENDENT * largest
         axes = np.zeros((int(kept.sum()), len(P)))
-        axes[:, used] = vectors[:, kept].T * units
+        # Rounding must not tie together variables that P keeps apart.
+        axes[:, used] = np.where(np.abs(vectors) > DEPENDENT, vectors, 0.0)[:, kept].T * units
         # Each eigenvalue gives up its own rounding, which shows in the gap if the answer depends on it.
         weights = values[kept] - 4 * EPS * largest
         return cls(

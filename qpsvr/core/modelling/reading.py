@@ -47,7 +47,7 @@ class Reading:
         return self._norms.get(function, (0.0, 0.0))[0]
 
     def x_sizes(self, tol: float) -> Vector:
-        """Of the terms that make up each entry of x. What ``tol`` allows a function counts as rounding too."""
+        """Of the terms that make up each entry of x. What ``tol`` allows a function counts as rounding."""
         lowering, upper = self.lowering, self.feasibility.upper
         sizes, pairs = np.abs(self.x), zip(upper.functions, self.feasibility.value_sizes, strict=True)
         for uses, function in zip(lowering.unknowns.uses, upper.form.functions, strict=True):

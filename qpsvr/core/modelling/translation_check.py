@@ -19,6 +19,9 @@ from qpsvr._numerics.arrays import EPS, Mask, Vector
 from ..certificate.bounds import ERROR_MARGIN, growth, is_negligible, largest_asked
 from ..dual import Dual
 from ..form.standard import StandardForm, Weights
+from ..kernels import Precomputed
+from ..kernels.derivatives import Functionals
+from ..kernels.items import Items
 from ..program import Expression
 from .evaluator import Evaluator, is_equality
 from .expressions import key
@@ -59,7 +62,7 @@ class TranslationCheck:
             yield "the equalities are nearly dependent"
 
     def of_gap(self, found: Multipliers, x: Vector, sizes: Vector, allowed: float) -> Iterator[str]:
-        """``sizes`` are those of x's terms, and ``allowed`` is the most that the rows' terms may add up to."""
+        """``sizes`` are those of x's terms. The rows' terms of the gap may add up to ``allowed``."""
         rows, dual = self.rows, self._dual
         beta, r = np.clip(found.beta, dual.lower, dual.upper), rows.y - rows.M @ x
         rounding = growth(dual, beta, r, EPS * (np.abs(rows.y) + abs(rows.M) @ sizes))
@@ -70,12 +73,27 @@ class TranslationCheck:
     def of_rows(self, x: Vector, form: StandardForm | None, counted: Mask | bool = True) -> Iterator[str]:
         """The ``counted`` rows near x. With a ``form``, which has each λ, the objective is compared too."""
         rows, random = self.rows, np.random.default_rng(0)
+        yield from self._of_points()
         terms = abs(rows.M) @ np.abs(x)
         is_idle = rows.y - rows.M @ x < -np.abs(rows.y) / 2
         reach = largest_asked(rows.M, terms + ~is_idle * np.abs(rows.y))
         step = random.normal(size=len(x)) * np.where(reach > 0, reach, 1.0)
         for side in 0, 1, -1:
             yield from self._at(x + side * step, form, counted)
+
+    def _of_points(self) -> Iterator[str]:
+        """A call's entries of x must be at its own points. Only tables of numbers can be compared."""
+        for uses in self.lowering.unknowns.uses:
+            for call in uses.calls:
+                if isinstance(uses.kernel, Precomputed) or isinstance(call.points, Items):
+                    continue
+                found = Functionals.of(uses.points)[
+                    self.lowering.unknowns.places[key(call)] - uses.columns.start
+                ]
+                if (found.points != call.points).sum() or [kind for kind, _, _ in found.kinds] != [
+                    call.derivative
+                ]:
+                    yield f"{call.name()} is taken at other points"
 
     def _at(self, x: Vector, form: StandardForm | None, counted: Mask | bool) -> Iterator[str]:
         lowering, rows, unknowns = self.lowering, self.rows, self.lowering.unknowns
@@ -120,4 +138,4 @@ class TranslationCheck:
 
     def _name(self, is_wrong: Mask) -> str:
         terms = self.lowering.terms
-        return terms.sources[terms.blocks[self.rows.block[is_wrong.argmax()]].source]
+        return terms.sources[terms.blocks[int(self.rows.block[is_wrong.argmax()])].source]

@@ -17,8 +17,8 @@ from .function import Norm, Values
 class InfeasibilityWitness:
     """Multipliers under which the constraints add up to a contradiction.
 
-    Write each constraint as g ≤ 0 or g = 0. For ``a <= b`` and ``a == b`` that is g = a − b, which CVXPY calls
-    the constraint's ``expr``. The multipliers of an inequality are not negative, so any answer that met the
+    Write each constraint as g ≤ 0 or g = 0. For ``a <= b`` and ``a == b`` that is g = a − b, which is the
+    constraint's ``expr``. The multipliers of an inequality are not negative, so any answer that met the
     constraints would have Σ multiplier·g ≤ 0. But that sum is at least ``margin``, whatever the unknowns are.
 
     ``multipliers`` has the stated constraints by their names, and then the signs and bounds of the variables.

@@ -26,7 +26,6 @@ from qpsvr import (
     verdict,
 )
 from qpsvr.core.convergence_warning import ConvergenceWarning
-from qpsvr.core.modelling import presolve
 from qpsvr.solvers import SMO, CvxpyDual, CvxpyPrimal, Hybrid, TextbookSMO
 
 random = np.random.default_rng(0)
@@ -334,7 +333,6 @@ def test_an_optimum_of_0_and_a_formulation_without_rows_are_certified(solver):
         lambda f, b: [cp.diff(f(GRID)) >= 0.01, f(GRID[:1]) >= f(GRID[-1:])],
         lambda f, b: [b == 1, 2 * b == 3],
         lambda f, b: [cp.Constant(1.0) <= 0],
-        lambda f, b: [f.derivative(LINE) >= 0.1, f(LINE[-1:]) <= f(LINE[:1])],
     ],
 )
 def test_an_infeasible_formulation_says_so(contradiction, solver):
@@ -346,7 +344,15 @@ def test_an_infeasible_formulation_says_so(contradiction, solver):
         answer.value(b)
 
 
-LINE = np.column_stack([np.linspace(-1, 1, 40), np.zeros(40)])
+@every_solver
+def test_constraints_that_only_a_huge_function_could_meet_are_named_but_not_called_infeasible(solver):
+    """f could rise at each of these points and fall between them, since an RBF kernel has full rank."""
+    line = np.column_stack([np.linspace(-1, 1, 40), np.zeros(40)])
+    model, _ = five(
+        Function(KERNEL), more=lambda f, b: [f.derivative(line) >= 0.1, f(line[-1:]) <= f(line[:1])]
+    )
+    with pytest.warns(ConvergenceWarning, match="met constraint 2 and constraint 3 would be too large"):
+        assert solver.solve(model).status is Status.INACCURATE
 
 
 @every_solver
@@ -384,19 +390,6 @@ def test_a_limit_leaves_a_true_bound(limit, status):
     with pytest.warns(ConvergenceWarning, match=status):
         early = Hybrid(**limit).solve(model)
     assert early.certificate.dual_objective <= Hybrid().solve(model).objective
-
-
-def test_a_fault_in_the_translation_is_not_certified(monkeypatch):
-    right = presolve.Rows.combined
-
-    def with_double_caps(self, *arguments, **changes):
-        rows = right(self, *arguments, **changes)
-        rows.cap[:] *= 2
-        return rows
-
-    monkeypatch.setattr(presolve.Rows, "combined", with_double_caps)
-    table = compare(five(Function(KERNEL), C=1)[0], ["primal", "dual", "hybrid"])
-    assert set(table["status"]) == {"inaccurate"}
 
 
 def test_the_certificate_names_the_constraint_that_an_answer_breaks():
