@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import qr, solve_triangular
 
-from qpsvr._numerics.arrays import Index, Mask, Matrix, Vector
+from qpsvr._numerics.arrays import Mask, Matrix, Vector
 from qpsvr.core.dual import Dual
 from qpsvr.core.form.sizes import Sizes
 from qpsvr.core.form.standard import Part, Point, Sparse, StandardForm
@@ -52,46 +52,65 @@ class Restated:
 
     def with_fewer_variables(self) -> Restated:
         """If the variables are too many, those with a squared cost become the weights of a linear kernel."""
-        form, (rows, columns) = self.form, squared_variables(self.form)
-        if len(form.c) <= MOST_VARIABLES or not len(rows) or len(rows) == form.n_rows:
+        squared = Squared(self.form)
+        if len(self.form.c) <= MOST_VARIABLES or not len(squared.columns):
             return self
-        other_rows, others = (
-            np.delete(np.arange(form.n_rows), rows),
-            np.delete(np.arange(len(form.c)), columns),
-        )
-        slopes, rest = form.B[rows].sum(axis=1), form.take(other_rows)
-        weights, B = slopes**2 / form.dual.diagonal[rows], rest.B[:, columns]
-        centres = form.y[rows] / slopes - form.c[columns] / weights
-        used = np.union1d(np.flatnonzero(np.diff(B.indptr)), [0])
-        points = sparse.csr_array(B[used] @ sparse.diags_array(weights**-0.5))
+        rest, features = squared.rest, squared.features
+        used = np.union1d(np.flatnonzero(np.diff(features.indptr)), [0])
+        points, A = features[used], sparse.eye_array(rest.n_rows, format="csr")[:, used]
         tested = examine(Linear(), points, Linear().diagonal(points), np.arange(len(used)), balanced=False)
-        A = sparse.eye_array(len(other_rows), format="csr")[:, used]
-        functions = *rest.parts, Part(Linear(), points, tested, 1.0, A, np.zeros(len(used)))
-        fewer = StandardForm(
-            functions, rest.y - B @ centres, rest.dual, rest.B[:, others], form.c[others], form.constant
-        )
+        part = Part(Linear(), points, tested, 1.0, A, np.zeros(len(used)))
+        fewer = replace(rest, functions=(*rest.parts, part))
 
         def original(point: Point) -> Point:
-            u, beta, pull = np.empty(len(form.c)), np.empty(form.n_rows), B.T @ point.beta
-            u[others], u[columns] = point.u, centres + pull / weights
-            beta[other_rows], beta[rows] = point.beta, (form.c[columns] - pull) / slopes
-            return self.original(Point(point.coefs[:-1], u, beta))
+            return self.original(
+                squared.original(point._replace(coefs=point.coefs[:-1]), point.beta @ features)
+            )
 
         return Restated(fewer, Sizes.of(fewer), original)
+
+
+class Squared:
+    """The variables that have a square of their own, as w: moved and scaled so that they cost ½‖w‖².
+
+    ``rest`` is the form without them and those rows, to whose rows they add ``features @ w``.
+    """
+
+    def __init__(self, form: StandardForm) -> None:
+        dual, (rows, columns) = form.dual, form.penalties
+        is_square = (np.isinf(dual.lower) & np.isinf(dual.upper) & (dual.epsilon == 0))[rows]
+        columns, first = np.unique(columns[is_square], return_index=True)
+        # A method needs at least one row.
+        count = len(columns) if len(columns) < form.n_rows else 0
+        self._form, self._rows, self.columns = form, rows[is_square][first[:count]], columns[:count]
+        self._slopes, cost = form.B[self._rows].sum(axis=1), form.c[self.columns]
+        self._roots = np.abs(self._slopes) / np.sqrt(dual.diagonal[self._rows])
+        self._centres = form.y[self._rows] / self._slopes - cost / self._roots**2
+        self._other_rows = np.delete(np.arange(form.n_rows), self._rows)
+        self._others = np.delete(np.arange(len(form.c)), self.columns)
+        rest = form.take(self._other_rows)
+        own = rest.B[:, self.columns]
+        self.features = sparse.csr_array(own @ sparse.diags_array(1 / self._roots))
+        self.rest = replace(
+            rest,
+            y=rest.y - own @ self._centres,
+            B=rest.B[:, self._others],
+            c=form.c[self._others],
+            constant=form.constant + float(cost @ (self._centres + cost / self._roots**2 / 2)),
+        )
+
+    def original(self, point: Point, w: Vector) -> Point:
+        """Given a point of ``rest``."""
+        u, beta, c = np.empty(len(self._form.c)), np.empty(self._form.n_rows), self._form.c[self.columns]
+        u[self._others], u[self.columns] = point.u, self._centres + w / self._roots
+        beta[self._other_rows], beta[self._rows] = point.beta, (c - w * self._roots) / self._slopes
+        return Point(point.coefs, u, beta)
 
 
 def nearer_targets(dual: Dual, y: Vector, margin: float) -> Vector:
     """No further than ``margin`` beyond where a loss turns linear. Such a row's β is at its bound anyway."""
     limits = dual.epsilon + dual.linear_from(y) + margin
     return np.clip(y, -limits, limits)
-
-
-def squared_variables(form: StandardForm) -> tuple[Index, Index]:
-    """The rows that are just the square of one variable, and those variables, each of them once."""
-    dual, (rows, columns) = form.dual, form.penalties
-    is_square = (np.isinf(dual.lower) & np.isinf(dual.upper) & (dual.epsilon == 0))[rows]
-    columns, first = np.unique(columns[is_square], return_index=True)
-    return rows[is_square][first], columns
 
 
 def orthonormal(B: Sparse) -> tuple[Matrix, Matrix]:

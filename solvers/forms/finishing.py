@@ -75,21 +75,20 @@ def _candidates(
             yield Point(point.coefs, u, multipliers)
 
     # No gap is small beside an optimum of 0, so such an answer must be exact: with f = 0, and no loss at all.
-    flat = form.flattened(point)
+    flat, without_functions = form.flattened(point), replace(form, functions=())
+    starts = [flat.u] * bool(form.functions) + [sizes.origin] * bool(sizes.origin.any()) + [0 * point.u]
     if proof.scale < proof.tol * sizes.objective:
         if form.has_linear_terms:
-            u = on_edges(form, flat, is_on_edge, sizes.variables)
-            yield flat._replace(u=u, beta=np.where(form.dual.diagonal > 0, 0.0, beta))
+            for u in on_edges(form, flat, is_on_edge, sizes.variables), 0 * point.u:
+                yield flat._replace(u=u, beta=np.where(form.dual.diagonal > 0, 0.0, beta))
         else:
             hard = replace(form, dual=form.dual.hardened())
             yield flat._replace(u=on_edges(hard, flat, None, sizes.variables))
 
-    # That status rests on the back end's claim, which is about its own point.
-    if otherwise is Status.FEASIBLE:
-        return
-    # A method that has diverged, or was cut short, can do worse than doing nothing.
-    for u in *[flat.u] * bool(form.functions), *[sizes.origin] * bool(sizes.origin.any()), 0 * point.u:
-        upper = UpperBound(replace(form, functions=()), u, [])
+    # A method that has diverged, or was cut short, can do worse than doing nothing. But the status
+    # "feasible" rests on the back end's claim, which is only about its own point.
+    for u in [] if otherwise is Status.FEASIBLE else starts:
+        upper = UpperBound(without_functions, u, [])
         if upper.value < first.objective or upper.violations().max(initial=0) < proof.feasibility.value:
             yield flat._replace(u=u, beta=beta)
 

@@ -18,7 +18,7 @@ from ..interior.feature_matrix import FeatureMatrix
 from ..interior.method import InteriorPoint, Iterate
 from ..interior.stopping import iterate, snapped
 from ..monitor import Monitor
-from .conditioning import nearer_targets, orthonormal
+from .conditioning import Squared, nearer_targets, orthonormal
 from .multipliers import LinearTerms
 
 #: The most points whose kernel matrices are factored.
@@ -35,20 +35,19 @@ def interior_points(
     form: StandardForm, sizes: Sizes, monitor: Monitor, memory: float, tol: float
 ) -> tuple[list[Point], Status]:
     """The last point with exact zeros and bounds, and as it is. The form's rows must all have one size."""
-    linear, (Q, T), dual, length = (
-        LinearTerms(form),
-        orthonormal(form.B),
-        form.dual,
-        sizes.rows[0],
-    )
-    coordinates = np.column_stack(
-        [np.zeros(form.n_rows), *(p.A @ p.factor()[0] / math.sqrt(p.weight) for p in form.parts)]
-    )
+    # As rows, squares would each be two α, whose difference is lost when the optimum is tiny.
+    squared, length = Squared(form), sizes.rows[0]
+    form = squared.rest
+    linear, (Q, T) = LinearTerms(form), orthonormal(form.B)
+    factors = (part.A @ part.factor()[0] / math.sqrt(part.weight) for part in form.parts)
+    coordinates = np.column_stack([squared.features.toarray(), *factors, np.zeros(form.n_rows)])
     Phi = FeatureMatrix(Monomials(coordinates.shape[1]), coordinates, False, memory, monitor.check_time)
-    y = nearer_targets(dual, linear.y, _TARGET_MARGIN * length)
-    method = InteriorPoint(Phi, y, dual, Q, form.c @ T, length)
+    y = nearer_targets(form.dual, linear.y, _TARGET_MARGIN * length)
+    method = InteriorPoint(Phi, y, form.dual, Q, form.c @ T, length)
     last, status = iterate(method, monitor, tol, partial(_distance, method, linear, T))
-    return [form.point(beta, T @ last.u) for beta in (snapped(method, last)[0], last.beta)], status
+    w = Phi.original(last.w)[: len(squared.columns)]
+    points = (form.point(beta, T @ last.u) for beta in (snapped(method, last)[0], last.beta))
+    return [squared.original(point, w) for point in points], status
 
 
 def _distance(method: InteriorPoint, linear: LinearTerms, T: Matrix, point: Iterate) -> tuple[float, float]:
