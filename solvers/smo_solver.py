@@ -59,9 +59,10 @@ class SMO:
     Under constraints, and on a ``Formulation``, it also extrapolates. Each extrapolation counts as a step.
 
     - ``tol`` is the relative duality gap to certify.
-    - ``max_iter`` limits the steps and ``max_time`` the seconds. Certifying the point reached takes one more
-      pass over K, and the test of an unknown kernel is never cut short. If the f of a ``Problem`` without
-      constraints is then worse than the best constant, w and β are shrunk until it is not.
+    - ``max_iter`` limits the steps and ``max_time`` the seconds. Certifying the point reached takes one or
+      two more passes over K, and the test of an unknown kernel is never cut short. If the f of a ``Problem``
+      without constraints is then worse than the best constant, w and β are shrunk until it is not. For other
+      problems, f = 0 is returned if that is better.
     - ``cache_size`` is the memory in MB for stored kernel entries, the working block and factors together. A
       solve also holds a few copies of X, some vectors of length n, one tile per thread, and one copy of a
       precomputed kernel. It may always use 2 MB for a block and 4 MB to test a kernel.

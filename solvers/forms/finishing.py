@@ -14,9 +14,11 @@ import numpy as np
 
 from qpsvr._numerics.arrays import Mask, Vector
 from qpsvr.core.certificate.bounds import ERROR_MARGIN, UpperBound
+from qpsvr.core.certificate.report import Bound
 from qpsvr.core.certificate.verdict import Feasibility
 from qpsvr.core.dual import Dual
 from qpsvr.core.form.balance import balanced
+from qpsvr.core.form.sizes import Sizes
 from qpsvr.core.form.standard import Point, StandardForm
 from qpsvr.core.outcome import SETTLED, Outcome, Result, Status
 from qpsvr.core.statement import Statement
@@ -64,33 +66,40 @@ def best_seen(*answers: Result) -> Result:
 def _candidates(
     statement: Statement[Result], point: Point, first: Outcome, otherwise: Status
 ) -> Iterator[Point]:
-    form, sizes, proof = statement.form, statement.sizes, first.certificate
+    form, proof = statement.form, first.certificate
     if not all(np.isfinite(each).all() for each in (*point.coefs, point.u, point.beta)):
         point = form.origin()
+    # Each try takes a pass over K, for which a solve that was cut short has no time.
+    if otherwise not in (Status.MAX_TIME, Status.STOPPED):
+        yield from _exact_points(form, statement.sizes, point, proof)
+    # A method that has diverged, or was cut short, can do worse than doing nothing. But the status
+    # "feasible" rests on the back end's claim, which is only about its own point.
+    flat = form.flattened(point)
+    starts = [flat.u] * bool(form.functions) + [statement.sizes.origin, 0 * point.u]
+    uppers = (UpperBound(replace(form, functions=()), u, []) for u in starts)
+    best = min(uppers, key=lambda upper: (upper.violations().max(initial=0), upper.value))
+    is_better = best.value < first.objective or best.violations().max(initial=0) < proof.feasibility.value
+    if is_better and otherwise is not Status.FEASIBLE:
+        yield flat._replace(u=best.u, beta=point.beta)
+
+
+def _exact_points(form: StandardForm, sizes: Sizes, point: Point, proof: Bound) -> Iterator[Point]:
     beta, is_on_edge = _decided(Feasibility.of(form, point, proof.tol).upper, point.beta, sizes.rows)
     # Those decisions may be wrong, so the second try only mends the violations.
     for edges, multipliers in (is_on_edge, beta), (None, point.beta):
         u = on_edges(form, point, edges, sizes.variables)
         if not (np.array_equal(u, point.u) and np.array_equal(multipliers, point.beta)):
             yield Point(point.coefs, u, multipliers)
-
     # No gap is small beside an optimum of 0, so such an answer must be exact: with f = 0, and no loss at all.
-    flat, without_functions = form.flattened(point), replace(form, functions=())
-    starts = [flat.u] * bool(form.functions) + [sizes.origin] * bool(sizes.origin.any()) + [0 * point.u]
     if proof.scale < proof.tol * sizes.objective:
+        flat = form.flattened(point)
         if form.has_linear_terms:
-            for u in on_edges(form, flat, is_on_edge, sizes.variables), 0 * point.u:
+            for u in on_edges(form, flat, is_on_edge, sizes.variables), sizes.origin:
                 yield flat._replace(u=u, beta=np.where(form.dual.diagonal > 0, 0.0, beta))
         else:
             hard = replace(form, dual=form.dual.hardened())
-            yield flat._replace(u=on_edges(hard, flat, None, sizes.variables))
-
-    # A method that has diverged, or was cut short, can do worse than doing nothing. But the status
-    # "feasible" rests on the back end's claim, which is only about its own point.
-    for u in [] if otherwise is Status.FEASIBLE else starts:
-        upper = UpperBound(without_functions, u, [])
-        if upper.value < first.objective or upper.violations().max(initial=0) < proof.feasibility.value:
-            yield flat._replace(u=u, beta=beta)
+            for start in flat, flat._replace(u=sizes.origin):
+                yield flat._replace(u=on_edges(hard, start, None, sizes.variables))
 
 
 def _decided(upper: UpperBound, beta: Vector, lengths: Vector) -> tuple[Vector, Mask]:
@@ -136,5 +145,6 @@ def on_edges(
             one_edge * (dual.epsilon - inside),
             np.sign(upper.r) * np.maximum(dual.epsilon - inside, 0),
         )
+        # Bu = y − edges are equations like Bᵀβ = c, with u in the place of β.
         u = balanced(form.B[rows].T.tocsr(), (form.y - edges)[rows], anywhere, u, _SMALL_MOVE * units).beta
     return u

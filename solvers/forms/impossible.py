@@ -17,14 +17,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from qpsvr._numerics.arrays import EPS, Index, Vector, squared_norms
-from qpsvr.core.certificate.bounds import excess_if_feasible
 from qpsvr.core.certificate.evaluation import evaluate_expansion
 from qpsvr.core.certificate.measures import Measure
-from qpsvr.core.certificate.witnesses import free_columns
-from qpsvr.core.form.balance import balanced
+from qpsvr.core.certificate.witnesses import Contradiction
 from qpsvr.core.form.gram import gram
 from qpsvr.core.form.sizes import Sizes, value_size
-from qpsvr.core.form.standard import Sparse, StandardForm
+from qpsvr.core.form.standard import StandardForm
 from qpsvr.core.outcome import Status
 
 from ..monitor import Halt, Monitor
@@ -151,21 +149,18 @@ def _search(form: StandardForm, checkpoint: Callable[[], object]) -> tuple[Vecto
 def _proof(form: StandardForm, beta: Vector) -> tuple[Vector, bool] | None:
     """δ, and whether it only shows that f would be huge."""
 
-    def gaining(M: Sparse) -> Vector | None:
-        zeros = np.zeros(M.shape[1])
-        found = balanced(M, zeros, form.dual, beta)
-        size = np.abs(found.beta).sum()
-        has_gain = size > 1e-3 * np.abs(beta).sum() and _gain(form, found.beta) > _RESOLUTION * size
-        return (
-            found.beta
-            if has_gain and excess_if_feasible(M, zeros, form.dual, found, form.y != 0) is not None
-            else None
-        )
+    def gaining(rows: StandardForm) -> Vector | None:
+        found = Contradiction.near(rows, beta)
+        size = 0.0 if found is None else float(np.abs(found.delta).sum())
+        is_left = found is not None and size > 1e-3 * np.abs(beta).sum() and found.margin > _RESOLUTION * size
+        return found.delta if found is not None and is_left else None
 
     # The first proof holds whatever the kernels are.
-    if (delta := gaining(free_columns(form))) is not None:
+    if (delta := gaining(form)) is not None:
         return delta, False
-    if not form.parts or any(part.features for part in form.parts) or (delta := gaining(form.B)) is None:
+    if not form.parts or any(part.features for part in form.parts):
+        return None
+    if (delta := gaining(replace(form, functions=()))) is None:
         return None
     norms = [evaluate_expansion(part.tested, part.coefficients(delta)) for part in form.parts]
     curvature = sum(p.weight * (f.norm + f.norm_error) for p, f in zip(form.parts, norms, strict=True))

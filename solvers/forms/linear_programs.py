@@ -13,6 +13,7 @@ from scipy import sparse
 from qpsvr._numerics.arrays import Vector
 from qpsvr._numerics.equilibration import equilibrated
 from qpsvr._numerics.interruptible import interruptibly
+from qpsvr._numerics.rank import DEPENDENT
 from qpsvr.core.certificate.witnesses import falling_slope, free_columns
 from qpsvr.core.dual import Dual
 from qpsvr.core.form.standard import StandardForm
@@ -88,6 +89,7 @@ def _solved(checkpoint: Callable[[], object], cost: Any, **program: Any) -> Any:
 
 def _units(constants: Vector) -> list[float]:
     """The largest of them, and the smallest too if HiGHS would hardly see it beside that."""
-    sizes = np.abs(constants[constants != 0])
+    sizes = np.abs(constants)
+    sizes = sizes[sizes > DEPENDENT * sizes.max()]  # The others may be the rounding of 0.
     largest, smallest = 2.0 ** np.round(np.log2([sizes.max(), sizes.min()]))
     return [largest, smallest][: 1 + int(smallest < _RESOLUTION**0.5 * largest)]

@@ -39,19 +39,18 @@ class UpperBound:
     def __init__(self, form: StandardForm, u: Vector, functions: Sequence[Evaluation]) -> None:
         self.form, self.u, self.functions = form, u, functions
         self.r = form.y - form.B @ u
-        #: The likely rounding of each residual, as far as it comes from y and u, and from the functions.
+        #: The likely rounding of each residual as far as it comes from y and u, and in all.
         self.u_error = EPS / 2 * (np.abs(self.r) + abs(form.B) @ np.abs(u))
-        self.f_error = np.zeros(form.n_rows)
+        self.r_error = self.u_error.copy()
         #: The objective's terms Σ½λ‖f‖², and its linear ones.
         self.norms, self.linear = 0.0, float(form.c @ u)
         self._error = EPS / 2 * (float(np.abs(form.c) @ np.abs(u)) + abs(form.constant))
         for part, f in zip(form.parts, functions, strict=True):
             self.r = self.r - part.A @ f.variation
-            self.f_error += abs(part.A) @ f.error
+            self.r_error += abs(part.A) @ f.error
             self.norms += part.weight * f.norm / 2
             self.linear += float(part.c @ f.variation)
             self._error += part.weight * f.norm_error / 2 + float(np.linalg.norm(part.c * f.error))
-        self.r_error = self.u_error + self.f_error
         self.losses = form.dual.losses(self.r)
         self.value = form.constant + self.linear + self.norms + float(self.losses.sum())
 
@@ -109,7 +108,18 @@ class LowerBound:
     def rounding(self) -> float:
         """How much more the gap could be. What is left of Bᵀβ − c is charged at the answer's own u."""
         left = 0.0 if self.excess is None else float(np.abs(self.excess) @ np.abs(self.upper.u))
-        return float(self.hidden.sum()) + self._weighted(self.apart_errors) + left
+        return float(self.hidden.sum()) + self._weighted(self.apart_errors) + left + self._of_features()
+
+    def _of_features(self) -> float:
+        """Computed features are rounded, and so is their Bᵀβ. A norm pays for an error e in that by e²/2λ."""
+        form, total = self.upper.form, 0.0
+        for f in form.with_rounded_features:
+            if f.weight:
+                squares = np.square(self.beta) @ form.B[:, f.columns].power(2)
+                total += f.features.degree * EPS**2 * float(squares.sum()) / f.weight
+            elif not has_clear_rank(form.B, self.beta):
+                return math.inf
+        return total
 
     @property
     def worst_gap(self) -> float:
@@ -138,10 +148,12 @@ def excess_if_feasible(
 
 
 def is_negligible(errors: Vector, B: Sparse, forces: Vector) -> bool:
-    """Whether errors in Bᵀβ are so beside these forces on each variable, or on others in its rows."""
-    return bool(
-        (errors <= NEGLIGIBLE * forces).all() or (errors <= NEGLIGIBLE * data_sizes(B.T, forces)).all()
-    )
+    """Whether errors in Bᵀβ are so beside these forces on each variable, or on others a few rows away."""
+    for _ in range(3):
+        if (errors <= NEGLIGIBLE * forces).all():
+            return True
+        forces = np.nan_to_num(around := data_sizes(B.T, forces), posinf=0)
+    return bool((errors <= NEGLIGIBLE * around).all())
 
 
 def data_sizes(M: Sparse, constants: Vector) -> Vector:

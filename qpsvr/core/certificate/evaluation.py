@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from qpsvr._numerics.arrays import EPS, Index, Vector
+from qpsvr._numerics.threads import pieces
 
 from ..kernels.definiteness import TestedKernel
 from ..models import FeatureModel, KernelModel, Model
@@ -70,6 +71,14 @@ def evaluate_expansion(tested: TestedKernel, beta: Vector) -> Evaluation:
     # The product went through w = Σβx, so ‖w‖² has the error of w and not that of the entries of K.
     slip = EPS * float(np.abs(terms).sum())
     return replace(evaluation, norm_error=2 * slip * (math.sqrt(evaluation.norm) + slip))
+
+
+def term_sizes(tested: TestedKernel, coef: Vector, rows: Index) -> Vector:
+    """Σⱼ|coefⱼ k(x, xⱼ)| for the x of these rows."""
+    support, sizes = np.flatnonzero(coef), np.zeros(len(rows))
+    for band in pieces(len(rows), max(2**20 // len(support), 1)) if len(rows) and len(support) else []:
+        sizes[band] = np.abs(tested.operator.block(rows[band], support)) @ np.abs(coef[support])
+    return sizes
 
 
 def evaluate(problem: Problem, model: Model, beta: Vector) -> Evaluation:

@@ -109,6 +109,8 @@ class Bound(ABC):
     @property
     def verdict(self) -> str:
         """One sentence in plain words."""
+        if self.certified and self.gap > self.tol * self.scale and not self.relative_gap:
+            return f"Certified: the objective is optimal to within the rounding of the data, {self.gap:.2g}."
         if self.certified:
             size = "what a model can change" if self._is_of_a_part else "its size"
             return f"Certified: the objective is within {self.tol:g} of optimal, relative to {size}."
@@ -123,6 +125,8 @@ class Bound(ABC):
             return "Not certified: the answer is feasible, but no dual bound is known for this problem."
         if math.isinf(self.gap):
             return "Not certified: the answer is feasible, but no lower bound on the optimum was found."
+        if self.scale == 0:
+            return f"Not certified: no gap is small beside an objective of 0, and it may be {self.gap:.2g}."
         if self.relative_gap < -self.tol - self.rounding:
             return "Not certified: the dual objective exceeds the primal, so f breaks a constraint."
         if self.relative_gap > max(self.tol, 10 * self.rounding):
@@ -288,6 +292,9 @@ FORMULATION_CONDITIONS = "stationarity", "feasibility", "complementarity"
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FormulationCertificate(Bound):
     """The optimum lies between ``dual_objective`` and ``primal_objective``, which is the stated objective.
+
+    ``dual_objective`` is lowered by the rounding, which ``gap`` leaves out. Where constraints are violated as
+    far as is allowed, the optimum is that of constraints which are loosened by so much.
 
     Each constraint is evaluated as it was written. It may be violated by the rounding of its own terms, and
     by ``tol`` times the size of its functions' values. Its relative ``feasibility`` is ``tol`` at that limit.

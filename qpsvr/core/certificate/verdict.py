@@ -12,9 +12,9 @@ from scipy import sparse
 from qpsvr._numerics.arrays import EPS, Index, Vector
 
 from ..form.balance import Balanced, balanced
-from ..form.standard import Point, StandardForm
+from ..form.standard import Part, Point, StandardForm
 from .bounds import ERROR_MARGIN, NEGLIGIBLE, LowerBound, UpperBound, data_sizes, largest_asked
-from .evaluation import evaluate_expansion
+from .evaluation import Evaluation, evaluate_expansion, term_sizes
 from .scale import Scale
 
 
@@ -37,28 +37,55 @@ class Feasibility:
         return cls(UpperBound(form, point.u, functions), tuple(point.coefs), tol)
 
     @cached_property
+    def targets(self) -> Vector:
+        """The size of each row's constants. A limit that the answer is clear of says nothing, and gives 0."""
+        upper, dual, shift = self.upper, self.upper.form.dual, ERROR_MARGIN**2 * self.upper.r_error
+        is_active = (dual.upper > 0) & (upper.r + shift >= dual.epsilon)
+        is_active |= (dual.lower < 0) & (upper.r - shift <= -dual.epsilon)
+        return np.asarray(is_active * (np.abs(upper.form.y) + dual.epsilon))
+
+    @cached_property
     def _data(self) -> Vector:
-        """How large the data make each row's terms. A limit that the answer is clear of says nothing."""
-        upper, form, shift = self.upper, self.upper.form, ERROR_MARGIN * self.upper.r_error
-        is_active = (form.dual.upper > 0) & (upper.r + shift >= form.dual.epsilon)
-        is_active |= (form.dual.lower < 0) & (upper.r - shift <= -form.dual.epsilon)
+        """How large the data make each row's terms."""
+        form = self.upper.form
         unknowns = sparse.hstack([form.B, *(part.row_norms[:, None] for part in form.parts)], format="coo")
-        return data_sizes(unknowns, is_active * (np.abs(form.y) + form.dual.epsilon))
+        return data_sizes(unknowns, self.targets)
 
     @cached_property
     def rounding(self) -> Vector:
-        """The distance that counts as rounding in each residual."""
-        return np.asarray(np.minimum(ERROR_MARGIN * self.upper.r_error, NEGLIGIBLE * self._data))
+        """The distance that counts as rounding in each residual, as far as it comes from y and u."""
+        return np.asarray(np.minimum(ERROR_MARGIN * self.upper.u_error, NEGLIGIBLE * self._data))
 
     @cached_property
     def value_sizes(self) -> list[Vector]:
-        """For each function, the size of its value at each point: ‖φ‖ times its largest |f| / ‖φ‖."""
-        found = []
-        for part, coef, f in zip(self.upper.form.parts, self.coefs, self.upper.functions, strict=True):
-            sizes = part.tested.operator.sizes
-            used = np.flatnonzero(coef * sizes)
-            found.append(sizes * np.abs(f.variation[used] / sizes[used]).max(initial=0))
-        return found
+        """For each function, what an error in its value at each point is relative to.
+
+        That is the sum of the value's own terms. Where those cancel it is the function's largest value, in
+        proportion to ‖φ‖, and their rounding.
+        """
+        functions = zip(self.upper.form.parts, self.coefs, self.upper.functions, strict=True)
+        return [self._value_sizes(*each) for each in functions]
+
+    def _value_sizes(self, part: Part, coef: Vector, f: Evaluation) -> Vector:
+        K, upper = part.tested.operator, self.upper
+        used = np.flatnonzero(coef * K.sizes)
+        largest = K.sizes * np.abs(f.variation[used] / K.sizes[used]).max(initial=0)
+
+        def sizes(terms: Vector) -> Vector:
+            return np.asarray(np.minimum(terms, largest) + ERROR_MARGIN * EPS / self.tol * terms)
+
+        # Summing the terms takes a pass over K. In most rows, the least or the most that they can be decides.
+        least, most = (
+            np.maximum(np.abs(coef * K.diagonal), np.abs(f.variation)),
+            K.sizes * (np.abs(coef) @ K.sizes),
+        )
+        excess = (upper.violations(1) - ERROR_MARGIN * upper.u_error) / self.tol
+        in_doubt = (excess > abs(part.A) @ sizes(least)) & (
+            excess <= len(self.coefs) * (abs(part.A) @ sizes(most))
+        )
+        points = np.unique(part.A[np.flatnonzero(in_doubt)].indices).astype(np.intp)
+        least[points] = term_sizes(part.tested, coef, points)
+        return sizes(least)
 
     @cached_property
     def row_sizes(self) -> Vector:
@@ -91,9 +118,11 @@ class Verdict:
         """The answer's β is first moved to meet Bᵀβ = c. If that fails and c = 0, β = 0 gives the bound."""
         feasibility = Feasibility.of(form, point, tol)
         upper, zeros = feasibility.upper, np.zeros(form.n_rows)
-        near = balanced(form.B, form.c, form.dual, point.beta, _reach(upper))
-        lower = LowerBound.of(upper, point.coefs, near)
-        if lower.excess is None and not form.c.any():
+        lower = None
+        if not _has_nothing_to_gain(feasibility):
+            near = balanced(form.B, form.c, form.dual, point.beta, _reach(upper))
+            lower = LowerBound.of(upper, point.coefs, near)
+        if lower is None or (lower.excess is None and not form.c.any()):
             lower = LowerBound.of(upper, point.coefs, Balanced(zeros, zeros))
         verdict = cls(feasibility, lower, Scale(form))
         return verdict._refined() if verdict._hinges_on_rounding else verdict
@@ -139,17 +168,12 @@ class Verdict:
         No gap is small beside an objective of 0, so this takes the place of the relative test.
         """
         upper, form = self.upper, self.upper.form
-        if not form.has_linear_terms:  # Nothing is then below 0, whatever β says.
-            # The last test implies the second, which is far quicker.
-            return (
-                not any(coef.any() for coef in self.feasibility.coefs)
-                and not _has_losses(upper, ERROR_MARGIN * upper.r_error)
-                and not _has_losses(upper, self.feasibility.rounding)
-            )
+        if _has_nothing_to_gain(self.feasibility):
+            return True
         # The terms that cancel are sized by the data on both sides, since either u or β may have run away.
-        targets = (self.lower.beta != 0) * (np.abs(form.y) + form.dual.epsilon)
+        targets = (self.lower.beta != 0) * self.feasibility.targets
         linear = min(np.abs(form.c) @ largest_asked(form.B, targets), np.abs(self.lower.beta) @ targets)
-        terms = float(linear) + 2 * upper.norms + 2 * self._scale.counted_losses(upper.r)
+        terms = float(linear) + 2 * upper.norms + 2 * self._scale.counted_losses(upper.r) + form.linear_pull
         return max(self.scale, self.lower.worst_gap) <= ERROR_MARGIN * EPS * terms
 
     @property
@@ -172,9 +196,17 @@ class Verdict:
         return Verdict(replace(self.feasibility, upper=upper), replace(self.lower, upper=upper), self._scale)
 
 
-def _has_losses(upper: UpperBound, distances: Vector) -> bool:
-    """Whether some loss is left when each residual has moved this far towards 0."""
-    return bool(upper.form.dual.losses(upper.r - np.clip(upper.r, -distances, distances)).any())
+def _has_nothing_to_gain(feasibility: Feasibility) -> bool:
+    """Whether no term of the objective can be below 0, and each is 0 within its own rounding."""
+    upper = feasibility.upper
+
+    def has_losses(distances: Vector) -> bool:
+        return bool(upper.form.dual.losses(upper.r - np.clip(upper.r, -distances, distances)).any())
+
+    if upper.form.has_linear_terms or any(coef.any() for coef in feasibility.coefs):
+        return False
+    # The second test is the stricter, but takes far longer.
+    return not (has_losses(ERROR_MARGIN * upper.u_error) or has_losses(feasibility.rounding))
 
 
 def _reach(upper: UpperBound) -> Vector:

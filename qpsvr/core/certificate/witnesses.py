@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from qpsvr._numerics.arrays import EPS, Vector
+from qpsvr._numerics.arrays import EPS, Mask, Vector
 from qpsvr._numerics.compensated import exact_excess
 from qpsvr._numerics.rank import has_clear_rank
 
 from ..dual import Dual
 from ..form.balance import balanced
 from ..form.standard import Point, Sparse, StandardForm
-from .bounds import ERROR_MARGIN, NEGLIGIBLE, excess_if_feasible
+from .bounds import ERROR_MARGIN, excess_if_feasible
 from .verdict import Feasibility
 
-#: Limits must disagree by this share of their size. Less may be the rounding of how they were computed.
+#: Limits, or slopes, must disagree by this share of their size. Less may be how they were rounded.
 DISAGREEMENT = 1e4 * EPS
 
 
@@ -44,14 +44,21 @@ class Contradiction:
         choices = [used, used.with_weights(np.inf)] if any(p.features for p in used.parts) else [used]
         for each in choices:
             unknowns = free_columns(each)[: len(rows)]
-            zeros = np.zeros(unknowns.shape[1])
-            found = balanced(unknowns, zeros, cone, delta[rows])
-            terms = np.append(used.y * found.beta, -cone.epsilon * np.abs(found.beta))
-            is_contradiction = terms.sum() > DISAGREEMENT * np.abs(terms).sum()
-            if is_contradiction and excess_if_feasible(unknowns, zeros, cone, found, used.y != 0) is not None:
-                delta[rows] = found.beta
+            if (found := cancelling(unknowns, cone, delta[rows], used.y != 0)) is None:
+                continue
+            terms = np.append(used.y * found, -cone.epsilon * np.abs(found))
+            is_rounded = each.with_rounded_features and not has_clear_rank(unknowns, found)
+            if terms.sum() > DISAGREEMENT * np.abs(terms).sum() and not is_rounded:
+                delta[rows] = found
                 return cls(delta, float(terms.sum()))
         return None
+
+
+def cancelling(M: Sparse, cone: Dual, delta: Vector, counted: Mask) -> Vector | None:
+    """Multipliers near these with Mᵀδ = 0, as ``excess_if_feasible`` means it, or ``None``."""
+    zeros = np.zeros(M.shape[1])
+    found = balanced(M, zeros, cone, delta)
+    return None if excess_if_feasible(M, zeros, cone, found, counted) is None else found.beta
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,10 +87,10 @@ def falling_slope(form: StandardForm, direction: Vector) -> float | None:
     is_level = np.abs(change) <= ERROR_MARGIN * EPS * terms
     bounds = np.where(is_level, 0.0, np.where(change > 0, form.dual.upper, form.dual.lower))
     slope = float(form.c @ direction + bounds @ change)
-    if not slope < -NEGLIGIBLE * (np.abs(form.c) @ np.abs(direction) + np.abs(bounds) @ terms):
+    if not slope < -DISAGREEMENT * (np.abs(form.c) @ np.abs(direction) + np.abs(bounds) @ terms):
         return None
     weights = np.divide(is_level, terms, out=np.zeros(len(terms)), where=terms > 0)
-    is_exact = not change[is_level].any()
+    is_exact = not (change[is_level].any() or form.with_rounded_features)
     return slope if is_exact or has_clear_rank(form.B[:, np.flatnonzero(direction)], weights) else None
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -25,8 +25,8 @@ from .standard import Sparse
 #: near, and so this takes a ``low`` part.
 EXACT = EPS**1.5
 _MOST_ROUNDS = 12
-#: BᵀB is formed if it has no more entries than a full matrix of this size.
-_MOST_FULL = 8000
+#: A square of this many entries may be full.
+_SMALL_SQUARE = 250_000
 #: Added to the unit diagonal, so that dependent equations can be factored.
 _RIDGE = 1e-13
 #: Given the equations' excess, the change of β that removes it.
@@ -49,12 +49,10 @@ def balanced(B: Sparse, c: Vector, dual: Dual, beta: Vector, reach: Vector | flo
     """
     found = Balanced(np.clip(beta, dual.lower, dual.upper), np.zeros(len(beta)))
     # The normal equations are quick, but their rounding hides the columns that are nearly dependent.
-    full = min(float(np.linalg.norm(np.diff(B.indptr))), B.shape[1])
-    if full <= _MOST_FULL and full**3 <= B.shape[0] * B.shape[1] * min(B.shape):
-        found, error = _refined(B, c, dual, found, reach, _by_normal_equations)
-        if not EXACT < error <= INDEPENDENT:
-            return found
-    return _refined(B, c, dual, found, reach, _by_singular_values)[0]
+    found, error = _refined(B, c, dual, found, reach, _by_normal_equations)
+    return (
+        _refined(B, c, dual, found, reach, _by_singular_values)[0] if EXACT < error <= INDEPENDENT else found
+    )
 
 
 def _refined(
@@ -118,18 +116,35 @@ def _by_singular_values(B: Sparse, weights: Vector, terms: Vector) -> _Correctio
 def normal_equations(B: Sparse, weights: Vector) -> Callable[[Vector], Vector]:
     """Solves (Bᵀ diag(weights) B)z = e."""
     rows = np.flatnonzero(weights)
-    if 20 * B.nnz > B.shape[0] * B.shape[1]:
-        root = np.sqrt(weights[rows, None]) * B[rows].toarray()
-        square = root.T @ root
-    else:
-        root = sparse.diags_array(np.sqrt(weights[rows])) @ B[rows]
-        square = root.T @ root
-    norms = np.sqrt(square.diagonal())
+    root = B[rows].astype(np.float64)
+    root.data *= np.repeat(np.sqrt(weights[rows]), np.diff(root.indptr))
+    norms = np.sqrt(np.bincount(root.indices, root.data**2, B.shape[1]))
     inverse = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
-    square = square * inverse * inverse[:, None]
-    if isinstance(square, np.ndarray):
-        factors = lu_factor(square + _RIDGE * np.eye(len(norms)), check_finite=False)
-        solve = partial(lu_solve, factors, check_finite=False)
-    else:
-        solve = splu(sparse.csc_array(square + _RIDGE * sparse.eye_array(len(norms)))).solve
-    return lambda excess: inverse * solve(inverse * excess)
+    root.data *= inverse[root.indices]
+    # One long row, such as a mean, would fill all of the square. Woodbury's identity adds those rows later.
+    is_long = np.diff(root.indptr).astype(np.float64) ** 2 > max(root.nnz, _SMALL_SQUARE)
+    if not is_long.any():
+        solve = _square_solver(root)
+        return lambda excess: inverse * solve(inverse * excess)
+    solve, long = _square_solver(root[~is_long]), root[is_long].toarray()
+    Z = solve(long.T)
+    small = lu_factor(np.eye(len(long)) + long @ Z, check_finite=False)
+
+    def with_long_rows(excess: Vector) -> Vector:
+        z = solve(inverse * excess)
+        return np.asarray(inverse * (z - Z @ lu_solve(small, long @ z, check_finite=False)))
+
+    return with_long_rows
+
+
+def _square_solver(root: Sparse) -> Callable[[Any], Any]:
+    """Solves (rootᵀroot + ridge)z = e."""
+    count = root.shape[1]
+    if 20 * root.nnz > root.shape[0] * count:
+        root = root.toarray()
+        factors = lu_factor(root.T @ root + _RIDGE * np.eye(count), check_finite=False)
+        return partial(lu_solve, factors, check_finite=False)
+    solve: Callable[[Any], Any] = splu(
+        sparse.csc_array(root.T @ root + _RIDGE * sparse.eye_array(count))
+    ).solve
+    return solve

@@ -99,6 +99,8 @@ class Weights:
     features: Monomials
     Phi: Matrix
     columns: slice
+    #: λ.
+    weight: float
 
     def model(self, u: Vector) -> FeatureModel:
         return FeatureModel(self.features, np.zeros(self.features.size), u[self.columns], 0.0)
@@ -137,8 +139,18 @@ class StandardForm:
         return bool(B.shape[1] == 1 and 0 < B.nnz == B.shape[0] and np.ptp(B.data) == 0 and self.c[0] == 0)
 
     @property
+    def with_rounded_features(self) -> list[Weights]:
+        """The functions whose columns of B were computed, and so are not the exact data."""
+        return [f for f in self.functions if isinstance(f, Weights) and not f.features.is_identity]
+
+    @property
     def has_linear_terms(self) -> bool:
         return bool(self.c.any() or any(part.c.any() for part in self.parts))
+
+    @property
+    def linear_pull(self) -> float:
+        """About what the functions' linear terms would gain if no row held them back."""
+        return float(sum(np.sum((p.c * p.tested.operator.sizes) ** 2) / p.weight for p in self.parts))
 
     @cached_property
     def penalties(self) -> tuple[Index, Index]:
@@ -218,7 +230,7 @@ class StandardForm:
             ):
                 size, start = part.features.size, len(form.c)
                 Phi = Functionals.of(part.points).features(part.features)
-                weights = Weights(part.features, Phi, slice(start, start + size))
+                weights = Weights(part.features, Phi, slice(start, start + size), part.weight)
                 form = replace(
                     form, functions=(*form.functions[:place], weights, *form.functions[place + 1 :])
                 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import cvxpy as cp
 
@@ -23,6 +23,10 @@ class Assignment:
     numbers: Mapping[Hashable, Any]
     #: The variables, calls and norms as they were stated.
     variables: tuple[Expression, ...]
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """It cannot change, and copies of its variables would be other variables."""
+        return self
 
     def value(self, expression: Expression) -> Any:
         """The value of any expression in the formulation's unknowns. Its functions may be at new points.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import permutations
 
 import cvxpy as cp
 from cvxpy.atoms.affine.broadcast_to import broadcast_to
@@ -37,24 +38,30 @@ def _fault(node: Expression) -> str:
         return f"has {name}, which a Formulation cannot take. State it with variables and constraints."
     if rows := _squared_by_broadcasting(node):
         return (
-            f"broadcasts the shapes ({rows}, 1) and ({rows},) to ({rows}, {rows}). If the first is a column "
-            "of data such as y, pass y.ravel(). If every pair is meant, write the second as v[None, :]."
+            f"broadcasts the shapes ({rows}, 1) and ({rows},) to ({rows}, {rows}). If one of them is data "
+            "such as y, give it the other's shape, as by y.ravel(). If every pair is meant, write v[None, :] "
+            "for the vector."
         )
     return ""
 
 
 def _squared_by_broadcasting(node: Expression) -> int:
-    """n, if this combines a vector of n unknown values with a column of data, and otherwise 0."""
+    """n, if this combines a column and a vector of length n, of which one is data. Otherwise 0."""
 
     def is_vector(each: Expression) -> bool:
         return bool(each.ndim == 1 and each.size > 1 and each.variables())
 
     spread = [each.args[0] for each in node.args if isinstance(each, broadcast_to)]
     spread += node.args if isinstance(node, Elementwise) else []
-    for column in spread:
-        if any(is_vector(each) and column.shape == (each.size, 1) for each in spread):
+    for column, vector in permutations(spread, 2):
+        if (
+            vector.ndim == 1
+            and vector.size > 1
+            and column.shape == (vector.size, 1)
+            and (column.variables() or vector.variables())
+        ):
             has_data = any(not each.variables() and each.shape == column.shape for each in nodes(column))
             # Whoever writes v[:, None] of an unknown vector means every pair.
-            if has_data and not any(map(is_vector, nodes(column))):
+            if (has_data or not vector.variables()) and not any(map(is_vector, nodes(column))):
                 return int(column.size)
     return 0

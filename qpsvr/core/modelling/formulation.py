@@ -27,8 +27,8 @@ class Formulation:
     infinite limit in an inequality constrains nothing.
 
     It also refuses complex numbers, and the atoms that hold a problem of their own, such as ``perspective``.
-    So it does a column of n data, such as a y of shape (n, 1), that is broadcast against a vector of n
-    unknown values. To combine every pair, write that vector as ``v[None, :]``.
+    Nor may data and unknowns of the shapes (n, 1) and (n,) be broadcast to a square, as a column y would be
+    against ``f(X)``. To combine every pair, write the vector as ``v[None, :]``.
 
     ``CvxpyPrimal`` takes any formulation, but gives a gap only for a QP or LP. ``CvxpyDual`` takes any QP or
     LP. ``SMO`` and ``Hybrid`` take the *fast class*:

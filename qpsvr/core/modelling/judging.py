@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ from ..certificate.verdict import Feasibility, Verdict
 from ..form.standard import Point, StandardForm, Weights
 from .lowering import Lowering
 from .reading import Multipliers, Reading
-from .translation_check import TranslationCheck
+from .translation_check import Fault, TranslationCheck
 
 
 def without_optimum(objective: float, tol: float) -> FormulationCertificate:
@@ -95,42 +96,47 @@ class JudgedQP(Judged):
     def __init__(self, lowering: Lowering, verdict: Verdict, point: Point) -> None:
         super().__init__(lowering, verdict.feasibility)
         self.verdict, form, lower = verdict, verdict.upper.form, verdict.lower
-        #: Whether the answer is optimal because no term can be below 0.
-        self._is_least = verdict.is_zero and not form.has_linear_terms
         #: Those that give the lower bound. Where they are 0 for want of better, the solver's are reported.
-        self._bounding = Multipliers(lowering, form, lower.beta * (not self._is_least), with_costs=True)
+        self._bounding = Multipliers(lowering, form, lower.beta, with_costs=True)
         is_own = verdict.certified or (lower.excess is not None and lower.beta.any())
         self._found = self._bounding if is_own else Multipliers(lowering, form, point.beta, with_costs=True)
         self.multipliers = self._found.of_constraints
 
     @cached_property
+    def _is_zero(self) -> bool:
+        """``Verdict.is_zero``, if the stated terms are large enough to explain the gap too.
+
+        Presolve can turn an idle limit into huge terms that cancel, of which the user's objective has none.
+        """
+        verdict, (objective, size) = self.verdict, self.reading.objective
+        if not verdict.is_zero:
+            return False
+        terms = size + np.abs(self._bounding.beta) @ (abs(self.lowering.rows.M) @ self.reading.sizes)
+        rounding = 2 * ERROR_MARGIN * EPS * (terms + verdict.upper.form.linear_pull)
+        return bool(max(verdict.lower.worst_gap, abs(objective - verdict.upper.value)) <= rounding)
+
+    @cached_property
     def _difference(self) -> float:
         """The stated objective less that of the form. It is 0 if rounding explains it, and that is small."""
         upper, (objective, size) = self.verdict.upper, self.reading.objective
-        rounding = 2 * ERROR_MARGIN * (EPS * size + upper.rounding)
-        rounding = rounding if self.verdict.is_zero else min(rounding, NEGLIGIBLE * abs(objective))
+        rounding = min(2 * ERROR_MARGIN * (EPS * size + upper.rounding), NEGLIGIBLE * abs(objective))
         return 0.0 if abs(objective - upper.value) <= rounding else objective - upper.value
 
     @cached_property
-    def fault(self) -> str:
-        """Why the form's lower bound may not be the formulation's, or an empty string."""
+    def fault(self) -> Fault | None:
+        """Why the form's lower bound may not be the formulation's."""
         if not all(each.is_convex for each in self.lowering.terms.quadratics):
-            return "the matrix of a quad_form is not semidefinite"
-        verdict, reading = self.verdict, self.reading
-        if verdict.lower.excess is None and not self._is_least:
-            return ""
-        check = TranslationCheck(self.lowering)
-        allowed = (
-            2 * verdict.lower.worst_gap
-            + self.tol * verdict.scale
-            + float(self._is_least and verdict.upper.losses.sum())
+            return Fault("the matrix of a quad_form is not semidefinite", "Clip its negative eigenvalues.")
+        verdict, reading, check = self.verdict, self.reading, TranslationCheck(self.lowering)
+        if verdict.lower.excess is None:
+            return None
+        allowed = 2 * verdict.lower.worst_gap + self.tol * verdict.scale
+        faults = chain(
+            check.of_multipliers(self._bounding, ~self.lowering.rows.is_hard),
+            check.of_gap(self._bounding, reading.x, reading.sizes, allowed),
+            check.of_rows(reading.x, verdict.upper.form),
         )
-        faults = [
-            *check.of_multipliers(self._bounding, ~self.lowering.rows.is_hard),
-            *check.of_gap(self._bounding, reading.x, reading.sizes, allowed),
-            *check.of_rows(reading.x, verdict.upper.form),
-        ]
-        return f"the translation to the standard form fails its check: {faults[0]}" if faults else ""
+        return next(faults, None)
 
     def certificate(self) -> FormulationCertificate:
         verdict, plain, difference = self.verdict, super().certificate(), self._difference
@@ -138,16 +144,16 @@ class JudgedQP(Judged):
         relative, rounding = verdict.relative(gap), verdict.rounding
         is_near = verdict.is_near(abs(difference))
         if self.fault:
-            notes += (f"there is no bound on the optimum, since {self.fault}",)
-        elif verdict.is_zero and not (is_near or difference):
-            gap = float(verdict.upper.losses.sum()) if self._is_least else verdict.lower.worst_gap
+            notes += (f"there is no bound on the optimum, since {self.fault.cause}",)
+        elif self._is_zero and not is_near:
+            gap = verdict.lower.worst_gap
             is_near, relative, rounding = True, 0.0, 0.0
             notes += ("what a model can change, and the gap, are both 0 within the rounding of the data",)
         reports = tuple(self._completed(number, each) for number, each in enumerate(plain.constraints))
         is_feasible = self.worst_violation.relative <= self.tol
         return replace(
             plain,
-            dual_objective=plain.primal_objective - gap,
+            dual_objective=plain.primal_objective - gap - verdict.lower.rounding - verdict.upper.rounding,
             gap=gap,
             scale=verdict.scale,
             relative_gap=relative,
@@ -162,9 +168,7 @@ class JudgedQP(Judged):
     def advice(self) -> str:
         verdict = self.verdict
         if self.fault:
-            is_input = "quad_form" in self.fault
-            remedy = "Clip its negative eigenvalues" if is_input else "Please report this as a fault of qpsvr"
-            return f"{self.fault[0].upper()}{self.fault[1:]}. {remedy}."
+            return f"{self.fault.cause[0].upper()}{self.fault.cause[1:]}. {self.fault.remedy}"
         if not self.worst_violation.relative <= self.tol:
             return super().advice()
         if verdict.lower.excess is None:
@@ -176,6 +180,8 @@ class JudgedQP(Judged):
             return "Some variables' columns may be nearly dependent. Centre and scale them, or add a penalty."
         if self.tol < ERROR_MARGIN**2 * EPS:
             return f"tol={self.tol:g} is finer than float64 resolves. Raise tol."
+        if abs(verdict.upper.value) < NEGLIGIBLE * abs(verdict.upper.form.constant):
+            return "The objective's constant cancels its other terms. Leave the constant out."
         if verdict.is_near() or 10 * verdict.rounding >= abs(verdict.relative(verdict.lower.gap)):
             return (
                 "The terms are so much larger than the objective that their rounding matters. Centre and "

@@ -29,6 +29,7 @@ from .function import Values
 from .mirrors import Tubes
 from .presolve import Presolved
 from .rows import Rows
+from .sums import FEW
 from .terms import Terms
 
 #: The attributes of a variable that are linear constraints.
@@ -110,25 +111,23 @@ class Lowering:
     def _with_sums_written_out(self, M: Sparse, y: Vector) -> tuple[Sparse, Vector]:
         """Each ``cumsum`` is replaced by its terms, in the objective and the rows, unless they are too many.
 
-        A sum of plain variables can then stay a variable itself, since presolve takes those out in exchange.
+        One of plain variables can then stay a variable itself, since presolve takes those out in exchange.
         """
-        stop, plain = len(y), {key(each) for each in self.variables if not isinstance(each, Values)}
-        for running in reversed(list(self.terms.sums)):
-            size, columns = running.variable.size, self.unknowns.places[key(running.variable)]
+        stop, plain = len(y), {key(v) for v in self.variables if not isinstance(v, Values)}
+        for each in reversed(list(self.terms.sums)):
+            size, columns = each.variable.size, self.unknowns.places[key(each.variable)]
             own, stop = slice(stop - size, stop), stop - size
             is_other = np.ones(len(y))
             is_other[own] = 0.0
             uses = sparse.diags_array(is_other) @ M[:, columns]
-            can_stay = plain.issuperset(map(key, running.atom.variables()))
-            R = running.written_out(
-                uses, max(_FEW_TERMS, uses.nnz + 32 * size) if can_stay else PLAIN_ROWS**2
-            )
+            can_stay = each.shift is None or plain.issuperset(map(key, each.stated.variables()))
+            R = each.written_out(uses, max(_FEW_TERMS, uses.nnz + FEW * size) if can_stay else PLAIN_ROWS**2)
             if R is not None:
                 is_kept = sparse.diags_array(1.0 - np.isin(np.arange(M.shape[1]), columns))
                 M, y = sparse.diags_array(is_other) @ (M + R @ M[own]) @ is_kept, is_other * (y + R @ y[own])
-                self._gone.append(running.variable)
+                self._gone.append(each.variable)
             elif can_stay:
-                self.terms.meanings.append((running.variable, running.atom))
+                self.terms.meanings.append((each.variable, each.stated))
             else:
                 raise ValueError(
                     f"A cumsum of {size:,} entries has over {PLAIN_ROWS**2:,} terms. State it as a variable "

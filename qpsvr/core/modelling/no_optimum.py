@@ -10,7 +10,7 @@ from qpsvr._numerics.rank import DEPENDENT
 
 from ..certificate.bounds import ERROR_MARGIN, NEGLIGIBLE
 from ..certificate.verdict import Feasibility
-from ..certificate.witnesses import DISAGREEMENT, Contradiction, Ray
+from ..certificate.witnesses import DISAGREEMENT, Contradiction, Ray, cancelling
 from ..form.standard import StandardForm
 from .lowering import Lowering
 from .reading import Multipliers, Reading
@@ -35,6 +35,11 @@ def stated_contradiction(
     rounding = np.maximum(DISAGREEMENT * np.abs(rows.y), (rows.y != 0) * DEPENDENT * largest / by_row)
     if faults or not (margin > rounding @ found.sizes and rows.is_hard[is_used].all()):
         return None
+    # Presolve takes a small difference for 0, so the variables must cancel in the stated rows too.
+    variables, cone = rows.M[is_used][:, lowering.unknowns.first_variable :], rows.dual(rows.is_equality)
+    exact = cancelling(variables, cone.take(is_used), found.beta[is_used], rows.y[is_used] != 0)
+    if exact is None or not rows.y[is_used] @ exact > margin / 2:
+        return None
     unit = max(float(np.abs(each).max(initial=0)) for each in found.of_constraints)
     named = zip(lowering.terms.sources, found.of_constraints, strict=False)
     multipliers = {name: each / unit for name, each in named}
@@ -43,23 +48,24 @@ def stated_contradiction(
 
 def stated_direction(lowering: Lowering, start: Reading, ray: Ray) -> Vector | None:
     """The direction of x, or ``None`` unless the user's own expressions bear the witness out."""
-    if not all(each.has_clear_rank for each in lowering.terms.quadratics):
-        return None
     form, tol = ray.start.upper.form, ray.start.tol
 
     def reading_at(length: float) -> Reading:
         point = ray.point._replace(u=ray.point.u + length * ray.direction)
         return Reading(lowering, Feasibility.of(form, point, tol))
 
-    # The fall must dwarf the objective's terms, or it may be no more than the rounding of a quad_form allows.
-    fall = start.objective.size / NEGLIGIBLE or -ray.slope
-    far, further = reading_at(fall / -ray.slope), reading_at(_FAR_AWAY)
-    highest = far.objective.value + ERROR_MARGIN * EPS * far.objective.size
-    is_feasible = all(
-        reading.violation(each).relative <= tol
-        for reading in (start, further)
-        for each in lowering.constraints
-    )
-    if not (is_feasible and highest <= start.objective.value - fall / 2):
+    # Far away, a constraint or a loss shows its final slope, but the rounding of a square hides the fall. So
+    # that is also measured nearer, where it first dwarfs the objective's terms.
+    near, far = start.objective.size / NEGLIGIBLE / -ray.slope or 1.0, reading_at(_FAR_AWAY)
+    for length, reading, margin in (near, reading_at(near), ERROR_MARGIN), (_FAR_AWAY, far, -ERROR_MARGIN):
+        value, size = reading.objective
+        if not value + margin * EPS * size <= start.objective.value + length * ray.slope / 2:
+            return None
+    if not all(at.violation(each).relative <= tol for at in (start, far) for each in lowering.constraints):
         return None
-    return (reading_at(2 * _FAR_AWAY).x - further.x) / _FAR_AWAY
+    further = reading_at(2 * _FAR_AWAY)
+    for squares in lowering.terms.quadratics:
+        (first, sizes), (second, _) = (at.tolerant(squares.stated.args[0]) for at in (far, further))
+        if not squares.is_level_along((second - first).ravel(), sizes.ravel()):
+            return None
+    return (further.x - far.x) / _FAR_AWAY

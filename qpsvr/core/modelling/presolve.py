@@ -114,8 +114,15 @@ def _substituted(rows: Rows, is_left: Mask) -> _Step | None:
     entries = entries[np.lexsort((lengths, uses[M.col[entries]], equalities[M.col[entries]]))]
     for owners in M.row, M.col:
         entries = entries[np.sort(np.unique(owners[entries], return_index=True)[1])]
-    in_definitions = np.bincount(rows.M[M.row[entries]].indices, minlength=width)
-    entries = entries[in_definitions[M.col[entries]] == 1]
+
+    def apart(among: Index) -> Index:
+        in_definitions = np.bincount(rows.M[M.row[among]].indices, minlength=width)
+        return np.asarray(among[in_definitions[M.col[among]] == 1])
+
+    # In a recurrence only the end is apart from the others. Half of them, at random, leave gaps all along.
+    entries = max(
+        apart(entries), apart(entries[np.random.default_rng(0).random(len(entries)) < 0.5]), key=len
+    )
     if not len(entries):
         return None
     defining, columns, pivots = M.row[entries], M.col[entries], M.data[entries]

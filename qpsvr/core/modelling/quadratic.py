@@ -2,32 +2,35 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
-from qpsvr._numerics.arrays import EPS, dense
-from qpsvr._numerics.rank import DEPENDENT, INDEPENDENT
+from qpsvr._numerics.arrays import EPS, Vector, dense
+from qpsvr._numerics.compensated import exact_excess
+from qpsvr._numerics.rank import DEPENDENT
 
+from ..certificate.bounds import NEGLIGIBLE
+from ..dual import Dual
+from ..form.balance import EXACT, balanced
 from ..program import Expression
 
 
 class Squares(NamedTuple):
+    stated: Expression
     #: It is never more than a convex ``quad_form``, so that a lower bound on it is one on that too.
     expression: Expression
     #: False if P has an eigenvalue of the wrong sign beyond rounding, as ``psd_wrap`` allows.
     is_convex: bool
-    #: False if some eigenvalues were taken for 0, and others are not safely above them.
-    has_clear_rank: bool
 
     @classmethod
     def of(cls, node: Expression) -> Squares:
-        sign, x = 1 if node.is_convex() else -1, cp.vec(node.args[0], order="F")
-        P = sign * (node.args[1].value + node.args[1].value.T) / 2
+        sign, x, P = 1 if node.is_convex() else -1, cp.vec(node.args[0], order="F"), _convex_matrix(node)
         diagonal = P.diagonal()
         if (P != 0).sum() == np.count_nonzero(diagonal):
-            return cls(sign * np.maximum(diagonal, 0) @ cp.square(x), bool((diagonal >= 0).all()), True)
+            return cls(node, sign * np.maximum(diagonal, 0) @ cp.square(x), bool((diagonal >= 0).all()))
         P = dense(P)
         used = np.flatnonzero(P.any(axis=0))
         # Without this, a column in small units would be lost in the rounding of the others.
@@ -40,8 +43,22 @@ class Squares(NamedTuple):
         axes[:, used] = np.where(np.abs(vectors) > DEPENDENT, vectors, 0.0)[:, kept].T * units
         # Each eigenvalue gives up its own rounding, which shows in the gap if the answer depends on it.
         weights = values[kept] - 4 * EPS * largest
-        return cls(
-            sign * weights @ cp.square(axes @ x) if kept.any() else cp.Constant(0.0),
-            bool(values[0] >= -DEPENDENT * largest),
-            bool(kept.all() or (values[kept] > INDEPENDENT * largest).all()),
+        squares = sign * weights @ cp.square(axes @ x) if kept.any() else cp.Constant(0.0)
+        return cls(node, squares, bool(values[0] >= -DEPENDENT * largest))
+
+    def is_level_along(self, change: Vector, sizes: Vector) -> bool:
+        """Whether Pd = 0 exactly, for a d near this change of x, whose terms have these sizes.
+
+        An eigenvalue that was taken for 0 may be the square of a real difference between two columns.
+        """
+        P, zeros = sparse.csr_array(_convex_matrix(self.stated)), np.zeros(len(change))
+        found = balanced(P, zeros, Dual.filled(len(change), -np.inf, np.inf), change)
+        is_exact = np.abs(exact_excess(P, *found, zeros)) <= EXACT * (abs(P) @ np.abs(found.beta))
+        return bool(
+            is_exact.all() and (abs(P) @ (np.abs(found.beta - change) - NEGLIGIBLE * sizes) <= 0).all()
         )
+
+
+def _convex_matrix(node: Expression) -> Any:
+    P = node.args[1].value
+    return (P + P.T) / (2 if node.is_convex() else -2)

@@ -49,7 +49,8 @@ class Reading:
     def x_sizes(self, tol: float) -> Vector:
         """Of the terms that make up each entry of x. What ``tol`` allows a function counts as rounding."""
         lowering, upper = self.lowering, self.feasibility.upper
-        sizes, pairs = np.abs(self.x), zip(upper.functions, self.feasibility.value_sizes, strict=True)
+        allowed = self.feasibility.value_sizes if tol else [np.zeros(1)] * len(upper.functions)
+        sizes, pairs = np.abs(self.x), zip(upper.functions, allowed, strict=True)
         for uses, function in zip(lowering.unknowns.uses, upper.form.functions, strict=True):
             if isinstance(function, Weights):
                 sizes[uses.columns] = np.abs(function.Phi) @ np.abs(upper.u[function.columns])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Index, Mask, Vector
+from qpsvr._numerics.arrays import EPS, Index, Mask, Vector
 from qpsvr._numerics.rank import DEPENDENT
 
 from ..dual import Dual
@@ -56,7 +56,7 @@ class Rows:
             self,
             M=exact_product(R, self.M),
             y=np.where(np.abs(y) <= DEPENDENT * (abs(R) @ np.abs(self.y)), 0.0, y),
-            c=np.where(np.abs(c) <= DEPENDENT * np.abs(self.c), 0.0, c),
+            c=np.where(np.abs(c) <= 4 * EPS * np.abs(self.c), 0.0, c),
             constant=self.constant + float(fixed @ self.y),
             **(kept | changes),
         )
@@ -65,7 +65,7 @@ class Rows:
 def exact_product(R: Sparse, M: Sparse) -> Sparse:
     """R·M, with exact zeros where its terms cancel but for rounding."""
     product = R @ M
-    product = product.multiply(abs(product) > DEPENDENT * (abs(R) @ abs(M))).tocsr()
+    product = product.multiply(abs(product) > 4 * EPS * (abs(R) @ abs(M))).tocsr()
     product.eliminate_zeros()
     product.sort_indices()
     return product

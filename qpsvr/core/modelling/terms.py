@@ -32,10 +32,10 @@ from cvxpy.constraints import Equality, Inequality, NonNeg, NonPos, Zero
 from cvxpy.reductions import Dcp2Cone
 
 from ..program import Expression
-from .expressions import HUBER, LINEAR_CONSTRAINTS, PNORM, POWER, Call, is_linear, substituted
+from .expressions import HUBER, LINEAR_CONSTRAINTS, PNORM, POWER, Call, distinct, is_linear, key, substituted
 from .function import Norm
 from .quadratic import Squares
-from .running_sums import RunningSums
+from .sums import Sums
 
 #: Affine atoms in which each entry of the result has one entry of each argument.
 _ENTRYWISE = (
@@ -87,13 +87,13 @@ class Terms:
         for source, constraint in enumerate(constraints):
             self._constrain(constraint, source, is_own=True)
         self.objective = self._linear(objective)
-        #: Each ``cumsum`` is a variable too. The last blocks define them, in this order.
-        self.sums = RunningSums()
+        #: Some long sums are variables too. The last blocks define them, in this order.
+        self.sums = Sums(leaf for each in (objective, *constraints) for leaf in each.variables())
         self.objective = self.sums.replaced_in(self.objective)
         self.blocks = [each._replace(residual=self.sums.replaced_in(each.residual)) for each in self.blocks]
         for each in self.sums:
             self.blocks.append(Block(each.definition, len(self.sources), is_equality=True))
-            self.sources.append("cumsum(…)")
+            self.sources.append(each.variable.name())
 
     def _constrain(self, constraint: Expression, source: int, is_own: bool) -> None:
         if 0 in constraint.shape:
@@ -169,9 +169,7 @@ class Terms:
         if id(node) in self.translated:
             return self.translated[id(node)][0]
         bound = cp.Variable(node.shape, name=describe(node))
-        plain = substituted(node, {})
-        holds = plain <= bound if node.is_convex() else plain >= bound
-        constraints = Dcp2Cone().apply(cp.Problem(cp.Minimize(0), [holds]))[0].constraints
+        constraints = _by_cvxpy(node, bound)
         if all(isinstance(each, LINEAR_CONSTRAINTS) and is_linear(each.expr) for each in constraints):
             self.beyond_fast_class.append(describe(node))
             self.translated[id(node)] = bound, node
@@ -187,6 +185,20 @@ class Terms:
         """The affine parts still get rows, which show the sizes of the variables."""
         self.beyond_qp.append(name)
         self.blocks += [Block(part, source, is_equality=True) for part in _affine_parts(node)]
+
+
+def _by_cvxpy(node: Expression, bound: Expression) -> list[Expression]:
+    """The conic constraints that put a variable above a convex expression, or below a concave one.
+
+    CVXPY tells variables apart by their ``id``, which an unpickled one may share with another. So it is given
+    new ones.
+    """
+    own = distinct(node.variables())
+    new = [cp.Variable(leaf.shape, nonneg=leaf.is_nonneg(), nonpos=leaf.is_nonpos()) for leaf in own]
+    plain = substituted(node, dict(zip(map(key, own), new, strict=True)))
+    holds = plain <= bound if node.is_convex() else plain >= bound
+    constraints = Dcp2Cone().apply(cp.Problem(cp.Minimize(0), [holds]))[0].constraints
+    return [substituted(each, dict(zip(map(key, new), own, strict=True))) for each in constraints]
 
 
 def _is_square(node: Expression) -> bool:

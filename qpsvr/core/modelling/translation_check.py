@@ -6,11 +6,14 @@ A translation that is stricter than the formulation has a valid gap of its own. 
   for, keep within their costs, make the Lagrangian stationary, and leave no more of a gap than in the form.
 - That Lagrangian is the user's only if the rows before presolve are. So they are compared with the user's own
   expressions, at the answer and at random points on both sides of it, where each kink shows its two slopes.
+
+What CVXPY makes of an atom such as ``max`` is taken as given, and only its rows are checked.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,6 +35,15 @@ from .reading import Multipliers
 _AGREEMENT = EPS**0.5
 
 
+class Fault(NamedTuple):
+    cause: str
+    remedy: str
+
+
+def _in_translation(what: str) -> Fault:
+    return Fault(f"the translation to the standard form fails its check: {what}", "Please report this.")
+
+
 class TranslationCheck:
     """Each method names the faults that it finds."""
 
@@ -49,28 +61,30 @@ class TranslationCheck:
         self._is_equality = np.array(kinds, dtype=bool)[self.rows.block]
         self._dual: Dual = self.rows.dual(self._is_equality)
 
-    def of_multipliers(self, found: Multipliers, counted: Mask) -> Iterator[str]:
+    def of_multipliers(self, found: Multipliers, counted: Mask) -> Iterator[Fault]:
         """Their rounding must be negligible beside the costs, and beside those of the ``counted`` rows."""
         beta, dual, M = found.beta, self._dual, self.rows.M
         is_outside = np.abs(beta - np.clip(beta, dual.lower, dual.upper)) > _AGREEMENT * found.sizes
         if is_outside.any():
-            yield f"a multiplier of {self._name(is_outside)} has the wrong sign, or exceeds its cost"
+            yield _in_translation(
+                f"a multiplier of {self._name(is_outside)} has the wrong sign, or exceeds its cost"
+            )
         if not (np.abs(found.pull - found.expected) <= _AGREEMENT * found.terms).all():
-            yield "the multipliers do not make the Lagrangian stationary"
+            yield _in_translation("the multipliers do not make the Lagrangian stationary")
         forces = np.abs(found.costs) + np.abs(found.expected) + abs(M).T @ np.abs(counted * beta)
         if not is_negligible(EPS * found.terms, M, forces):
-            yield "the equalities are nearly dependent"
+            yield Fault("some constraints are nearly dependent", "Centre and scale their columns.")
 
-    def of_gap(self, found: Multipliers, x: Vector, sizes: Vector, allowed: float) -> Iterator[str]:
+    def of_gap(self, found: Multipliers, x: Vector, sizes: Vector, allowed: float) -> Iterator[Fault]:
         """``sizes`` are those of x's terms. The rows' terms of the gap may add up to ``allowed``."""
         rows, dual = self.rows, self._dual
         beta, r = np.clip(found.beta, dual.lower, dual.upper), rows.y - rows.M @ x
         rounding = growth(dual, beta, r, EPS * (np.abs(rows.y) + abs(rows.M) @ sizes))
         rounding += EPS * found.sizes * np.abs(r)
         if np.maximum(np.abs(dual.row_gaps(beta, r)) - ERROR_MARGIN * rounding, 0).sum() > allowed:
-            yield "the multipliers are not complementary to the stated constraints"
+            yield _in_translation("the multipliers are not complementary to the stated constraints")
 
-    def of_rows(self, x: Vector, form: StandardForm | None, counted: Mask | bool = True) -> Iterator[str]:
+    def of_rows(self, x: Vector, form: StandardForm | None, counted: Mask | bool = True) -> Iterator[Fault]:
         """The ``counted`` rows near x. With a ``form``, which has each λ, the objective is compared too."""
         rows, random = self.rows, np.random.default_rng(0)
         yield from self._of_points()
@@ -81,7 +95,7 @@ class TranslationCheck:
         for side in 0, 1, -1:
             yield from self._at(x + side * step, form, counted)
 
-    def _of_points(self) -> Iterator[str]:
+    def _of_points(self) -> Iterator[Fault]:
         """A call's entries of x must be at its own points. Only tables of numbers can be compared."""
         for uses in self.lowering.unknowns.uses:
             for call in uses.calls:
@@ -93,9 +107,9 @@ class TranslationCheck:
                 if (found.points != call.points).sum() or [kind for kind, _, _ in found.kinds] != [
                     call.derivative
                 ]:
-                    yield f"{call.name()} is taken at other points"
+                    yield _in_translation(f"{call.name()} is taken at other points")
 
-    def _at(self, x: Vector, form: StandardForm | None, counted: Mask | bool) -> Iterator[str]:
+    def _at(self, x: Vector, form: StandardForm | None, counted: Mask | bool) -> Iterator[Fault]:
         lowering, rows, unknowns = self.lowering, self.rows, self.lowering.unknowns
         values, sizes = unknowns.numbers(x), np.abs(x)
         norms = self._norms(form, sizes) if form else {}
@@ -116,13 +130,13 @@ class TranslationCheck:
                 excess[own], terms[own], is_compared[own] = r[own] - value, terms[own] + size, True
         is_stricter = ~(np.where(self._is_equality, np.abs(excess), excess) <= _AGREEMENT * terms)
         if (is_stricter := is_stricter & is_compared & counted).any():
-            yield f"the rows of {self._name(is_stricter)} ask more than it does"
+            yield _in_translation(f"the rows of {self._name(is_stricter)} ask more than it does")
         if form:
             objective, size = (each.item() for each in stated(lowering.objective))
             ours = rows.constant + rows.c @ x + self._dual.losses(r).sum()
             ours += sum(weight * norm**2 / 2 for weight, norm in norms.values())
             if not ours - objective <= _AGREEMENT * (size + np.abs(rows.c) @ sizes):
-                yield "the rows cost more than the objective does"
+                yield _in_translation("the rows cost more than the objective does")
 
     def _norms(self, form: StandardForm, sizes: Vector) -> dict[object, tuple[float, float]]:
         """Each function's λ, and a norm of about the size that its values ask for."""

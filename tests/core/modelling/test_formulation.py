@@ -395,11 +395,12 @@ def test_a_limit_leaves_a_true_bound(limit, status):
 def test_the_certificate_names_the_constraint_that_an_answer_breaks():
     model, _ = five(Function(KERNEL), more=lambda f, b: [f(GRID) + b <= 0.5])
     point = Hybrid().solve(model).point
-    proof = (
-        model.lowered().answer(point._replace(u=point.u + 0.25), 1e-8, "Mine", Status.INACCURATE).certificate
-    )
+    moved = model.lowered().answer(point._replace(u=point.u + 0.25), 1e-8, "Mine", Status.INACCURATE)
+    proof, excess = moved.certificate, moved.value(model.constraints[2].expr)
     assert not proof.certified
-    assert [report.feasibility.value for report in proof.constraints[:3]] == pytest.approx([0, 0, 0.25])
+    first, second, third = (report.feasibility for report in proof.constraints[:3])
+    assert (excess.max(), first.value, second.value) == pytest.approx((0.25, 0, 0))
+    assert third.value == excess[third.row] > 0
     assert "constraint 2" in repr(proof)
 
 

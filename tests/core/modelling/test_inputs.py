@@ -1,5 +1,6 @@
 """Whatever CVXPY takes is solved as it is meant, or refused by name."""
 
+import copy
 import pickle
 import subprocess
 import sys
@@ -87,6 +88,7 @@ def in_perspective(r):
         (lambda r: cp.sum(cp.abs(y[:, None] - r)), r"objective broadcasts the shapes \(12, 1\) and \(12,\)"),
         (lambda r: cp.sum(cp.abs(y[:, None] - cp.Variable() - r)), "broadcasts"),
         (lambda r: cp.sum(cp.pos(1 - cp.multiply(y[:, None], r))), "broadcasts"),
+        (lambda r: cp.sum_squares(X @ cp.Variable((2, 1)) - y), "broadcasts"),
         (lambda r: (0, [r <= y[:, None]]), "Constraint 0 broadcasts"),
     ],
 )
@@ -156,6 +158,43 @@ def test_one_constraint_on_a_mean_needs_no_dense_matrix():
     assert peak_mb(lambda: Hybrid(cache_size=50).solve(model)) < 5000**2 * 8 * 0.75 / 2**20
 
 
+@pytest.mark.parametrize(
+    "term",
+    [
+        lambda r, slack: (cp.var(r), []),
+        lambda r, slack: (cp.norm1(r - cp.mean(r)), []),
+        lambda r, slack: (0, [cp.abs(r) <= slack, cp.mean(slack) <= 0.5]),
+        lambda r, slack: (cp.sum_squares(slack - r), [slack[1:] == 0.9 * slack[:-1] + 0.1]),
+    ],
+    ids=["variance", "centred", "mean of slacks", "recurrence"],
+)
+def test_a_long_sum_that_many_rows_share_is_held_once(term):
+    def state(f, rows):
+        points = np.linspace(-2, 2, 2 * rows).reshape(-1, 2)
+        r = np.sin(9 * points[:, 0]) - f(points)
+        cost, constraints = term(r, cp.Variable(rows))
+        return f.squared_norm + cp.sum_squares(r) + cost, constraints
+
+    large = Formulation(*state(Function(KERNEL), 3000))
+    assert peak_mb(lambda: large.lowered().sizes) < 3000**2 * 8 / 2 / 2**20
+    raw = RawFunction(PLAIN, np.linspace(-2, 2, 100).reshape(-1, 2))
+    answer = CvxpyDual().solve(Formulation(*state(Function(KERNEL), 50)))
+    assert (answer.status, answer.objective) == (
+        "optimal",
+        pytest.approx(raw_optimum(*state(raw, 50)), rel=1e-7),
+    )
+
+
+def test_cvxpys_translation_of_an_atom_keeps_variables_with_one_id_apart():
+    """Unpickling can give two variables one id."""
+    x, z = cp.Variable(3), cp.Variable(3)
+    z.id = x.id
+    model = Formulation(
+        cp.sum_squares(x - 3) + cp.sum_squares(z), [cp.max(x) + cp.max(-z) <= 1, cp.norm1(x - z) <= 9]
+    )
+    assert CvxpyDual().solve(model).objective == pytest.approx(6)
+
+
 @pytest.mark.parametrize("rows", [-1, slice(None)], ids=["the last", "all"])
 def test_cumsum_needs_no_dense_triangle(rows):
     """Projecting 2 onto sums of at most 1, 2, 3, … gives 1."""
@@ -185,4 +224,5 @@ assert abs(CvxpyPrimal().solve(model).objective / answer.objective - 1) < 2e-8
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     [theirs] = joblib.Parallel(2)([joblib.delayed(Hybrid().solve)(model)])
     assert theirs.value(f(Z) + b) == pytest.approx(answer.value(f(Z) + b))
+    assert np.array_equal(copy.deepcopy(answer).value(f(Z) + b), answer.value(f(Z) + b))
     assert theirs.multiplier(limit) == pytest.approx(answer.multiplier(limit))

@@ -9,7 +9,7 @@ from formulations import KERNELS, RawFunction, raw_optimum
 
 from qpsvr import Formulation, Function, Status
 from qpsvr.core.form.standard import StandardForm
-from qpsvr.core.modelling import coefficients, mirrors, quadratic, rows, running_sums, terms
+from qpsvr.core.modelling import coefficients, mirrors, quadratic, rows, sums, terms
 from qpsvr.core.outcome import warnings_silenced
 from qpsvr.solvers import CvxpyDual, CvxpyPrimal, Hybrid
 
@@ -119,7 +119,7 @@ HARMFUL = {
     "a quad_form is too steep": after(
         quadratic.Squares, "of", lambda s: s._replace(expression=2 * s.expression)
     ),
-    "a cumsum does not add": after(running_sums.RunningSum, "written_out", lambda R: 2 * R),
+    "a cumsum does not add": after(sums.Sum, "written_out", lambda R: 2 * R),
     "presolve doubles the costs": in_presolve(cap=lambda cap: 2 * cap),
     "presolve halves the costs": in_presolve(cap=lambda cap: cap / 2),
     "presolve stiffens the squares": in_presolve(diagonal=lambda d: d / 2),

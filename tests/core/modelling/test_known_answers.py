@@ -10,7 +10,7 @@ from formulations import raw_optimum
 from known import FAMILIES
 from scipy.optimize import linprog
 
-from qpsvr import RBF, Formulation, Function, Linear, Status
+from qpsvr import RBF, Formulation, Function, Linear, Polynomial, Status
 from qpsvr.core.outcome import warnings_silenced
 from qpsvr.solvers import CvxpyDual, CvxpyPrimal, Hybrid
 
@@ -121,6 +121,53 @@ def test_quad_form_of_a_gram_matrix_of_timestamps_is_not_unbounded(step, solver)
     assert answer.status == "inaccurate" or answer.objective == pytest.approx(right)
 
 
+@every_solver
+def test_a_quad_form_is_unbounded_only_where_its_matrix_is_exactly_singular(solver):
+    """The Gram matrix of 1 and t has the determinant 45168, as it is stored."""
+    A, w = np.c_[np.ones(6), 1.7e9 + np.arange(0.0, 120, 20)], cp.Variable(2)
+    gram = cp.quad_form(w, A.T @ A) - 2 * (np.array([-3, -1, -1, 1, 2, 2]) @ A) @ w
+    assert solver().solve(Formulation(gram)).status != "unbounded"
+    assert (
+        solver().solve(Formulation(cp.quad_form(w, np.array([[9, 21], [21, 49]])) - w[1])).status
+        == "unbounded"
+    )
+
+
+@every_solver
+def test_a_far_limit_on_a_function_loosens_none_of_its_other_constraints(solver):
+    f = Function(RBF(1.0))
+    constraints = [f([[0.0]]) >= 1e9, f([[50.0]]) >= 1, f([[50.0]]) <= 0]
+    assert solver().solve(Formulation(f.squared_norm, constraints)).status == "infeasible"
+
+
+@every_solver
+def test_a_small_difference_of_exact_data_is_not_taken_for_0(solver):
+    x, y = cp.Variable(), cp.Variable()
+    answer = solver().solve(Formulation(1e14 * (x - y) - y, [x == y, y >= 0, y <= 1]))
+    assert (answer.status, answer.objective) == ("optimal", pytest.approx(-1))
+    for t in 1e14, 2e15:  # A line passes through any two points.
+        assert solver().solve(Formulation(0, [x + t * y == 0, x + (t + 1) * y == 1])).status != "infeasible"
+
+
+@every_solver
+def test_rounded_features_do_not_keep_a_parabola_from_three_timestamps(solver):
+    f, t = Function(Polynomial(2, 1, 1)), 1.7e9 + np.arange(3.0)[:, None]
+    assert solver().solve(Formulation(f.squared_norm, [f(t) == [0, 1, 0]])).status != "infeasible"
+
+
+@every_solver
+def test_an_optimum_of_0_is_certified_where_terms_cancel(solver):
+    x = cp.Variable(3)
+    answer = solver().solve(Formulation(cp.sum_squares(x - 1) - 3, [x <= 0]))
+    assert (answer.status, answer.objective) == ("optimal", pytest.approx(0, abs=1e-14))
+
+
+@every_solver
+def test_a_small_slope_is_still_unbounded(solver):
+    x = cp.Variable(2)
+    assert solver().solve(Formulation(x[0] - 1.000001 * x[1], [x[0] >= x[1]])).status == "unbounded"
+
+
 @pytest.mark.parametrize("P", [[[1, 2], [2, 1]], [[1, 0], [0, -1]]])
 def test_an_indefinite_matrix_under_psd_wrap_gets_no_bound(P):
     x = cp.Variable(2)
@@ -169,6 +216,13 @@ def test_limits_too_wide_to_matter_change_nothing(limit):
     )
 
 
+@every_solver
+def test_an_idle_limit_that_presolve_turns_into_a_constant_hides_no_gap(solver):
+    x, A = cp.Variable(4), np.array([[-5, 3, -3, 0], [-1, 0, 0, 3]])
+    answer = solver().solve(Formulation([3, 3, 2, -1] @ x, [A @ x <= [800, 700], x >= 0, cp.abs(x) <= 1e30]))
+    assert answer.status != "optimal" or answer.objective == pytest.approx(-700 / 3)
+
+
 def test_an_answer_that_is_not_certified_is_still_the_best_one_seen():
     """Poisson's equation by collocation on a 30 × 30 grid, with exact boundary values."""
     side = np.linspace(0, 1, 30)
@@ -202,3 +256,7 @@ def test_the_advice_fits_the_cause():
     powers = Formulation(cp.sum_squares(np.vander(t, 3) @ cp.Variable(3) - np.cos(t)))
     assert "entre and scale" in Hybrid().solve(powers).message
     assert "lower C" not in Hybrid().solve(powers).message
+    parabola = Formulation(
+        cp.sum_squares(u := cp.Variable(3)), [np.vander(1e5 + np.arange(3.0), 3) @ u == [0, 1, 0]]
+    )
+    assert "report" not in Hybrid().solve(parabola).message
