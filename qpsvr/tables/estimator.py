@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.impute import SimpleImputer
+from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
@@ -209,8 +210,13 @@ class TableEstimator(Wrapper):
 
     def _in_units_of_y(self, method: str, X: Any, *more: Any) -> Any:
         X, model = self.inner_features(X), self.estimator_
-        while not hasattr(model, method) and hasattr(model, "best_estimator_"):
-            model = model.best_estimator_
+        while not hasattr(model, method) and (
+            isinstance(model, Pipeline) or hasattr(model, "best_estimator_")
+        ):
+            if isinstance(model, Pipeline):
+                X, model = model[:-1].transform(X) if len(model) > 1 else X, model[-1]
+            else:
+                model = model.best_estimator_
         f = getattr(model, method)(X, *more)
         return f if self.scaling_ is None or is_classifier(self) else self.scaling_.original_units(f)
 

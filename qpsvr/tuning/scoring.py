@@ -42,23 +42,21 @@ class MeanLoss:
         return -float(np.average(self.loss.value(y - f, y), weights=sample_weight))
 
 
-def tempered_r2(y: Vector, f: Vector, weights: Vector, tempered: Vector) -> tuple[float, float]:
-    """R² under the ``tempered`` weights, and the share of the variance that is left under them.
+def tempered_r2(y: Vector, f: Vector, weights: Vector, tempered: Vector) -> float:
+    """R² under the ``tempered`` weights, times the share of the variance that is left under them.
 
-    Their product ranks models by the ordinary rows, and does not claim to explain the far ones.
+    It ranks models by the rows that count in full, and does not claim to explain the others.
     """
-    whole = variance(y, weights)
-    return float(r2_score(y, f, sample_weight=tempered)), variance(y, tempered) / whole if whole else 1.0
+    share = variance(y, tempered) / whole if (whole := variance(y, weights)) else 1.0
+    return float(r2_score(y, f, sample_weight=tempered)) * share
 
 
-def predicts_far_targets(r2: Matrix, ordinary: Matrix) -> Mask:
-    """For each model's folds: whether it explains more than the ``ordinary`` share of the variance.
+def predicts_far_targets(far: Matrix, found: Matrix) -> Mask:
+    """For each model, from the counts of its folds: whether it ``found`` over two thirds of the ``far`` ones.
 
-    Codes that happen to be neighbours predict each other, so that must hold in over two thirds of the folds
-    that have far targets.
+    Codes that happen to be neighbours predict each other, so a few prove nothing.
     """
-    has_far = ordinary != 1
-    return np.asarray(3 * (has_far & (r2 > ordinary)).sum(axis=1) > 2 * has_far.sum(axis=1))
+    return np.asarray(3 * found.sum(axis=1) > 2 * far.sum(axis=1))
 
 
 def own_measure(loss: object) -> Loss | None:

@@ -29,7 +29,8 @@ RECORD = np.dtype(
     [
         ("score", float),
         ("tempered", float),
-        ("ordinary", float),
+        ("far", int),
+        ("found", int),
         ("fit_time", float),
         ("score_time", float),
         ("gap", float),
@@ -101,7 +102,7 @@ def run_task(plan: Plan, X: Points, y: Vector, weights: Vector, task: Task) -> T
     del X_train  # The problem has its own copy, and a kernel matrix is large.
     with threads_of(solver, plan.n_jobs), warnings_silenced():
         for place, point, solution in walk(problem, [point[:2] for point in task.points], solver):
-            solved, score, tempered = time.perf_counter(), np.nan, (np.nan, np.nan)
+            solved, scores = time.perf_counter(), (np.nan, np.nan, 0, 0)
             if solution.status is not Status.INFEASIBLE:
                 # A scorer may read the parameters as well as the predictions.
                 model.C = point.C
@@ -110,14 +111,28 @@ def run_task(plan: Plan, X: Points, y: Vector, weights: Vector, task: Task) -> T
                 else:
                     model.epsilon = point.loss.epsilon  # type: ignore[attr-defined]
                 model.adopt(point, solution, feature_names=names if plan.table is None else None)
-                score = plan.scorer(scored, X_test, y[test], **extras)
-                if plan.tempered is not None:
-                    f = scored.predict(X_test)
-                    tempered = tempered_r2(y[test], f, extras["sample_weight"], plan.tempered[test])
+                if plan.tempered is None:
+                    scores = plan.scorer(scored, X_test, y[test], **extras), np.nan, 0, 0
+                else:
+                    weighings = extras["sample_weight"], plan.tempered[test]
+                    scores = _with_far(y[test], scored.predict(X_test), np.median(y[train]), *weighings)
             finished, uncertified = time.perf_counter(), is_uncertified(solution)
             gap = solution.certificate.relative_gap
-            records[place] = score, *tempered, solved - started, finished - solved, gap, uncertified
+            records[place] = *scores, solved - started, finished - solved, gap, uncertified
             started, message = finished, message or solution.message * uncertified
             if plan.abandoned:
                 break
     return TaskResult(task.number, records, message)
+
+
+def _with_far(
+    y: Vector, f: Vector, centre: float, weights: Vector, tempered: Vector
+) -> tuple[float, float, int, int]:
+    """The score with and without the far targets that are found, the count of far ones, and of those found.
+
+    One is found if the model removes over half of the squared error that the ``centre`` would make.
+    """
+    is_far = tempered < weights
+    is_found = is_far & (np.sqrt(2) * np.abs(y - f) < np.abs(y - centre))
+    score = tempered_r2(y, f, weights, np.where(is_found, weights, tempered))
+    return score, tempered_r2(y, f, weights, tempered), int(is_far.sum()), int(is_found.sum())

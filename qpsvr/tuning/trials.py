@@ -123,8 +123,8 @@ class Trials:
             by_fold = list(itertools.islice(in_order, len(self.folds)))
             records = np.stack([outcome.records for outcome in by_fold], axis=1)
             if self.plan.tempered is not None:
-                ignoring = ~predicts_far_targets(records["score"], records["ordinary"])
-                records["score"][ignoring] = (records["tempered"] * records["ordinary"])[ignoring]
+                ignoring = ~predicts_far_targets(records["far"], records["found"])
+                records["score"][ignoring] = records["tempered"][ignoring]
             self.records |= {(number, point): row for point, row in zip(points, records, strict=True)}
             self.message = self.message or next((each.message for each in by_fold if each.message), "")
 

@@ -16,6 +16,7 @@ from qpsvr.core.problem import Problem
 from qpsvr.estimators import SVR
 from qpsvr.estimators.solving import is_uncertified, solve
 from qpsvr.progress import progress_bar
+from qpsvr.tables.far import is_outside
 from qpsvr.tables.scaling import capped
 
 from .descent import Evaluation, best_of, descend
@@ -89,10 +90,10 @@ class Tuner:
             return Tuned(params, best[kernel].loss, split, evaluations)
 
         tuned = best_in(1.0)
-        if not np.isfinite(y_limits(problem(tuned.params))).any():
+        if not np.isfinite(y_limits(stated := problem(tuned.params))).any():
             return tuned
         # Far targets may be a real peak. A descent on the scale of the other rows seldom finds it.
-        found = [tuned, best_in(float(np.clip(y, -FARTHEST, FARTHEST).std()))]
+        found = [tuned, best_in(float(np.clip(y, -(peak := _peak(stated)), peak).std()))]
         losses = (self._loss(problem(each.params), folds, None) for each in found)
         values, _, messages = zip(*(loss.evaluate(loss.start) for loss in losses), strict=True)
         better = min(0, 1, key=lambda k: (bool(messages[k]), values[k]))
@@ -151,8 +152,8 @@ class Tuner:
         measure = own_measure(problem.loss) or (None if is_least_squares else Huber(delta=unit or 1.0))
         if unit in (None, 1):
             weights = score_weights(problem, measure, FARTHEST if unit is None else _NEAR)
-        else:  # On their own scale, the far targets count in full.
-            weights = capped(problem.sample_weight)
+        else:  # On their own scale, the typical far targets count in full.
+            weights = capped(problem.sample_weight) / np.maximum(np.abs(problem.y) / _peak(problem), 1)
         return CrossValidatedLoss(
             problem,
             folds,
@@ -162,6 +163,12 @@ class Tuner:
             solver=self.template.build_solver(),
             n_jobs=self.template.n_jobs,
         )
+
+
+def _peak(problem: Problem) -> float:
+    """How far out the typical far target lies. A few codes may lie far beyond a real peak."""
+    is_far = is_outside(problem.y, y_limits(problem)) & (problem.sample_weight > 0)
+    return min(float(np.median(np.abs(problem.y[is_far]))), FARTHEST)
 
 
 def _sampled(

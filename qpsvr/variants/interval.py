@@ -99,6 +99,6 @@ def _censored(y: Any, rows: int) -> Matrix:
 
 
 def _could_be_events(pair: Matrix) -> bool:
-    """Whether one column holds only the usual codes, 0 and 1 or 1 and 2, and the other varies on its own."""
-    is_coded = np.isin(pair, (0, 1, 2)).all(axis=0)
+    """Whether one column holds only codes, such as 0 and 1 or the causes 0 to 4, and the other varies."""
+    is_coded = np.isin(pair, range(5)).all(axis=0)
     return bool(is_coded.sum() == 1 and np.isfinite(pair).all() and np.ptp(pair[:, 1] - pair[:, 0]))

@@ -36,8 +36,11 @@ def rare_combination(rows, seed):
 
 
 @pytest.mark.parametrize("draw", [noon_peak, rare_combination])
-def test_a_real_peak_is_learnt(draw):
-    assert AutoSVR(n_jobs=1).fit(*draw(480, 0)).score(*draw(1000, 1)) > 0.9
+@pytest.mark.parametrize("codes", [0, 5])
+def test_a_real_peak_is_learnt(draw, codes):
+    table, target = draw(480, 0)
+    target[96 * np.arange(codes)] = 9999
+    assert AutoSVR(n_jobs=1).fit(table, target).score(*draw(1000, 1)) > 0.9
 
 
 @pytest.mark.parametrize(("code", "seed"), [(-999, 2), (99, 2), (99, 8)])
@@ -50,6 +53,14 @@ def test_neither_a_lucky_hit_of_a_code_nor_a_bias_towards_it_wins_a_search(code,
 def test_a_search_prefers_the_model_that_predicts_a_peak():
     search = SVRCV(C=[1, 1e4], epsilon=[0], gamma=[0.02, 30], scale=True).fit(*noon_peak(480, 0))
     assert search.score(*noon_peak(1000, 1)) > 0.5
+
+
+@pytest.mark.parametrize("codes", [2, 5])
+def test_codes_beside_a_peak_do_not_change_the_choice(codes):
+    table, load = noon_peak(480, 0)
+    load[96 * np.arange(codes)] = 9999
+    search = SVRCV(C=[1, 300], epsilon=[0], gamma=[0.02, 30], scale=True).fit(table, load)
+    assert search.best_params_ == {"C": 300, "epsilon": 0, "gamma": 30}
 
 
 @pytest.mark.parametrize(

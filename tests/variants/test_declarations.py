@@ -12,6 +12,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler
 
 from qpsvr import (
     RBF,
@@ -198,11 +199,15 @@ def test_a_ranking_gets_no_intervals_around_its_scores(wrap):
 
 
 def test_joint_quantiles_come_out_in_order():
-    search = GridSearchCV(JointQuantileSVR(), {"C": [10]}, cv=2)
+    search = GridSearchCV(
+        make_pipeline(MinMaxScaler(), JointQuantileSVR()), {"jointquantilesvr__C": [10]}, cv=2
+    )
     assert (np.diff(TableEstimator(search).fit(X, y).predict_quantiles(POINTS)) >= 0).all()
 
 
-@pytest.mark.parametrize("pair", [np.c_[EVENT, TIME], np.c_[TIME, EVENT], np.c_[EVENT + 1, TIME]])
+@pytest.mark.parametrize(
+    "pair", [np.c_[EVENT, TIME], np.c_[TIME, EVENT], np.c_[EVENT + 1, TIME], np.c_[3 * EVENT, TIME + 3]]
+)
 @pytest.mark.parametrize("model", [IntervalSVR(), TableEstimator(IntervalSVR())], ids=["alone", "table"])
 def test_event_and_time_are_not_taken_for_lower_and_upper(model, pair):
     with pytest.raises(ValueError, match="events and times"):
