@@ -201,7 +201,7 @@ class TableEstimator(Wrapper):
         return self._in_units_of_y("predict", X)
 
     def predict_quantiles(self, X: Any) -> Any:
-        """For an estimator of several quantiles, also inside a search."""
+        """For an estimator of several quantiles, also inside a search or a pipeline."""
         return self._in_units_of_y("predict_quantiles", X)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Any:

@@ -101,9 +101,11 @@ class _Sheet:
         is_match[1] &= count > 1  # A column of row numbers counts the rows above too.
         if not (chance[is_match] < (_CHANCE if is_last else _CHANCE_FOR_OTHERS)).any():
             return False
-        # In a calibration, all columns rise together, and 10 + 20 is 30 in each of them.
+        # In a calibration, all columns rise from row to row, and 10 + 20 is 30 in each of them.
         ranks = pd.DataFrame(self.numbers[:, filled]).corr("spearman").abs()
-        is_ramp = count > 1 and not is_last and (ranks > _RAMP).all(axis=None)
+        steps = np.diff(self.numbers[:, filled], axis=0)
+        is_sorted = ((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)).any()
+        is_ramp = count > 1 and not is_last and is_sorted and (ranks > _RAMP).all(axis=None)
         # A second measurement of an extreme row has the extremes too.
         return not (is_ramp or (self.numbers[first:stop] == self.numbers[row]).all(axis=1).any())
 

@@ -25,23 +25,40 @@ def repeats_in(X: Any, weights: Vector) -> Index | None:
     """A number for each row, which rows with equal X share. They are numbered in the order of the table.
 
     It is ``None`` if no rows are equal, or if X takes so few values that new rows will repeat them too.
+    It warns where X cannot show that.
     """
     points, rows = _as_numbers(X), np.flatnonzero(weights)
     first, group = distinct_rows(points, rows)
-    if not _FEW_VALUES < len(first) < len(rows):
+    count, most = len(first), len(rows) / _ROWS_PER_VALUE
+    is_few = count <= _FEW_VALUES or count < min(most, math.sqrt(2 * len(rows)))
+    if count == len(rows) or (is_few and _has_even_steps(points[rows[first]])):
         return None
     # Equal rows are no accident if they agree in columns that would give far more combinations.
-    combinations, most = 1.0, len(rows) / _ROWS_PER_VALUE
-    if len(first) < min(most, math.sqrt(2 * len(rows))):
-        # A few columns may follow from one, as its sine does from the hour.
-        most = max(most, len(first) ** 3)
+    # Among few rows that takes more, since some columns may follow from one, as its sine does from an angle.
+    combinations, enough = 1.0, max(most, count**3) if is_few else most
     for counts in _value_counts(points, rows):
         combinations *= len(rows) ** 2 / float(counts @ counts)
-        if max(combinations, len(first)) > most:
+        if count > _FEW_VALUES and max(combinations, count) > enough:
             numbers = np.zeros(len(weights), dtype=np.intp)
             numbers[rows] = pd.factorize(group)[0]
             return numbers
+    if is_few and 2 * count <= len(rows) and combinations > _ROWS_PER_VALUE * count:
+        warnings.warn(
+            f"X has only {count} different rows, so new rows are taken to repeat them. If they are repeated "
+            f"measurements of {count} samples, the scores and intervals will be too good. Pass groups for "
+            "that, or pass cv to keep this choice.",
+            UserWarning,
+            stacklevel=3,
+        )
     return None
+
+
+def _has_even_steps(distinct: Points) -> bool:
+    """Whether a column of evenly spaced values, such as the hour, tells all these rows apart."""
+    if is_sparse(distinct) or len(distinct) == 1:
+        return False
+    steps = np.diff(np.sort(distinct.astype(np.float64), axis=0), axis=0)
+    return bool((np.isclose(steps, steps[0], atol=0) & (steps > 0)).all(axis=0).any())
 
 
 def _as_numbers(X: Any) -> Points:

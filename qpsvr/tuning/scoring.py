@@ -52,7 +52,7 @@ def tempered_r2(y: Vector, f: Vector, weights: Vector, tempered: Vector) -> floa
 
 
 def predicts_far_targets(far: Matrix, found: Matrix) -> Mask:
-    """For each model, from the counts of its folds: whether it ``found`` over two thirds of the ``far`` ones.
+    """For each model: whether it found over two thirds of the far targets, given both counts by fold.
 
     Codes that happen to be neighbours predict each other, so a few prove nothing.
     """

@@ -29,8 +29,8 @@ RECORD = np.dtype(
     [
         ("score", float),
         ("tempered", float),
-        ("far", int),
-        ("found", int),
+        ("far", float),
+        ("found", float),
         ("fit_time", float),
         ("score_time", float),
         ("gap", float),
@@ -102,7 +102,7 @@ def run_task(plan: Plan, X: Points, y: Vector, weights: Vector, task: Task) -> T
     del X_train  # The problem has its own copy, and a kernel matrix is large.
     with threads_of(solver, plan.n_jobs), warnings_silenced():
         for place, point, solution in walk(problem, [point[:2] for point in task.points], solver):
-            solved, scores = time.perf_counter(), (np.nan, np.nan, 0, 0)
+            solved, scores = time.perf_counter(), (np.nan, np.nan, 0.0, 0.0)
             if solution.status is not Status.INFEASIBLE:
                 # A scorer may read the parameters as well as the predictions.
                 model.C = point.C
@@ -112,10 +112,10 @@ def run_task(plan: Plan, X: Points, y: Vector, weights: Vector, task: Task) -> T
                     model.epsilon = point.loss.epsilon  # type: ignore[attr-defined]
                 model.adopt(point, solution, feature_names=names if plan.table is None else None)
                 if plan.tempered is None:
-                    scores = plan.scorer(scored, X_test, y[test], **extras), np.nan, 0, 0
+                    scores = plan.scorer(scored, X_test, y[test], **extras), np.nan, 0.0, 0.0
                 else:
                     weighings = extras["sample_weight"], plan.tempered[test]
-                    scores = _with_far(y[test], scored.predict(X_test), np.median(y[train]), *weighings)
+                    scores = _with_far(y[test], scored.predict(X_test), y[train], *weighings)
             finished, uncertified = time.perf_counter(), is_uncertified(solution)
             gap = solution.certificate.relative_gap
             records[place] = *scores, solved - started, finished - solved, gap, uncertified
@@ -126,13 +126,16 @@ def run_task(plan: Plan, X: Points, y: Vector, weights: Vector, task: Task) -> T
 
 
 def _with_far(
-    y: Vector, f: Vector, centre: float, weights: Vector, tempered: Vector
-) -> tuple[float, float, int, int]:
-    """The score with and without the far targets that are found, the count of far ones, and of those found.
+    y: Vector, f: Vector, y_train: Vector, weights: Vector, tempered: Vector
+) -> tuple[float, float, float, float]:
+    """The score with full weight on the found targets, the tempered score, and the far and found counts.
 
-    One is found if the model removes over half of the squared error that the ``centre`` would make.
+    A far target is found if the model removes over half of the squared error that the median would make.
+    Equal targets count once in all, since a missing-value code is one number however often it occurs.
     """
     is_far = tempered < weights
-    is_found = is_far & (np.sqrt(2) * np.abs(y - f) < np.abs(y - centre))
+    is_found = is_far & (np.sqrt(2) * np.abs(y - f) < np.abs(y - np.median(y_train)))
+    _, groups, counts = np.unique(np.append(y, y_train), return_inverse=True, return_counts=True)
+    votes = 1 / counts[groups[: len(y)]]
     score = tempered_r2(y, f, weights, np.where(is_found, weights, tempered))
-    return score, tempered_r2(y, f, weights, tempered), int(is_far.sum()), int(is_found.sum())
+    return score, tempered_r2(y, f, weights, tempered), float(votes @ is_far), float(votes @ is_found)

@@ -168,7 +168,7 @@ class Tuner:
 def _peak(problem: Problem) -> float:
     """How far out the typical far target lies. A few codes may lie far beyond a real peak."""
     is_far = is_outside(problem.y, y_limits(problem)) & (problem.sample_weight > 0)
-    return min(float(np.median(np.abs(problem.y[is_far]))), FARTHEST)
+    return min(float(np.median(np.abs(np.unique(problem.y[is_far])))), FARTHEST)
 
 
 def _sampled(

@@ -24,6 +24,9 @@ from qpsvr.declarations import R2, Score
 
 from .base import Formulated, TubeVariant
 
+#: The most different values in a column that may be the codes of events.
+_MOST_CODES = 6
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class IntervalSVR(TubeVariant):
@@ -99,6 +102,12 @@ def _censored(y: Any, rows: int) -> Matrix:
 
 
 def _could_be_events(pair: Matrix) -> bool:
-    """Whether one column holds only codes, such as 0 and 1 or the causes 0 to 4, and the other varies."""
-    is_coded = np.isin(pair, range(5)).all(axis=0)
-    return bool(is_coded.sum() == 1 and np.isfinite(pair).all() and np.ptp(pair[:, 1] - pair[:, 0]))
+    """Whether one column looks like the codes of events, and the other varies on its own.
+
+    Codes are 0, 1 and 2, or else a few whole numbers beside a column that has over twice as many values.
+    """
+    if not (np.isfinite(pair).all() and np.ptp(pair[:, 1] - pair[:, 0])):
+        return False
+    counts = np.array([len(np.unique(column)) for column in pair.T])
+    are_few = (pair % 1 == 0).all(axis=0) & (counts <= _MOST_CODES) & (2 * counts < counts[::-1])
+    return bool(np.isin(pair, (0, 1, 2)).all(axis=0).sum() == 1 or are_few.any())

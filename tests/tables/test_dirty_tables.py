@@ -309,3 +309,12 @@ def test_a_frame_with_a_needed_column_twice_is_refused_at_prediction():
         model.predict(pd.concat([frame, -frame[["a"]]], axis=1))
     with_spares = pd.concat([frame, frame.set_axis(["spare", "spare"], axis=1)], axis=1)
     np.testing.assert_array_equal(model.predict(with_spares), model.predict(frame))
+
+
+@pytest.mark.parametrize("statistics", [["mean", "std"], ["sum", "max"]])
+def test_summaries_are_found_where_all_columns_follow_from_one_size(read, statistics):
+    random = np.random.default_rng(0)
+    people = random.lognormal(8, 1, 40).round()
+    towns = pd.DataFrame({"people": people, "kwh": (3 * people * random.normal(1, 0.08, 40)).round()})
+    with pytest.raises(ValueError, match="Line 42 holds"):
+        read(pd.concat([towns, towns.agg(statistics)]).to_csv(index=False))

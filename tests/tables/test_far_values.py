@@ -55,10 +55,10 @@ def test_a_search_prefers_the_model_that_predicts_a_peak():
     assert search.score(*noon_peak(1000, 1)) > 0.5
 
 
-@pytest.mark.parametrize("codes", [2, 5])
+@pytest.mark.parametrize("codes", [2, 12])
 def test_codes_beside_a_peak_do_not_change_the_choice(codes):
     table, load = noon_peak(480, 0)
-    load[96 * np.arange(codes)] = 9999
+    load[(480 // codes) * np.arange(codes)] = 9999
     search = SVRCV(C=[1, 300], epsilon=[0], gamma=[0.02, 30], scale=True).fit(table, load)
     assert search.best_params_ == {"C": 300, "epsilon": 0, "gamma": 30}
 

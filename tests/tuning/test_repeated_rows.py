@@ -74,6 +74,7 @@ def test_many_measurements_of_each_sample_are_still_repeats():
     ],
     ids=["hours", "a survey", "one-hot", "eight cities"],
 )
+@pytest.mark.filterwarnings("ignore:X has only 8")
 def test_few_values_are_no_repeats(table):
     assert repeats_in(table, np.ones(300)) is None
 
@@ -84,9 +85,16 @@ def test_a_few_samples_that_agree_in_many_columns_are_repeats(samples, replicate
     assert repeats_in(table, np.ones(len(table))).max() == samples - 1
 
 
+@pytest.mark.parametrize(("samples", "replicates", "columns"), [(12, 11, 2), (15, 20, 3), (10, 10, 20)])
+def test_a_warning_names_groups_where_x_cannot_show_what_its_rows_are(samples, replicates, columns):
+    table = np.repeat(np.random.default_rng(0).normal(size=(samples, columns)), replicates, axis=0)
+    with pytest.warns(UserWarning, match=f"only {samples} different rows.*groups"):
+        assert repeats_in(table, np.ones(len(table))) is None
+
+
 def test_columns_that_follow_from_the_hour_add_no_values():
     hour = np.arange(480) % 24
-    assert repeats_in(np.c_[hour, np.sin(hour), np.cos(hour)], np.ones(480)) is None
+    assert repeats_in(np.c_[hour, np.sin(np.outer(hour, [1, 2, 3, 4]))], np.ones(480)) is None
 
 
 def test_consecutive_folds_stay_consecutive_beside_one_repeat():

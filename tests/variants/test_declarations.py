@@ -206,7 +206,7 @@ def test_joint_quantiles_come_out_in_order():
 
 
 @pytest.mark.parametrize(
-    "pair", [np.c_[EVENT, TIME], np.c_[TIME, EVENT], np.c_[EVENT + 1, TIME], np.c_[3 * EVENT, TIME + 3]]
+    "pair", [np.c_[EVENT, TIME], np.c_[TIME, EVENT], np.c_[EVENT + 1, TIME], np.c_[9 * EVENT - 1, TIME + 9]]
 )
 @pytest.mark.parametrize("model", [IntervalSVR(), TableEstimator(IntervalSVR())], ids=["alone", "table"])
 def test_event_and_time_are_not_taken_for_lower_and_upper(model, pair):
@@ -231,3 +231,8 @@ def test_query_numbers_of_19_digits_stay_apart():
         assert_allclose(RankSVM().fit(X, target).predict(NEW), expected)
     with pytest.raises(ValueError, match="query numbers"):
         RankSVM().fit(X, np.c_[grade, long])
+
+
+def test_intervals_on_a_scale_of_whole_numbers_are_not_taken_for_events():
+    lower = np.digitize(y, np.quantile(y, [0.25, 0.5, 0.75])) + 1
+    assert IntervalSVR().fit(X, np.c_[lower, lower + 1 + (lower < 3)]).certificate_.certified
