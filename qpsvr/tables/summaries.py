@@ -103,7 +103,7 @@ class _Sheet:
             return False
         # In a calibration, all columns rise from row to row, and 10 + 20 is 30 in each of them.
         ranks = pd.DataFrame(self.numbers[:, filled]).corr("spearman").abs()
-        steps = np.diff(self.numbers[:, filled], axis=0)
+        steps = np.diff(self.numbers[first : row + 2, filled], axis=0)  # After a subtotal they would fall.
         is_sorted = ((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)).any()
         is_ramp = count > 1 and not is_last and is_sorted and (ranks > _RAMP).all(axis=None)
         # A second measurement of an extreme row has the extremes too.

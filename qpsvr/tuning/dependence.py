@@ -31,7 +31,7 @@ def repeats_in(X: Any, weights: Vector) -> Index | None:
     first, group = distinct_rows(points, rows)
     count, most = len(first), len(rows) / _ROWS_PER_VALUE
     is_few = count <= _FEW_VALUES or count < min(most, math.sqrt(2 * len(rows)))
-    if count == len(rows) or (is_few and _has_even_steps(points[rows[first]])):
+    if count == len(rows) or (is_few and _is_a_grid(points[rows[first]])):
         return None
     # Equal rows are no accident if they agree in columns that would give far more combinations.
     # Among few rows that takes more, since some columns may follow from one, as its sine does from an angle.
@@ -53,12 +53,19 @@ def repeats_in(X: Any, weights: Vector) -> Index | None:
     return None
 
 
-def _has_even_steps(distinct: Points) -> bool:
-    """Whether a column of evenly spaced values, such as the hour, tells all these rows apart."""
+def _is_a_grid(distinct: Points) -> bool:
+    """Whether a column of evenly spaced values, such as the hour, tells these rows apart and sets the others.
+
+    Along a sample number, a column's mean squared step is twice its variance. Along an hour it is far less.
+    """
     if is_sparse(distinct) or len(distinct) == 1:
         return False
-    steps = np.diff(np.sort(distinct.astype(np.float64), axis=0), axis=0)
-    return bool((np.isclose(steps, steps[0], atol=0) & (steps > 0)).all(axis=0).any())
+    table = distinct.astype(np.float64)
+    steps = np.diff(np.sort(table, axis=0), axis=0)
+    is_even = (np.isclose(steps, steps[0], atol=0) & (steps > 0)).all(axis=0)
+    others = table[table[:, is_even.argmax()].argsort()][:, ~is_even & steps.any(axis=0)]
+    is_smooth = np.mean(np.diff(others, axis=0) ** 2, axis=0) < others.var(axis=0)
+    return bool(is_even.any() and 2 * is_smooth.sum() >= len(is_smooth))
 
 
 def _as_numbers(X: Any) -> Points:

@@ -24,9 +24,6 @@ from qpsvr.declarations import R2, Score
 
 from .base import Formulated, TubeVariant
 
-#: The most different values in a column that may be the codes of events.
-_MOST_CODES = 6
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class IntervalSVR(TubeVariant):
@@ -104,10 +101,11 @@ def _censored(y: Any, rows: int) -> Matrix:
 def _could_be_events(pair: Matrix) -> bool:
     """Whether one column looks like the codes of events, and the other varies on its own.
 
-    Codes are 0, 1 and 2, or else a few whole numbers beside a column that has over twice as many values.
+    Codes are 0, 1 and 2. So are single digits, if the other column has far more values, or far larger ones.
     """
     if not (np.isfinite(pair).all() and np.ptp(pair[:, 1] - pair[:, 0])):
         return False
     counts = np.array([len(np.unique(column)) for column in pair.T])
-    are_few = (pair % 1 == 0).all(axis=0) & (counts <= _MOST_CODES) & (2 * counts < counts[::-1])
+    is_dwarfed = (2 * counts < counts[::-1]) | (2 * pair.max(axis=0) < np.median(pair, axis=0)[::-1])
+    are_few = np.isin(pair, range(-9, 10)).all(axis=0) & is_dwarfed
     return bool(np.isin(pair, (0, 1, 2)).all(axis=0).sum() == 1 or are_few.any())

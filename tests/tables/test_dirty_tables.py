@@ -144,6 +144,7 @@ def test_a_total_need_not_be_the_exact_sum(source, kind):
         .to_csv(index=False),
         pd.DataFrame(np.outer([*range(200), 199], [1.5, 2.5, 3.5])).add_prefix("x").to_csv(index=False),
         pd.DataFrame(40 * np.eye(100, 6, dtype=int), columns=TABLE.columns).to_csv(index=False),
+        pd.DataFrame(np.outer([*range(10, 210, 10)] * 2, [1, 2.5, 3.5])).add_prefix("x").to_csv(index=False),
     ],
     ids=[
         "long doubling",
@@ -157,6 +158,7 @@ def test_a_total_need_not_be_the_exact_sum(source, kind):
         "the top answer to every question",
         "the largest row twice",
         "rare counts",
+        "a sweep that is run twice",
     ],
 )
 def test_data_that_resemble_a_summary_are_data(read, text):

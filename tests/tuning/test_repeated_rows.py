@@ -94,7 +94,13 @@ def test_a_warning_names_groups_where_x_cannot_show_what_its_rows_are(samples, r
 
 def test_columns_that_follow_from_the_hour_add_no_values():
     hour = np.arange(480) % 24
-    assert repeats_in(np.c_[hour, np.sin(np.outer(hour, [1, 2, 3, 4]))], np.ones(480)) is None
+    assert repeats_in(np.c_[hour, np.sin(np.outer(hour, [1, 2, 3, 4]) * np.pi / 12)], np.ones(480)) is None
+
+
+def test_a_sample_number_does_not_make_replicates_a_grid():
+    sample = np.arange(480) // 20
+    table = np.c_[sample, np.random.default_rng(0).normal(size=(24, 20))[sample]]
+    assert repeats_in(table, np.ones(480)).tolist() == sample.tolist()
 
 
 def test_consecutive_folds_stay_consecutive_beside_one_repeat():

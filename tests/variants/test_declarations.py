@@ -233,6 +233,16 @@ def test_query_numbers_of_19_digits_stay_apart():
         RankSVM().fit(X, np.c_[grade, long])
 
 
+def test_causes_beside_the_months_of_a_few_visits_are_events():
+    with pytest.raises(ValueError, match="events and times"):
+        IntervalSVR().fit(X, np.random.default_rng(0).integers(0, 4, (len(X), 2)) * [1, 6] + [0, 6])
+
+
+def test_a_lower_end_that_is_rounded_down_to_tens_is_no_event():
+    time = 40 * (y - y.min()) / np.ptp(y)
+    assert IntervalSVR().fit(X, np.c_[time // 10 * 10, time]).certificate_.certified
+
+
 def test_intervals_on_a_scale_of_whole_numbers_are_not_taken_for_events():
     lower = np.digitize(y, np.quantile(y, [0.25, 0.5, 0.75])) + 1
     assert IntervalSVR().fit(X, np.c_[lower, lower + 1 + (lower < 3)]).certificate_.certified
