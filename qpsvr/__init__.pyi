@@ -18,7 +18,6 @@ from .core.constraints import Constraint as Constraint
 from .core.constraints import Convex as Convex
 from .core.constraints import Monotone as Monotone
 from .core.constraints import ShapeReport as ShapeReport
-from .core.dual import DualBox as DualBox
 from .core.kernels import RBF as RBF
 from .core.kernels import Kernel as Kernel
 from .core.kernels import Laplacian as Laplacian
@@ -43,6 +42,7 @@ from .core.outcome import Progress as Progress
 from .core.outcome import Status as Status
 from .core.problem import Problem as Problem
 from .core.qp_matrices import QPMatrices as QPMatrices
+from .core.row_losses import DualBox as DualBox
 from .core.solution import Solution as Solution
 from .core.solution import Solver as Solver
 from .estimators import SVC as SVC

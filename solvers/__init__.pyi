@@ -1,10 +1,10 @@
-from .feasibility import NarrowestTube as NarrowestTube
-from .feasibility import infeasible_solution as infeasible_solution
-from .feasibility import narrowest_tube as narrowest_tube
 from .hybrid import Hybrid as Hybrid
 from .libsvm import LibSVM as LibSVM
 from .names import SOLVER_NAMES as SOLVER_NAMES
 from .names import build_solver as build_solver
+from .no_optimum import NarrowestTube as NarrowestTube
+from .no_optimum import narrowest_tube as narrowest_tube
+from .no_optimum.search import infeasible_solution as infeasible_solution
 from .reference.cvxpy_dual import CvxpyDual as CvxpyDual
 from .reference.cvxpy_primal import CvxpyPrimal as CvxpyPrimal
 from .reference.open_primal import OpenPrimal as OpenPrimal

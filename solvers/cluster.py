@@ -31,7 +31,7 @@ from qpsvr._numerics.arrays import Floats, Index, Points, Vector, rows_of
 from qpsvr._numerics.costs import SECONDS_PER_OPERATION, SMALLEST_REMOTE_TASK
 from qpsvr._numerics.dask_client import answer_within, ask_workers, connected
 from qpsvr._numerics.threads import pieces
-from qpsvr.core.kernels import Kernel, KernelOperator
+from qpsvr.core.kernels import Kernel, KernelMatrix
 from qpsvr.core.kernels.definiteness import TestedKernel
 from qpsvr.core.kernels.derivatives import Functionals
 from qpsvr.core.kernels.items import joined
@@ -65,7 +65,7 @@ def on_cluster(scheduler: str | None) -> Iterator[Callable[[TestedKernel], Teste
         _check_kernel(client, K.kernel)
         if not K.computes_from_points:
             return tested
-        operator = ClusterOperator(K.kernel, K.points, K.diagonal, K.entry_bounds, shards=_Shards(client, K))
+        operator = ClusterMatrix(K.kernel, K.points, K.diagonal, K.entry_bounds, shards=_Shards(client, K))
         return replace(tested, operator=operator)
 
     with connected(scheduler) as client:
@@ -89,7 +89,7 @@ def _check_kernel(client: Any, kernel: Kernel) -> None:
 class _Shards:
     """The rows of X, in one run for each thread of the workers. Nothing is sent until a product needs it."""
 
-    def __init__(self, client: Any, K: KernelOperator) -> None:
+    def __init__(self, client: Any, K: KernelMatrix) -> None:
         self._client, self._K, count = client, K, len(K.diagonal)
         self._runs = pieces(count, -(-count // max(sum(client.nthreads().values()), 1)))
         self._starts = [*(run.start for run in self._runs), count]
@@ -103,7 +103,7 @@ class _Shards:
         work = len(columns) * len(self._K.diagonal if rows is None else rows) * self._K.entry_cost
         try:
             return answer_within(
-                _SLOWNESS * work * SECONDS_PER_OPERATION, lambda: self._persist(columns, coef, rows)
+                _SLOWNESS * work * SECONDS_PER_OPERATION, lambda: self._sums_with_retries(columns, coef, rows)
             )
         except OSError as error:
             warnings.warn(
@@ -112,7 +112,7 @@ class _Shards:
         self._retry_at = time.monotonic() + _RETRY_SECONDS
         return None
 
-    def _persist(self, columns: Index, coef: Floats, rows: Index | None) -> Floats:
+    def _sums_with_retries(self, columns: Index, coef: Floats, rows: Index | None) -> Floats:
         from distributed import KilledWorker
 
         for _ in range(_TRIES):
@@ -155,7 +155,7 @@ class _Shards:
 
 
 @dataclass(frozen=True, eq=False)
-class ClusterOperator(KernelOperator):
+class ClusterMatrix(KernelMatrix):
     shards: _Shards = field(kw_only=True)
 
     def times(self, columns: Index, coef: Floats, rows: Index | None = None) -> Vector:

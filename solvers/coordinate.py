@@ -16,17 +16,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from qpsvr._numerics.arrays import EPS, Index, Matrix, Vector, without_empty_columns
+from qpsvr._numerics.arrays import EPS, Index, Matrix, Vector, is_sparse, without_empty_columns
 from qpsvr._numerics.costs import LARGEST_TILE_TASK, ROUND_OVERHEAD, ROW_COST, VALUE_COST
 from qpsvr._numerics.jit import compiled, inlined, summing
+from qpsvr._numerics.quantiles import median
+from qpsvr.core.form.standard import Point, StandardForm
 from qpsvr.core.outcome import Status
-from qpsvr.core.scales import median
 
-from .centred import CentredProblem
-from .monitor import Halt, Monitor
+from .method import BRIEF_TRY, Job, Method, Run
+from .monitor import Halt
+from .newton.factor import FreeFactor
 from .smo.cache import KernelCache
 from .smo.kkt import KKTState
 from .smo.kkt import multipliers as estimated_multipliers
+from .smo.multipliers import Multipliers
 
 #: σ, as a share of the median ‖x‖². More keeps Σβ nearer to 0, but shortens the steps.
 _STIFFNESS = 0.1
@@ -38,22 +41,64 @@ _RUN = 16
 _PATIENT_PASSES = 2000
 #: The most work in a round, during which Ctrl-C has to wait.
 _LONGEST_ROUND = 4 * LARGEST_TILE_TASK
+#: Two or three interior-point steps, as a share of that method's cost.
+_FEW_STEPS = 1 / 8
+#: It gives up after this many answers that are not certified.
+_CERTIFICATES = 3
 
 
-class CoordinateDescent:
-    def __init__(self, centred: CentredProblem, cache: KernelCache, beta: Vector, monitor: Monitor) -> None:
-        self._monitor, self._random = monitor, np.random.default_rng(0)
-        self._y, (self._X,) = centred.y, without_empty_columns(centred.problem.X)
-        self._whole = whole = centred.whole(cache, centred.feasible(beta))
-        self.beta, dual = whole.beta, centred.dual
+class Coordinates(Method):
+    """It is slow when the columns differ much in size or C is large.
+
+    So it stops once halving the gap has cost as much as a few steps of Newton's method, with a factor of up
+    to ``factor_memory`` bytes, or of the interior-point method.
+    """
+
+    def __init__(self, factor_memory: float) -> None:
+        self._factor_memory = factor_memory
+
+    def takes(self, form: StandardForm) -> bool:
+        return form.is_plain and is_sparse(form.parts[0].points) and form.parts[0].tested.operator.is_linear
+
+    def cost(self, form: StandardForm) -> float:
+        return float(form.parts[0].points.nnz)
+
+    def is_worth_repeating(self, failures: int, has_gained: bool) -> bool:
+        return failures < _CERTIFICATES
+
+    def run(self, job: Job) -> Run:
+        form, status = job.task.form, Status.INACCURATE
+        descent, entry_cost = _Descent(job), form.parts[0].tested.operator.entry_cost
+        largest_factor = FreeFactor(job.monitor, self._factor_memory).capacity(np.float64)
+
+        def patience(free: int) -> float:
+            rows = free if free <= largest_factor else form.n_rows
+            by_kernel = rows**3 + 3 * rows**2 * entry_cost + BRIEF_TRY / 10
+            return min(by_kernel, descent.longest_wait, job.budget * _FEW_STEPS)
+
+        try:
+            descent.run(job.tol / 2 / 16**job.failures, patience)
+        except Halt as halt:
+            status = halt.status
+        beta = form.dual.project(descent.beta, form.is_balanced)
+        return Run([form.with_best_intercept(Point(beta, np.zeros(len(form.c))))], status)
+
+
+class _Descent:
+    def __init__(self, job: Job) -> None:
+        [part], self._monitor, self._random = job.task.form.parts, job.monitor, np.random.default_rng(0)
+        self._y, (self._X,) = job.task.form.y, without_empty_columns(part.points)
+        cache = KernelCache.of(part.tested.operator, 0)
+        self._whole = whole = Multipliers(job.task, cache).whole()
+        self.beta, dual = whole.beta, whole.dual
         # Where every β is tiny, b could not otherwise travel as far as y in a few passes.
-        all_beta = len(beta) * median((dual.upper - dual.lower)[dual.upper > dual.lower])
-        self._sigma = max(_STIFFNESS * median(cache.diagonal), centred.length / all_beta)
+        all_beta = len(whole) * median((dual.upper - dual.lower)[dual.upper > dual.lower])
+        self._sigma = max(_STIFFNESS * median(cache.diagonal), whole.context.length / all_beta)
         self._sigma = self._sigma or _STIFFNESS * float(cache.diagonal.max()) or 1.0
         self._curvature = np.maximum(whole.curvature, EPS * self._sigma)  # A row may be empty.
         #: The most operations that halving the gap may take.
         self.longest_wait = _PATIENT_PASSES * (
-            VALUE_COST * self._X.nnz + ROW_COST * len(beta) + ROUND_OVERHEAD
+            VALUE_COST * self._X.nnz + ROW_COST * len(whole) + ROUND_OVERHEAD
         )
         box = dual.lower, dual.upper, dual.epsilon
         #: b, and the half-width that a spent ν budget adds to the tube.
@@ -70,10 +115,10 @@ class CoordinateDescent:
         best_gap, work_at_best, w = math.inf, monitor.work, X.T @ self.beta
         while True:
             objective = float(self.beta @ self._y - w @ w / 2 - dual.conjugate(self.beta).sum())
-            g = X @ w + dual.diagonal * self.beta - self._y
-            whole = replace(self._whole, beta=self.beta, g=g, objective=objective)
+            g = (K_beta := X @ w) + dual.diagonal * self.beta - self._y
+            whole = replace(self._whole, beta=self.beta, g=g, K_beta=K_beta, objective=objective)
             b, tube = self._multipliers
-            whole.measures = whole.gauge.measures(whole, b, tube)
+            whole.measures = whole.context.measures(whole, b, tube)
             # The multipliers are given, so each variable is judged alone.
             kkt = KKTState.of(self.beta, g, dual, False, b, tube)
             gap, violation = whole.gap(kkt), max(kkt.violation, self._sigma * self._excess(tube))
@@ -128,16 +173,16 @@ def _passes(
             for i in range(runs[k], min(runs[k] + _RUN, len(variables))):
                 beta, y, curvature, lower, upper, epsilon, d = variables[i]
                 slope = _dot(features, values, starts[i], starts[i + 1], w) + b + d * beta - y
-                bend = curvature + sigmas[0] + sigmas[1]
+                stiffness = curvature + sigmas[0] + sigmas[1]
                 # The minimum of a parabola with a kink at 0, within the bounds.
-                pull = bend * beta - slope
-                size = max(abs(pull) - epsilon - tube, 0.0) / bend
+                pull = stiffness * beta - slope
+                size = max(abs(pull) - epsilon - tube, 0.0) / stiffness
                 new = min(size, upper) if pull > 0 else max(-size, lower)
                 change = new - beta
                 if change != 0:
                     for p in range(np.uintp(starts[i]), np.uintp(starts[i + 1])):
                         w[np.uintp(features[p])] += change * values[p]
-                    variables[i, 0], violation = new, max(violation, abs(change) * bend)
+                    variables[i, 0], violation = new, max(violation, abs(change) * stiffness)
                     excesses[0], excesses[1] = excesses[0] + change, excesses[1] + (abs(new) - abs(beta))
                     b, tube = _shifted(multipliers, excesses, sigmas)
         violation = max(violation, abs(b - multipliers[0]), abs(tube - multipliers[1]))

@@ -40,6 +40,14 @@ class Monitor:
     def seconds(self) -> float:
         return time.perf_counter() - self.started
 
+    @contextmanager
+    def listening(self, listener: Callable[[Progress], object]) -> Iterator[None]:
+        self.listeners.append(listener)
+        try:
+            yield
+        finally:
+            self.listeners.remove(listener)
+
     def spend(self, operations: float, *, once: bool = False) -> None:
         self.work += operations
         self.work_of_rounds += 0.0 if once else operations

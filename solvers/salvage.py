@@ -1,4 +1,4 @@
-"""Improve an answer that a limit cut short.
+"""Improve an answer that is not certified, if a simple one is better.
 
 A dual method raises the lower bound at every step, but on the way its f can be far worse than a constant.
 """
@@ -10,48 +10,48 @@ from dataclasses import replace
 import numpy as np
 
 from qpsvr._numerics.arrays import Vector
-from qpsvr.core.certificate.compute import best_intercept
-from qpsvr.core.models import FeatureModel, KernelModel, Model
-from qpsvr.core.outcome import Status
-from qpsvr.core.problem import Problem
-from qpsvr.core.solution import Solution
-
-from .targets import Targets
-
-_CUT_SHORT = Status.MAX_ITER, Status.MAX_TIME, Status.STOPPED, Status.STALLED
+from qpsvr.core.certificate.bounds import UpperBound
+from qpsvr.core.certificate.evaluation import evaluate
+from qpsvr.core.certificate.report import Bound
+from qpsvr.core.certificate.verdict import Verdict
+from qpsvr.core.form.sizes import Sizes
+from qpsvr.core.form.standard import Point, StandardForm
+from qpsvr.core.row_losses import beyond, middle
 
 
-def no_worse_than_a_constant(problem: Problem, solution: Solution) -> Solution:
-    """The solution itself, or else the best multiple of its w and β, which may be 0, with the best b."""
-    dual, model = problem.dual, solution.model
-    if solution.status not in _CUT_SHORT:
-        return solution
-    if dual is None or problem.constraints or not isinstance(model, FeatureModel | KernelModel):
-        return solution
-    y, variation = Targets.of(problem, 4, solution).y, solution.fitted - model.offset
+def shrunk_if_better(form: StandardForm, point: Point | None) -> Point | None:
+    """For a plain form whose best constant beats this point: the best multiple of its f, with the best b."""
+    if point is None:
+        return form.with_best_intercept(Point(np.zeros(form.n_rows), np.zeros(len(form.c))))
+    [part], dual = form.parts, form.dual
+    f = evaluate(part, form.fits(point)[0])
 
-    def losses(r: Vector) -> float:
-        if dual.is_hard:  # No constant need be feasible, so the nearer to that the better.
-            return max(float((np.abs(r) - dual.epsilon)[problem.cost > 0].max()), 0.0)
-        width = problem.loss.chosen_epsilon(r, problem.cost) or 0.0
-        return float(dual.losses(r - np.clip(r, -width, width)).sum()) + (width and width * dual.budget)
+    def best_u(share: float) -> Vector:
+        return np.full(len(form.c), middle(dual.intercept_interval(form.y - share * f.variation)))
 
-    norm = 0.0 if dual.is_hard else solution.squared_norm
+    def badness(share: float, u: Vector) -> tuple[float, float]:
+        """No constant need meet a hard tube, so the nearer to that the better."""
+        r = form.y - share * f.variation - u.sum()
+        width = dual.best_width(r)
+        losses = float(dual.losses(beyond(r, width)).sum()) + (width and width * dual.budget)
+        return float(dual.violations(r).max()), share**2 * part.weight * f.norm / 2 + losses
 
-    def objective(share: float) -> float:
-        errors = y - share * variation
-        return share**2 * norm / 2 + losses(errors - best_intercept(problem, errors))
+    if badness(1.0, point.u) < badness(0.0, best_u(0.0)):
+        return None
+    share = min([0.0, *2.0 ** -np.arange(0.0, 40.0)], key=lambda share: badness(share, best_u(share)))
+    return point.times(share)._replace(u=best_u(share)) if share else Point(0 * point.beta, best_u(0.0))
 
-    if norm / 2 + losses(y - solution.fitted) <= objective(0.0):
-        return solution
-    share = min([0.0, *2.0 ** -np.arange(0.0, 40.0)], key=objective)
-    offset = best_intercept(problem, problem.y - share * variation)
-    w: Model | None = None
-    if isinstance(model, FeatureModel):
-        w = replace(model, w=share * model.w, offset=offset)
-    elif not np.array_equal(model.coef, solution.beta[solution.support]):
-        w = replace(model, coef=share * model.coef, offset=offset)
-    tol, name = solution.certificate.tol, solution.solver
-    return Solution.from_dual(
-        problem, share * solution.beta, offset, tol=tol, solver=name, otherwise=solution.status, w=w
-    )
+
+def flat_if_better(verdict: Verdict, sizes: Sizes, proof: Bound) -> Point | None:
+    """For any form: every function at 0, if that is more feasible or has the lower objective."""
+    form, point = verdict.form, verdict.point
+    flat = form.flattened(point)
+    starts = [flat.u] * bool(form.functions) + [sizes.origin, 0 * point.u]
+    uppers = (UpperBound(replace(form, functions=()), u, []) for u in starts)
+    best = min(uppers, key=lambda upper: (upper.violations().max(initial=0), upper.value))
+    violation, nearly = float(best.violations().max(initial=0)), proof.tol**0.5
+    if proof.shortfall < nearly and np.isfinite(proof.gap):
+        return None
+    own = 0.0 if proof.feasibility.relative <= nearly else proof.feasibility.value
+    is_better = (violation, best.value) < (own, verdict.upper.value)
+    return flat._replace(u=best.u, beta=point.beta) if is_better else None

@@ -10,7 +10,7 @@ settings.load_profile("seeded")
 def either_precision(request, monkeypatch):
     """A test runs twice, the second time with the float32 search that only large problems get."""
     if request.param == "in float32":
-        for module in "solvers.smo.cache", "solvers.newton.finish", "core.kernels.operator":
+        for module in "solvers.smo.cache", "solvers.newton.finish", "core.kernels.matrix":
             monkeypatch.setattr(f"qpsvr.{module}.ROWS_FOR_FLOAT32", 0)
 
 

@@ -42,6 +42,12 @@ def sparse_row_sums(X: Points, values: Vector) -> Vector:
     return np.where(np.diff(X.indptr), np.add.reduceat(np.append(values, 0.0), X.indptr[:-1]), 0.0)
 
 
+def column_sizes(M: Any, factors: Vector) -> Vector:
+    """|M|ᵀ|factors| for a CSR array. On a small one this is far quicker than making its transpose."""
+    terms = np.abs(M.data * np.repeat(factors, M.indptr[1:] - M.indptr[:-1]))
+    return np.bincount(M.indices, terms, M.shape[1]).astype(np.float64, copy=False)
+
+
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     array.flags.writeable = False
     return array
@@ -75,3 +81,14 @@ def block_index(rows: Index | slice, columns: Index | slice) -> Any:
         if isinstance(rows, np.ndarray) and isinstance(columns, np.ndarray)
         else (rows, columns)
     )
+
+
+def take(data: Any, positions: Any, axis: int = 0) -> Any:
+    """These rows or columns of an array, a table or a list, in the same kind of container."""
+    if hasattr(data, "iloc"):
+        return data.take(positions, axis=axis)
+    if hasattr(data, "nbytes") and not hasattr(data, "ndim"):  # Arrow.
+        return data.select(list(positions)) if axis else data.take(positions)
+    if hasattr(data, "shape"):
+        return data[:, positions] if axis else data[positions]
+    return None if data is None else [data[position] for position in positions]

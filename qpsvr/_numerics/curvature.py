@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable
 
 import numpy as np
+from scipy.linalg import orth
 
 from .arrays import Index, Matrix, Vector
 from .cholesky import Cholesky
@@ -22,14 +23,15 @@ class ShiftTest:
     def __init__(self, K: Matrix) -> None:
         self._K = K
 
-    def balance(self, normal: Vector) -> None:
-        """From now on, test only the directions at right angles to this one. That changes K."""
-        K, u = self._K, normal / np.linalg.norm(normal)
-        # (I − uuᵀ)K(I − uuᵀ) + uuᵀ is K − uwᵀ − wuᵀ. The last term keeps u itself from failing.
-        Ku = K @ u
-        w = Ku - (u @ Ku + 1) / 2 * u
+    def balance(self, normals: Matrix) -> None:
+        """From now on, test only the directions at right angles to these columns. That changes K."""
+        lengths = np.linalg.norm(normals, axis=0)
+        K, U = self._K, orth(normals / np.where(lengths > 0, lengths, 1))
+        # (I − UUᵀ)K(I − UUᵀ) + UUᵀ is K − UWᵀ − WUᵀ. The last term keeps U itself from failing.
+        KU = K @ U
+        W = KU - U @ (U.T @ KU + np.eye(U.shape[1])) / 2
         for rows in pieces(len(K), 128):
-            K[rows] -= np.outer(u[rows], w) + np.outer(w[rows], u)
+            K[rows] -= U[rows] @ W.T + W[rows] @ U.T
 
     def passes(self, shift: float) -> bool:
         return Cholesky.of(self._K, shift) is not None

@@ -65,7 +65,7 @@ def reconstruct(
         with warnings_silenced():
             solved = Hybrid(tol=tol / 100).solve(problem)
         beta, multipliers = solved.beta, solved.multipliers
-    answer, certificate = certify_answer(
+    _, answer, certificate = certify_answer(
         problem, beta, claim.intercept, tol=tol, w=claim.own_function(problem, rows), multipliers=multipliers
     )
     claim.check_targets(problem, beta, certificate)

@@ -9,7 +9,7 @@ import numpy as np
 from qpsvr.tables.table import quoted
 
 from .data import Data
-from .parcels import digest_of
+from .portable import digest_of
 
 #: With folds that small or that uneven, 1 − R² is on average this many times too large.
 _INFLATED = 1.5

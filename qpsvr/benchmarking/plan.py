@@ -24,7 +24,7 @@ from qpsvr.tuning.scoring import takes_weights
 
 from .cautions import cautions, refuse_repeats
 from .data import Data, is_one_data_set
-from .parcels import packages_of
+from .portable import packages_of
 from .provenance import fingerprint, versions
 from .result import BenchmarkResult
 from .runner import Runner, Task

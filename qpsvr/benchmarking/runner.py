@@ -20,7 +20,7 @@ from qpsvr.parallel import as_finished
 from qpsvr.progress import bars_hidden, progress_bar
 from qpsvr.storage.atomic import write_atomically
 
-from .parcels import Parcel, digest_of
+from .portable import PortableTask, digest_of
 from .provenance import fingerprint
 
 Row = dict[str, Any]
@@ -57,8 +57,8 @@ class Runner:
         files = self._files(tasks)
         done = {place: rows for place, file in files.items() if (rows := _kept(file)) is not None}
         resumed, perform, environment = len(done), joblib.delayed(self._perform), self.environment()
-        pending = {place: Parcel(task.work) for place, task in enumerate(tasks) if place not in done}
-        calls = (perform(place, parcel, environment) for place, parcel in pending.items())
+        pending = {place: PortableTask(task.work) for place, task in enumerate(tasks) if place not in done}
+        calls = (perform(place, work, environment) for place, work in pending.items())
         if resumed:
             description += f" ({resumed} of {len(tasks)} already done)"
         with progress_bar(description, self.verbose) as bar:

@@ -13,10 +13,9 @@ import numpy as np
 from sklearn import config_context, get_config
 from sklearn.model_selection import cross_validate
 from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from qpsvr._numerics.arrays import Index
+from qpsvr._numerics.arrays import Index, take
 from qpsvr.core.convergence_warning import ConvergenceWarning
 from qpsvr.core.models import KernelModel
 from qpsvr.core.outcome import Status
@@ -100,7 +99,7 @@ class Trial:
         row |= _how_it_ended(model)
         if self.measure is None:
             return row
-        parts = (_safe_indexing(part, rows) for rows in (self.train, self.test) for part in (self.X, self.y))
+        parts = (take(part, rows) for rows in (self.train, self.test) for part in (self.X, self.y))
         more = dict(self.measure(model, *parts))
         if taken := [name for name in REQUIRED if name in more]:
             raise ValueError(f"measure may not replace the column {taken[0]!r}. Choose another name.")

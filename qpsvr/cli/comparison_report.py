@@ -8,7 +8,7 @@ from typing import Any
 
 from qpsvr.comparison.attempts import Attempt
 from qpsvr.core.certificate.report import CONDITIONS
-from qpsvr.core.outcome import best_of
+from qpsvr.core.outcome import rank
 from qpsvr.core.problem import Problem
 
 from .output import records, say, show, show_table
@@ -72,6 +72,6 @@ def draw_comparison(problem: Problem, attempts: list[Attempt], tol: float, kind:
         panels = figure.subplots(1, 1 + bool(traced), squeeze=False)[0]
         if traced:
             plot.convergence(traced, tol=tol, ax=panels[0])
-        plot.residuals(problem, best_of(*solutions.values()), ax=panels[-1])
+        plot.residuals(problem, min(solutions.values(), key=rank), ax=panels[-1])
     figure.savefig(image := io.BytesIO(), format=kind, dpi=200)
     return image.getvalue()

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from qpsvr.core.certificate.compute import OWN_VARIABLES
-from qpsvr.core.certificate.shapes import coefficients
 from qpsvr.core.kernels.items import numbers_in
 from qpsvr.core.models import FeatureModel, KernelModel, Model
 from qpsvr.core.outcome import SETTLED, Status, warnings_silenced
@@ -78,12 +77,12 @@ def attempt(problem: Any, solver: Solver, tol: float) -> Attempt:
     seconds = time.perf_counter() - started
     try:
         if is_formulation(problem):
-            from .formulations import judge_afresh  # It imports CVXPY.
+            from .formulations import certify_answer_afresh  # It imports CVXPY.
 
             if getattr(answer, "status", None) in (Status.INFEASIBLE, Status.UNBOUNDED):
                 return Attempt(name, answer.status, answer.message, None, answer, seconds)
-            judged = replace(judge_afresh(problem, answer, name, tol), **_own_records(answer))
-            return Attempt(name, judged.status, judged.message, judged, answer, seconds)
+            certified = replace(certify_answer_afresh(problem, answer, name, tol), **_own_records(answer))
+            return Attempt(name, certified.status, certified.message, certified, answer, seconds)
         if getattr(answer, "status", None) == Status.INFEASIBLE:
             return Attempt(
                 name, Status.INFEASIBLE, _confirm_infeasible(problem, answer, tol), None, answer, seconds
@@ -96,9 +95,8 @@ def attempt(problem: Any, solver: Solver, tol: float) -> Attempt:
 
 def _confirm_infeasible(problem: Problem, answer: Any, tol: float) -> str:
     """Why the problem has no answer. Raises ``ValueError`` if it has one."""
-    for thorough in False, True:
-        if (check := infeasible_solution(problem, tol, "The check", thorough=thorough)) is not None:
-            return check.message
+    if (check := infeasible_solution(problem, tol, "The check", thorough=True)) is not None:
+        return check.message
     if problem.constraints:  # Only another solver's feasible answer could refute this.
         return str(getattr(answer, "message", "")) or "The solver finds the constraints infeasible."
     raise ValueError(
@@ -157,13 +155,11 @@ def _has_own_w(problem: Problem, model: Model, answer: Solution) -> bool:
         return False
     if np.shape(answer.beta) != (problem.n_rows,):
         return False
-    has_terms = problem.constraints and answer.multipliers.shape == problem.shapes.limits.shape
-    if has_terms:
-        plain = problem.with_shape_points.expansion(
-            coefficients(problem, answer.beta, answer.multipliers), 0.0
-        )
-    else:
-        plain = problem.expansion(answer.beta, 0.0)
+    count = problem.n_inequalities
+    mu = answer.multipliers if len(answer.multipliers) == count else np.zeros(count)
+    [part] = problem.form.parts
+    plain = part.model(part.coefficients(problem.multipliers_of_form(answer.beta, mu)))
+    assert isinstance(plain, KernelModel)
     if not np.array_equal(model.coef, plain.coef):
         return True
     theirs, ours = (

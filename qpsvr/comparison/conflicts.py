@@ -35,7 +35,7 @@ def prediction_error(problem: Problem, solution: Solution) -> float:
     distance = math.sqrt(2 * tol * solution.certificate.scale)
     rounding = 4 * EPS * float(np.abs(solution.fitted).max())
     largest = float(problem.tested_kernel().semidefinite.sizes.max())
-    return largest * distance + tol * problem.scales.length + rounding
+    return largest * distance + tol * problem.scale.length + rounding
 
 
 def _conflict(problem: Problem, one: Attempt, other: Attempt) -> str:

@@ -23,13 +23,13 @@ def small_formulation() -> Formulation:
     return Formulation(f.squared_norm + cp.norm1(np.sin(2 * X[:, 0]) - f(X) - b), [f.derivative(X[::4]) >= 0])
 
 
-def judge_afresh(model: Formulation, answer: Any, name: str, tol: float) -> Answer:
+def certify_answer_afresh(model: Formulation, answer: Any, name: str, tol: float) -> Answer:
     """Take from an answer only its point, and score that by the kernels' plain formulas."""
     if not isinstance(answer, Answer) or answer.point is None:
         raise ValueError(f"solve must return an Answer to a Formulation, not {type(answer).__name__}.")
     lowered = model.lowered()
     if all(len(part.c) <= PLAIN_ROWS for part in lowered.form.parts):
-        lowered = lowered.on_plain_kernels()
+        lowered = lowered.with_kernels(lambda tested: tested.plain)
     otherwise = Status.INACCURATE if answer.status is Status.OPTIMAL else answer.status
     return lowered.answer(answer.point, tol, name, otherwise)
 

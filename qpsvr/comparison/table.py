@@ -18,7 +18,7 @@ from qpsvr.core.certificate.compute import DEFAULT_TOL
 from qpsvr.core.certificate.report import CONDITIONS, FORMULATION_CONDITIONS
 from qpsvr.core.kernels import Precomputed
 from qpsvr.core.losses import EpsilonInsensitive
-from qpsvr.core.outcome import best_of
+from qpsvr.core.outcome import rank
 from qpsvr.core.problem import Problem, check_problem, is_formulation
 from qpsvr.core.solution import Solver
 from qpsvr.core.validation import as_number
@@ -150,7 +150,7 @@ def compare(
         if callback is not None:
             callback(attempts[-1])
     solutions = [each.solution for each in attempts if each.solution]
-    best = best_of(*solutions) if solutions else None
+    best = min(solutions, key=rank, default=None)
     rows = [
         _row(each, best, fitted) | {"tol": tol, "kind": _kind(problem, solver, each), "conflict": conflict}
         for solver, each, conflict in zip(chosen, attempts, find_conflicts(attempts), strict=True)

@@ -12,10 +12,10 @@ from scipy.linalg import lapack, solve_triangular
 
 from qpsvr._numerics.arrays import EPS, Index, Matrix, Points, Vector
 
-from .kernels import Kernel, KernelOperator
+from .kernels import Kernel
 from .kernels.definiteness import TestedKernel
 from .kernels.features import MOST_FEATURE_ENTRIES, Monomials
-from .kernels.operator import Recentred
+from .kernels.recentred import Recentred
 from .models import FeatureModel, KernelModel, Model
 
 #: Up to this many features are used even where they outnumber the rows, since they are more accurate than K.
@@ -78,8 +78,7 @@ class FactorBasis(Basis):
 
     kernel: Kernel
     points: Points
-    #: The matrix that was factored.
-    K: KernelOperator
+    tested: TestedKernel
     pivots: Index
 
     @classmethod
@@ -87,24 +86,24 @@ class FactorBasis(Basis):
         rows = np.arange(points.shape[0])
         F, pivots = pivoted_factor(tested.semidefinite.block(rows, rows), tested.typical_shift)
         # CVXPY has no empty variables, so a kernel that is 0 everywhere gets one column of zeros.
-        return cls(
-            F if len(pivots) else np.zeros((len(rows), 1)), kernel, points, tested.semidefinite, pivots
-        )
+        return cls(F if len(pivots) else np.zeros((len(rows), 1)), kernel, points, tested, pivots)
 
     def model(self, w: Vector, offset: float) -> Model:
-        rank = len(self.pivots)
-        coef = solve_triangular(self.coordinates[self.pivots, :rank], w[:rank], lower=True, trans="T")
-        rows, coef, constant = self.K.as_stated(self.pivots, coef)
+        rank, coef = len(self.pivots), np.zeros(len(self.coordinates))
+        coef[self.pivots] = solve_triangular(
+            self.coordinates[self.pivots, :rank], w[:rank], lower=True, trans="T"
+        )
+        coef, constants = self.tested.as_stated(coef)
         used = np.flatnonzero(coef)
-        anchors = self.kernel.anchors(self.points, rows[used])
-        return KernelModel(self.kernel, anchors, coef[used], offset + constant, self.points.shape[1])
+        anchors = self.kernel.anchors(self.points, used)
+        return KernelModel(self.kernel, anchors, coef[used], offset + constants[0], self.points.shape[1])
 
     @cached_property
     def centre(self) -> Vector:
-        if not isinstance(kernel := self.K.kernel, Recentred) or not len(self.pivots):
+        if not isinstance(kernel := self.tested.semidefinite.kernel, Recentred) or not len(self.pivots):
             return np.zeros(self.coordinates.shape[1])
-        constants = kernel.constant - kernel.to_origin[self.pivots]
-        return np.asarray(-solve_triangular(self.coordinates[self.pivots], constants, lower=True))
+        constants = kernel.trends(self.pivots)[:, 0]
+        return np.asarray(solve_triangular(self.coordinates[self.pivots], constants, lower=True))
 
 
 def few_features(kernel: Kernel, X: Points) -> Monomials | None:

@@ -6,7 +6,7 @@ import html
 import math
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -85,6 +85,20 @@ CAUSES = {
 }
 
 
+def conclusion(proof: Bound, solver: str, otherwise: Status, advice: Callable[[], str]) -> tuple[Status, str]:
+    """The status and the message. No solver can claim more than the proof shows, whatever ``otherwise`` is.
+
+    ``advice`` may have a better remedy than the usual one.
+    """
+    if proof.certified:
+        return Status.OPTIMAL, ""
+    if otherwise is Status.FEASIBLE and math.isnan(proof.gap) and proof.feasibility.relative <= proof.tol:
+        return otherwise, proof.verdict
+    status = otherwise if otherwise in CAUSES else Status.INACCURATE
+    cause, remedy = CAUSES[status]
+    return status, f"{solver} {cause}. {proof.verdict} {advice() or remedy}"
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Outcome(ABC):
     status: Status
@@ -101,6 +115,10 @@ class Outcome(ABC):
     def objective(self) -> float:
         """The value of the primal."""
         return self.certificate.primal_objective
+
+    def published(self) -> Self:
+        """Give the user's own variables their values, if there are any. Returns self."""
+        return self
 
     def warn_if_uncertified(self) -> Self:
         """Warn with the cause and a remedy, unless the status is optimal or feasible. Returns self."""
@@ -125,12 +143,19 @@ class Outcome(ABC):
 Result = TypeVar("Result", bound=Outcome)
 
 
-def best_of(*solutions: Result) -> Result:
-    """Certified answers come first, then feasible ones by their objective, then those nearest to a proof."""
+def rank(answer: Outcome) -> tuple[float, ...]:
+    """Least for a settled answer, or one that is nearly certified.
 
-    def rank(solution: Outcome) -> tuple[bool, bool, float]:
-        is_feasible = solution.status is Status.FEASIBLE
-        merit = solution.objective if is_feasible else solution.certificate.shortfall
-        return solution.status is not Status.OPTIMAL, not is_feasible, merit
+    Then for the most feasible, then the lowest.
 
-    return min(solutions, key=rank)
+    The gap says little of an answer that is far from certified, since its β may be the poor part.
+    """
+    proof = answer.certificate
+    nearly, violation = math.sqrt(proof.tol), proof.feasibility
+    return (
+        answer.status is not Status.OPTIMAL,
+        answer.status is not Status.FEASIBLE,
+        min(nearly, proof.shortfall) if math.isfinite(proof.gap) else nearly,
+        0.0 if violation.relative <= nearly else violation.value,
+        answer.objective,
+    )

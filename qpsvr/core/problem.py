@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,18 +17,17 @@ from qpsvr._numerics.threads import using_threads
 
 from .basis import Basis, FactorBasis, FeatureBasis, few_features
 from .constraints import Constraint, Inequalities
-from .dual import Dual
-from .form.standard import Part, StandardForm, stack
+from .form.scale import Scale
+from .form.standard import Part, StandardForm, identity, ones, stack
 from .kernels import Kernel, Precomputed, as_kernel
 from .kernels.definiteness import DEFAULT_MEMORY, TestedKernel, examine
 from .kernels.features import Monomials
 from .kernels.items import Items, joined, numbers_in
-from .kernels.stored import PlainOperator
 from .kernels.symmetry import symmetrise
 from .losses import EpsilonInsensitive, Loss
 from .models import KernelModel
 from .qp_matrices import QPMatrices, dual_matrices, primal_matrices
-from .scales import Scales
+from .row_losses import DualBox, RowLosses
 from .validation import as_flag, as_number, as_points, as_vector, as_weights
 
 _DEFAULT_LOSS = EpsilonInsensitive()
@@ -59,11 +58,11 @@ class Problem:
     #: Cᵢ.
     cost: Vector
     #: The loss's part of the dual, or ``None`` where the loss states only its primal.
-    dual: Dual | None
+    dual: RowLosses | None
     #: k(xᵢ, xᵢ).
     kernel_diagonal: Vector
     #: What the copies that ``replace`` makes need compute only once.
-    _shared: dict[str, Problem]
+    _shared: dict[str, tuple[Points, TestedKernel]]
 
     def __init__(
         self,
@@ -135,8 +134,10 @@ class Problem:
         if not cost.any():
             raise ValueError("C times sample_weight underflows to 0 in every row. Raise C or the weights.")
         box = loss.dual_box(cost, y)
-        vars(self).update(y=y, loss=loss, C=C, cost=cost, dual=None if box is None else Dual.of(box, cost))
-        for outdated in "scales", "form":
+        vars(self).update(
+            y=y, loss=loss, C=C, cost=cost, dual=None if box is None else RowLosses.of(box, cost)
+        )
+        for outdated in "scale", "form":
             vars(self).pop(outdated, None)
 
     def replace(self, *, y: Any = None, loss: Loss | None = None, C: float | None = None) -> Problem:
@@ -151,63 +152,62 @@ class Problem:
         shape: dict[str, Any] = {"fit_intercept": self.fit_intercept, "constraints": self.constraints}
         return Problem(self.X, self.y, self.kernel, self.loss, self.C, sample_weight=sample_weight, **shape)
 
-    def require_dual(self, solver: str) -> Dual:
+    def require_dual(self, solver: str) -> RowLosses:
         """The dual (14), for a solver of it. Raises ``ValueError`` if it does not state the problem."""
         if self.constraints:
             raise ValueError(f"{solver} cannot honour the constraint {self.constraints[0]}. Use Hybrid.")
-        return self.require_box(solver)
-
-    def require_box(self, solver: str) -> Dual:
-        """The loss's part of the dual. Raises ``ValueError`` if it has none."""
         if self.dual is None:
-            raise ValueError(f"{solver} needs a dual, and {self.loss} has no dual_box. Use CvxpyPrimal.")
+            raise ValueError(f"{solver} needs a dual, and {self.loss} has no dual_box. Use Hybrid.")
         return self.dual
+
+    @property
+    def _losses(self) -> RowLosses:
+        """For a loss without a dual box, |r| stands in. It shows the sizes, and gives no bound."""
+        return self.dual or RowLosses.of(DualBox(-self.cost, self.cost), self.cost)
 
     @cached_property
     def shapes(self) -> Inequalities:
         """The inequalities of all the shape constraints."""
         return Inequalities.joined([constraint.inequalities for constraint in self.constraints])
 
-    @property
-    def with_shape_points(self) -> Problem:
-        """The problem without constraints, with a row of weight 0 for each of their points.
-
-        Only its points, kernel and operator mean anything.
-        """
-        if not self.constraints:
-            return self
-        if "wide" not in self._shared:
-            X = joined([self.X, self.shapes.points])
-            weights = np.append(self.sample_weight, np.zeros(len(self.shapes.points)))
-            wide = Problem(
-                X,
-                np.zeros(len(weights)),
-                self.kernel,
-                sample_weight=weights,
-                fit_intercept=self.fit_intercept,
-            )
-            rows = np.append(np.flatnonzero(self.cost), np.arange(self.n_rows, wide.n_rows))
-            with using_threads():
-                tested = examine(self.kernel, wide.X, wide.kernel_diagonal, rows, self.fit_intercept)
-            self._shared["wide"] = wide.with_tested_kernel(tested)
-        wide = self._shared["wide"]
-        return wide.on_plain_kernel() if isinstance(self.tested_kernel().operator, PlainOperator) else wide
-
     @cached_property
     def form(self) -> StandardForm:
-        """The standard form: the training rows, and then the inequalities of the shape constraints."""
-        wide, n = self.with_shape_points, self.n_rows
-        y, dual, sums = self.y, self.require_box("The standard form"), np.ones(n)
-        A = sparse.eye_array(n, wide.n_rows, format="csr")
+        """The standard form. Its rows are the training rows, and then those of the shape constraints.
+
+        For ν-SVR the training rows have only their upper edges. The lower edges follow, and then ε ≥ 0.
+        """
+        n, columns, (points, tested) = self.n_rows, int(self.fit_intercept), self._points()
+        y, dual, A, B = self.y, self._losses, identity(n), ones(n, columns)
         if self.constraints:  # Mf ≤ limits says that the residual limits − Mf is not negative.
-            M = self.shapes.matrix
-            A = stack([A, sparse.hstack([sparse.csr_array((M.shape[0], n)), M])])
-            y, sums = np.append(y, self.shapes.limits), np.append(sums, self.shapes.sums)
-            dual = Dual.joined(dual, Dual.filled(M.shape[0], -np.inf, 0.0))
-        part = Part(self.kernel, wide.X, wide.tested_kernel(), 1.0, A, np.zeros(wide.n_rows))
-        B = sparse.csr_array(sums[:, None])
-        columns = int(self.fit_intercept)
-        return StandardForm((part,), y, dual, B if columns else B[:, :0], np.zeros(columns))
+            shapes = self.shapes
+            A = sparse.block_diag([A, shapes.matrix], format="csr")
+            y, B = np.append(y, shapes.limits), stack([B, shapes.sums[:, None][:, :columns]])
+            dual = RowLosses.joined(dual, RowLosses.filled(len(shapes.limits), -np.inf, 0.0))
+        part = Part(self.kernel, points, tested, 1.0, A, np.zeros(A.shape[1]), self.fit_intercept)
+        form = StandardForm((part,), y, dual, B, np.zeros(columns))
+        budget = self._losses.budget
+        return form if math.isinf(budget) else _with_width(form, n, budget)
+
+    def multipliers_of_form(self, beta: Vector, mu: Vector) -> Vector:
+        """Those of the rows of ``form``, given β and the multipliers μ ≥ 0 of the shape constraints."""
+        if math.isinf(budget := self._losses.budget):
+            return np.append(beta, -mu)
+        unspent = max(budget - float(np.abs(beta).sum()), 0.0)
+        return np.concatenate([np.maximum(beta, 0), -mu, np.minimum(beta, 0), [unspent]])
+
+    def beta_and_mu(self, multipliers: Vector) -> tuple[Vector, Vector]:
+        """The inverse of ``multipliers_of_form``."""
+        n, end = self.n_rows, self.n_rows + self.n_inequalities
+        return multipliers[:n] + (multipliers[end:-1] if len(multipliers) > end else 0), -multipliers[n:end]
+
+    def _points(self) -> tuple[Points, TestedKernel]:
+        """The training rows and then the points of the shape constraints, and their K."""
+        if not self.constraints:
+            return self.X, self.tested_kernel()
+        if "shapes" not in self._shared:
+            points = self.kernel.read(joined([self.X, self.shapes.points]))
+            self._shared["shapes"] = points, self._examined(points, self.kernel.diagonal(points))
+        return self._shared["shapes"]
 
     def expansion(self, coef: Vector, intercept: float) -> KernelModel:
         """f(x) = Σ coefᵢk(xᵢ, x) + intercept, given one coefficient for each training row."""
@@ -223,45 +223,44 @@ class Problem:
     def n_rows(self) -> int:
         return len(self.y)
 
+    @property
+    def n_inequalities(self) -> int:
+        return len(self.shapes.limits) if self.constraints else 0
+
     @cached_property
-    def scales(self) -> Scales:
-        return Scales.of(self.y, self.cost, self.dual, self.kernel_diagonal, self.fit_intercept)
+    def scale(self) -> Scale:
+        """That of the training rows. Unlike the form's, it needs no test of the kernel."""
+        return Scale.of(self.y, self._losses, self.cost > 0, np.abs(self.kernel_diagonal), self.fit_intercept)
 
     @property
     def y_scale(self) -> float:
         """The size of what there is to fit: the range of y, less the far-out targets that f cannot reach."""
-        return self.scales.reach
+        return self.scale.reach
 
     def tested_kernel(self, memory: float = DEFAULT_MEMORY) -> TestedKernel:
         """What is known of K. The first call tests it, in ``memory`` bytes.
 
         Raises ``ValueError`` if the kernel is indefinite.
         """
-        if "_tested" not in vars(self):
-            rows = np.flatnonzero(self.cost)
-            with using_threads():
-                tested = examine(self.kernel, self.X, self.kernel_diagonal, rows, self.fit_intercept, memory)
-            vars(self).update(_tested=tested)
-        known: TestedKernel = vars(self)["_tested"]
-        return known
+        if "rows" not in self._shared:
+            self._shared["rows"] = self.X, self._examined(self.X, self.kernel_diagonal, memory)
+        return self._shared["rows"][1]
 
-    def with_tested_kernel(self, tested: TestedKernel) -> Problem:
-        """The same problem, whose K is read from another operator on the same points."""
-        other = copy.copy(self)
-        vars(other).update(_tested=tested)
-        vars(other).pop("form", None)
-        return other
-
-    def with_kernels(self, change: Callable[[TestedKernel], TestedKernel]) -> Problem:
-        """``with_tested_kernel``, for the K of the training rows and for that with the shape points."""
-        other = self.with_tested_kernel(change(self.tested_kernel()))
-        if self.constraints:
-            vars(other).update(_shared={"wide": self.with_shape_points.with_kernels(change)})
-        return other
+    def _examined(self, points: Points, diagonal: Vector, memory: float = DEFAULT_MEMORY) -> TestedKernel:
+        """The test of K on the training rows that count, and on any points that follow them."""
+        rows = np.append(np.flatnonzero(self.sample_weight), np.arange(self.n_rows, len(diagonal)))
+        trend = np.ones((len(diagonal), 1)) if self.fit_intercept else None
+        with using_threads():
+            return examine(self.kernel, points, diagonal, rows, trend, memory)
 
     def on_plain_kernel(self) -> Problem:
         """The same problem with K by the kernel's plain formula, if it has at most ``PLAIN_ROWS`` rows."""
-        return self if self.n_rows > PLAIN_ROWS else self.with_tested_kernel(self.tested_kernel().plain)
+        if self.n_rows > PLAIN_ROWS:
+            return self
+        other, known = copy.copy(self), {"rows": (self.X, self.tested_kernel()), "shapes": self._points()}
+        vars(other).update(_shared={name: (points, tested.plain) for name, (points, tested) in known.items()})
+        vars(other).pop("form", None)
+        return other
 
     @property
     def explicit_features(self) -> Monomials | None:
@@ -275,8 +274,8 @@ class Problem:
                 self.explicit_features, points, tested.rows if self.fit_intercept else None
             )
         if extra:  # The kernel has been tested on the training rows only.
-            points, rows = self.kernel.read(points), np.arange(points.shape[0])
-            tested = examine(self.kernel, points, self.kernel.diagonal(points), rows, self.fit_intercept)
+            points = self.kernel.read(points)
+            tested = self._examined(points, self.kernel.diagonal(points))
         return FactorBasis.of(self.kernel, points, tested.plain)
 
     def primal_qp(self) -> QPMatrices:
@@ -334,6 +333,27 @@ class Problem:
             return f"Problem({', '.join(map(str, [*parts, *self.constraints]))})"
 
 
+def _with_width(form: StandardForm, n: int, price: float) -> StandardForm:
+    """With ν-SVR's ε as a variable, and each edge of the first n rows as a row of its own."""
+    [part], rows = form.parts, np.concatenate([np.arange(form.n_rows), np.arange(n), [0]])
+    sides = np.concatenate([np.ones(n), np.zeros(form.n_rows - n), -np.ones(n), [1.0]])
+    lower, upper, epsilon, diagonal = form.dual.table[:, rows]
+    lower[sides > 0], upper[sides < 0] = 0.0, 0.0
+    y, B = form.y[rows], np.column_stack([form.B.toarray()[rows], sides])
+    # The last row says that the residual 0 − ε is not above 0.
+    y[-1], B[-1, :-1], upper[-1], epsilon[-1], diagonal[-1] = 0.0, 0.0, np.inf, 0.0, 0.0
+    # The first n rows of A are those of the identity. They are repeated, and then comes an empty one.
+    ends = part.A.nnz + np.minimum(np.arange(1, n + 2), n)
+    entries = (
+        np.append(part.A.data, np.ones(n)),
+        np.append(part.A.indices, np.arange(n)),
+        np.append(part.A.indptr, ends),
+    )
+    part = replace(part, A=sparse.csr_array(entries, shape=(len(rows), len(part.c))))
+    dual = RowLosses(lower, upper, epsilon, diagonal, math.inf)
+    return StandardForm((part,), y, dual, sparse.csr_array(B), np.append(form.c, price))
+
+
 def _check_call(kernel: Kernel, X: Points) -> None:
     """The solvers use ``tile``, so a kernel whose own ``__call__`` says something else is refused."""
     if type(kernel).__call__ is not Kernel.__call__:
@@ -365,3 +385,14 @@ def check_problem(problem: object) -> None:
         raise ValueError(
             f"problem must be a Problem, not {_kind(problem)}. State one with Problem(X, y, kernel)."
         )
+
+
+def needs_translation(problem: Any) -> bool:
+    """Whether its loss is known only as an expression.
+
+    Raises ``ValueError`` unless a solver can be given it.
+    """
+    if is_formulation(problem):
+        return False
+    check_problem(problem)
+    return problem.dual is None

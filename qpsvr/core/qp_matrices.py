@@ -13,7 +13,7 @@ from scipy import sparse
 from qpsvr._numerics.arrays import Matrix, Vector, dense, is_sparse
 
 from .constraints import Inequalities
-from .dual import Dual
+from .row_losses import RowLosses
 
 
 class QPMatrices(NamedTuple):
@@ -39,7 +39,7 @@ class QPMatrices(NamedTuple):
         )
 
 
-def dual_matrices(K: Matrix, y: Vector, box: Dual, fit_intercept: bool) -> QPMatrices:
+def dual_matrices(K: Matrix, y: Vector, box: RowLosses, fit_intercept: bool) -> QPMatrices:
     """(14) in x = (α∧, α∨)."""
     n = len(y)
     # d charges (α∧ + α∨)², which is β² at the optimum and keeps the two apart even at ε = 0.
@@ -68,7 +68,7 @@ class _Block(NamedTuple):
 
 
 def primal_matrices(
-    Phi: Matrix, y: Vector, box: Dual, fit_intercept: bool, shapes: Sequence[Inequalities]
+    Phi: Matrix, y: Vector, box: RowLosses, fit_intercept: bool, shapes: Sequence[Inequalities]
 ) -> QPMatrices:
     """``Problem.primal_qp``. Phi has the training rows, and then the points of each shape constraint."""
     n, bounds = len(y), np.concatenate([box.upper, np.abs(box.lower)])

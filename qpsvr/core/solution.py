@@ -10,17 +10,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Index, Mask, Vector, frozen
+from qpsvr._numerics.arrays import Index, Vector
 
 from .certificate.compute import DEFAULT_TOL, certify_answer
 from .certificate.conditions import Variables
 from .certificate.diagnosis import obstacle
-from .certificate.indefinite import refuse_if_spoilt
-from .certificate.measures import answer_length
 from .certificate.report import Certificate
-from .certificate.support import support_vectors
 from .models import KernelModel
-from .outcome import CAUSES, Outcome, Progress, Status
+from .outcome import Outcome, Progress, Status, conclusion
 from .problem import Problem
 from .validation import as_count
 
@@ -35,9 +32,7 @@ class Solution(Variables, Outcome):
     """
 
     certificate: Certificate
-    #: Where β is not 0, leaving out the near-zeros of an interior-point answer.
-    is_support_vector: Mask
-    #: For an infeasible hard tube, the least ε that is feasible.
+    #: For a hard tube that no usable f can meet, the least ε that can be solved for.
     narrowest_epsilon: float | None = None
 
     @classmethod
@@ -58,9 +53,9 @@ class Solution(Variables, Outcome):
 
         ``iterations`` and ``trace`` are the solver's own record, which ``compare`` and the plots show.
         """
-        solution = cls.from_certificate(
-            problem, *certify_answer(problem, beta, intercept, tol=tol, **own), solver, otherwise
-        )
+        verdict, variables, certificate = certify_answer(problem, beta, intercept, tol=tol, **own)
+        verdict.check_kernel_rounding()
+        solution = cls.from_certificate(problem, variables, certificate, solver, otherwise)
         steps = as_count(iterations, "iterations", at_least=0)
         return replace(solution, iterations=steps, trace=_as_trace(trace))
 
@@ -68,26 +63,23 @@ class Solution(Variables, Outcome):
     def from_certificate(
         cls, problem: Problem, variables: Variables, certificate: Certificate, solver: str, otherwise: Status
     ) -> Solution:
-        """Raises ``ValueError`` if the rounding in K spoils this answer."""
-        if problem.tested_kernel().typical_shift:
-            refuse_if_spoilt(problem, variables.beta, answer_length(problem, variables.fitted))
-        status, message = otherwise, ""
-        has_no_bound = math.isnan(certificate.dual_objective) and otherwise is Status.INACCURATE
-        if certificate.certified:
-            status = Status.OPTIMAL
-        elif not certificate.valid_dual:
-            message = f"{certificate.verdict} Derive the box again, or leave it out and use CvxpyPrimal."
-        elif has_no_bound and certificate.feasibility.relative <= certificate.tol:
-            status, message = Status.FEASIBLE, certificate.verdict
-        elif status in CAUSES:
-            cause, remedy = CAUSES[status]
-            remedy = obstacle(problem, variables, certificate) or remedy
-            message = f"{solver} {cause}. {certificate.verdict} {remedy}"
+        """``otherwise`` is the status unless the answer is certified."""
+
+        def advice() -> str:
+            is_own_box = problem.dual is not None and not problem.loss.is_built_in
+            return obstacle(problem, variables, certificate) or "Check the loss's dual_box." * is_own_box
+
+        # Without a dual bound, a solver that has finished can show no more than that its answer is feasible.
+        claim = Status.FEASIBLE if otherwise is Status.INACCURATE and certificate.valid_dual else otherwise
+        status, message = conclusion(certificate, solver, claim, advice)
+        if not certificate.valid_dual:
+            message = f"{certificate.verdict} Derive the box again, or leave it out."
+        elif otherwise.has_no_optimum and not certificate.certified:  # ``compare`` checks such a claim.
+            status, message = otherwise, ""
         return cls(
             **{field.name: getattr(variables, field.name) for field in fields(Variables)},
             status=status,
             certificate=certificate,
-            is_support_vector=frozen(support_vectors(problem, variables, certificate.epsilon)),
             solver=solver,
             message=message,
         )
@@ -96,7 +88,7 @@ class Solution(Variables, Outcome):
     def infeasible(cls, problem: Problem, message: str, tol: float, solver: str) -> Solution:
         """The report that no f meets the constraints. Its variables are those of a flat f."""
         flat = 0.0 if problem.dual is None else None
-        variables, certificate = certify_answer(problem, np.zeros(problem.n_rows), flat, tol=tol)
+        _, variables, certificate = certify_answer(problem, np.zeros(problem.n_rows), flat, tol=tol)
         certificate = replace(certificate, primal_objective=math.inf, notes=(), shapes=())
         certificate = certificate.without_bound("the problem is infeasible")
         return replace(
@@ -124,9 +116,14 @@ class Solution(Variables, Outcome):
             self.model.coef, self.beta[self.support]
         )
 
+    @property
+    def has_model(self) -> bool:
+        """False if no f meets the constraints, or if none that float64 can hold meets a hard tube."""
+        return self.status is not Status.INFEASIBLE and self.narrowest_epsilon is None
+
     def predict(self, X: Any) -> Vector:
-        """f at each row of X. Raises ``ValueError`` if the problem was infeasible."""
-        if self.status is Status.INFEASIBLE:
+        """f at each row of X. Raises ``ValueError`` unless the solution ``has_model``."""
+        if not self.has_model:
             raise ValueError(f"There is no model to predict from. {self.message}")
         return self.model.predict(X)
 

@@ -133,7 +133,7 @@ class KernelMachine(BaseEstimator, ABC):  # type: ignore[misc]
 
     def adopt(self, problem: Problem, solution: Solution, **more: Any) -> Self:
         """Become fitted with a solution of ``build_problem``'s problem. ``more`` goes to ``restore``."""
-        if solution.status is Status.INFEASIBLE:
+        if not solution.has_model:
             raise ValueError(solution.message)
         return self.restore(
             solution.model,

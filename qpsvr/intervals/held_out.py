@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils import _safe_indexing, get_tags, indexable
+from sklearn.utils import get_tags, indexable
 from sklearn.utils.validation import has_fit_parameter
 
-from qpsvr._numerics.arrays import Index, Vector
+from qpsvr._numerics.arrays import Index, Vector, take
 from qpsvr.core.models import Model
 from qpsvr.estimators import KernelMachine
 from qpsvr.sensitivity.family import ModelFamily
@@ -109,16 +109,14 @@ def from_refits(
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             try:
-                models.append(
-                    model.fit(_as_seen(model, _safe_indexing(X, train), in_training), y[train], **own)
-                )
+                models.append(model.fit(_as_seen(model, take(X, train), in_training), y[train], **own))
             except ValueError as error:
                 raise ValueError(
                     f"The estimator is fitted again in each fold, and failed in fold {fold}. {error}"
                 ) from error
         for warning in (warning for warning in caught if warning.category is not UserWarning):
             warnings.warn(warning.message, stacklevel=3)
-        residuals[test] = y[test] - model.predict(_as_seen(model, _safe_indexing(X, test), in_training))
+        residuals[test] = y[test] - model.predict(_as_seen(model, take(X, test), in_training))
         advance()
     return HeldOut(models, model_of_row, residuals[model_of_row >= 0])
 
@@ -166,10 +164,10 @@ def _as_seen(model: Any, X: Any, in_training: Any) -> Any:
     """A precomputed kernel has columns only for the model's own training rows."""
     if not get_tags(model).input_tags.pairwise:
         return X
-    return _safe_indexing(X if hasattr(X, "shape") else np.asarray(X), np.flatnonzero(in_training), axis=1)
+    return take(X if hasattr(X, "shape") else np.asarray(X), np.flatnonzero(in_training), axis=1)
 
 
 def _rows_of(values: Any, rows: Index, count: int) -> Any:
     """As in scikit-learn's cross-validation, an argument is split if it has one entry per row."""
     shape = getattr(values, "shape", None) or np.shape(values)
-    return _safe_indexing(indexable(values)[0], rows) if shape[:1] == (count,) else values
+    return take(indexable(values)[0], rows) if shape[:1] == (count,) else values

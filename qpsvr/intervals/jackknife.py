@@ -13,10 +13,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import RegressorMixin, clone, is_regressor
 from sklearn.model_selection import LeaveOneOut
-from sklearn.utils import _safe_indexing, get_tags, indexable
+from sklearn.utils import get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
-from qpsvr._numerics.arrays import EPS, Vector
+from qpsvr._numerics.arrays import EPS, Vector, take
 from qpsvr._numerics.threads import pieces
 from qpsvr.core.validation import as_count, as_number, as_weights
 from qpsvr.declarations import read_target, target_kind
@@ -97,9 +97,7 @@ class JackknifePlus(RegressorMixin, Wrapper):  # type: ignore[misc]
         data |= {"groups": groups} if groups is not None and takes_groups(self.estimator) else {}
         fitted = clone(self.estimator).fit(X, y, **data)
         read = read_target(self.estimator, y, len(np.asarray(y)))
-        target = _as_predicted(
-            y if read is None else read, fitted.predict(_safe_indexing(indexable(X)[0], [0]))
-        )
+        target = _as_predicted(y if read is None else read, fitted.predict(take(indexable(X)[0], [0])))
         weights = as_weights(data.get("sample_weight"), len(target))
         is_default = self.cv is None and groups is None
         points = inner_features(fitted, X) if is_default else X
@@ -166,7 +164,7 @@ class JackknifePlus(RegressorMixin, Wrapper):  # type: ignore[misc]
         count = len(self.predict(X))
         (X,), ends = indexable(X), []
         for piece in pieces(count, _ENTRIES_AT_ONCE // sizes.size):
-            f = self.held_out_.predict(self.estimator_, _safe_indexing(X, np.arange(count)[piece]))
+            f = self.held_out_.predict(self.estimator_, take(X, np.arange(count)[piece]))
             lower = np.partition(f - sizes, n - rank, axis=1)[:, n - rank]
             upper = np.partition(f + sizes, rank - 1, axis=1)[:, rank - 1]
             # At a coverage below one half the ends can cross. The span between them covers no less.

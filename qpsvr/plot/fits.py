@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from qpsvr._numerics.arrays import Vector, dense
 from qpsvr.auditing import reconstruct
 from qpsvr.core.certificate.report import Region
-from qpsvr.core.outcome import Status
 from qpsvr.core.problem import Problem
 from qpsvr.core.solution import Solution
 
@@ -127,7 +126,7 @@ def _half_widths(problem: Problem, solution: Solution) -> Vector:
 def _read(fit: tuple[Any, ...]) -> tuple[Problem, Solution]:
     match fit:
         case (Problem() as problem, Solution() as solution):
-            if solution.status is Status.INFEASIBLE:
+            if not solution.has_model:
                 raise ValueError(f"There is no fit to draw. {solution.message}")
             if len(solution.beta) != problem.n_rows:
                 raise ValueError(

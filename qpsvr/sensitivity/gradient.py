@@ -17,9 +17,9 @@ import numpy as np
 
 from qpsvr._numerics.arrays import Floats, Index, Points, Vector
 from qpsvr._numerics.threads import pieces
-from qpsvr.core.dual import Dual
 from qpsvr.core.losses.base import with_parameters
 from qpsvr.core.problem import Problem
+from qpsvr.core.row_losses import RowLosses
 from qpsvr.core.solution import Solution
 
 from .active_set import allowed_range, is_free, rounded_beta
@@ -53,7 +53,7 @@ class Derivatives:
     problem: Problem
     beta: Vector
     by_row: Vector
-    #: By each entry of ``Dual.table``, and last by the budget.
+    #: By each entry of ``RowLosses.table``, and last by the budget.
     by_box: Vector
 
     @classmethod
@@ -98,7 +98,7 @@ class Derivatives:
 
 
 def _free_rows(
-    problem: Problem, dual: Dual, beta: Vector, by_beta: Vector, by_b: float, spends_budget: bool
+    problem: Problem, dual: RowLosses, beta: Vector, by_beta: Vector, by_b: float, spends_budget: bool
 ) -> _Adjoint:
     """Given the derivative by each β, and that by b."""
     free = np.flatnonzero(is_free(dual, beta))
@@ -121,7 +121,9 @@ def _free_rows(
     return _Adjoint(system.rows, by_row, side, float(by_sum), by_budget)
 
 
-def _limits_of_b(dual: Dual, solution: Solution, beta: Vector, by_b: float, spends_budget: bool) -> _Adjoint:
+def _limits_of_b(
+    dual: RowLosses, solution: Solution, beta: Vector, by_b: float, spends_budget: bool
+) -> _Adjoint:
     """With no free row, b lies halfway between the two rows that limit it.
 
     In ν-SVR the same holds for each edge of the tube on its own, and b lies halfway between the edges.
@@ -154,7 +156,7 @@ def _box_slope(problem: Problem, name: str) -> Vector:
         cost = problem.cost * (factor if name == "C" else 1.0)
         box = loss.dual_box(cost, problem.y)
         assert box is not None
-        dual = Dual.of(box, cost)
+        dual = RowLosses.of(box, cost)
         values = np.append(dual.table, dual.budget)
         return np.where(np.isfinite(values), values, 0.0)
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from qpsvr._numerics.arrays import Mask, Matrix, Vector
 from qpsvr._numerics.threads import for_each, pieces
-from qpsvr.core.dual import Dual
 from qpsvr.core.problem import Problem
+from qpsvr.core.row_losses import RowLosses
 from qpsvr.core.solution import Solution
 
 from .active_set import allowed_range, is_free, rounded_beta
@@ -37,7 +37,7 @@ class Reached(NamedTuple):
 class Homotopy:
     """A solution, in the form from which paths start."""
 
-    dual: Dual
+    dual: RowLosses
     tableau: Tableau
     start: Reached
     g: Vector
@@ -67,11 +67,11 @@ class Homotopy:
         return cls._near(problem, dual, H, reached)[0]
 
     @classmethod
-    def _near(cls, problem: Problem, dual: Dual, H: Matrix, reached: Reached) -> tuple[Homotopy, Vector]:
+    def _near(cls, problem: Problem, dual: RowLosses, H: Matrix, reached: Reached) -> tuple[Homotopy, Vector]:
         """The start with targets y′ for which this β is exact, and y − y′."""
         beta, has_intercept = reached.beta, problem.fit_intercept
         low, high = allowed_range(dual, *reached)
-        g, free = problem.y - problem.scales.centre - H @ beta, np.flatnonzero(is_free(dual, beta))
+        g, free = problem.y - problem.scale.centre - H @ beta, np.flatnonzero(is_free(dual, beta))
         side = np.sign(beta)
         if has_intercept:
             if not len(free):  # One row at the end of b's interval must hold Σβ at 0.
@@ -89,11 +89,11 @@ class Homotopy:
             was_free,
             has_intercept,
             DEPENDENT * sizes,
-            _G_SLACK * problem.scales.length,
+            _G_SLACK * problem.scale.length,
             _BETA_SLACK * beta_size,
         )
         exact = np.clip(g, low, high)
-        return cls(dual, tableau, reached, exact, side * was_free, problem.scales.span), g - exact
+        return cls(dual, tableau, reached, exact, side * was_free, problem.scale.span), g - exact
 
     def without(self, row: int, budget: float) -> Reached | None:
         """The solution in which this row's β is 0 and ‖β‖₁ ≤ ``budget``, or ``None`` if the path fails."""

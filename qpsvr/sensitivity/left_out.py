@@ -20,10 +20,9 @@ from scipy import sparse
 
 from qpsvr._numerics.arrays import EPS, Index, Mask, Matrix, Vector, frozen
 from qpsvr._numerics.threads import for_each, pieces
-from qpsvr.core.dual import Dual, middle
 from qpsvr.core.models import KernelModel, Model
-from qpsvr.core.outcome import Status
 from qpsvr.core.problem import Problem, check_problem
+from qpsvr.core.row_losses import RowLosses, middle
 from qpsvr.core.solution import Solution, Solver
 from qpsvr.core.validation import as_number
 from qpsvr.estimators.solving import (
@@ -113,7 +112,7 @@ def leave_one_out(
     chosen = build_solver(("primal" if problem.dual is None else "hybrid") if solver is None else solver)
     with threads_of(chosen, n_jobs):
         solution = solve(chosen, problem, None, None)
-        if solution.status is Status.INFEASIBLE:
+        if not solution.has_model:
             raise ValueError(solution.message)
         found = _Models(problem, solution)
         if problem.dual is not None and not problem.constraints:
@@ -171,7 +170,7 @@ def _root_mean_square(values: Vector, weights: Vector) -> float:
     return unit * math.sqrt(weights @ (values / unit) ** 2 / weights.sum())
 
 
-def _follow_paths(found: _Models, dual: Dual) -> None:
+def _follow_paths(found: _Models, dual: RowLosses) -> None:
     problem, n = found.problem, found.problem.n_rows
     H = hessian(problem, dual, np.arange(n))
     homotopy = Homotopy.of(problem, found.solution, H)
@@ -198,23 +197,25 @@ def _follow_paths(found: _Models, dual: Dual) -> None:
     for_each(follow, pieces(n, _BAND), parallel=problem.loss.is_built_in)
 
 
-def _budget_without(problem: Problem, dual: Dual, row: int) -> float | None:
+def _budget_without(problem: Problem, dual: RowLosses, row: int) -> float | None:
     """The bound on ‖β‖₁ without this row, or ``None`` if the box of another row depends on this one."""
     if problem.loss.is_built_in and math.isinf(dual.budget):
         return math.inf
     others = np.arange(problem.n_rows) != row
     box = problem.loss.dual_box(cost := problem.cost * others, problem.y)
     assert box is not None
-    if problem.loss.is_built_in or np.array_equal(Dual.of(box, cost).table[:, others], dual.table[:, others]):
+    if problem.loss.is_built_in or np.array_equal(
+        RowLosses.of(box, cost).table[:, others], dual.table[:, others]
+    ):
         return float(box.budget)
     return None
 
 
 def _checked_intercept(
-    problem: Problem, dual: Dual, rows: Mask, reached: Reached, product: Vector
+    problem: Problem, dual: RowLosses, rows: Mask, reached: Reached, product: Vector
 ) -> float | None:
     """The b that a refit would choose, or ``None`` unless this β meets the KKT conditions in these rows."""
-    beta, K, scales = reached.beta, problem.tested_kernel().operator, problem.scales
+    beta, K, scales = reached.beta, problem.tested_kernel().operator, problem.scale
     errors = problem.y - scales.centre - product
     low, high = allowed_range(dual, *reached)
     low[~rows], high[~rows] = -np.inf, np.inf
@@ -222,7 +223,7 @@ def _checked_intercept(
     violation = (first - last) / 2 if problem.fit_intercept else max(first, -last)
 
     length, size = max(scales.length, float(np.std(product))), float(np.abs(beta).sum())
-    rounding = EPS * K.largest_size * float(np.abs(beta) @ K.sizes)
+    rounding = EPS * float(K.sizes.max()) * float(np.abs(beta) @ K.sizes)
     excesses = [abs(beta.sum()) * problem.fit_intercept, size - dual.budget]
     excesses += [dual.budget - size] if reached.found_epsilon > _VIOLATION * length else []
     if not (

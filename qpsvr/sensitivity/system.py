@@ -9,8 +9,8 @@ from scipy.linalg import cho_solve
 from scipy.linalg.lapack import dpstrf
 
 from qpsvr._numerics.arrays import Floats, Index, Matrix, Vector
-from qpsvr.core.dual import Dual
 from qpsvr.core.problem import Problem
+from qpsvr.core.row_losses import RowLosses
 
 #: A row depends on the others when they leave it less than this share of its diagonal entry.
 DEPENDENT = 1e-12
@@ -67,9 +67,9 @@ class KKTSystem:
         )
 
 
-def hessian(problem: Problem, dual: Dual, rows: Index) -> Matrix:
+def hessian(problem: Problem, dual: RowLosses, rows: Index) -> Matrix:
     """H = K + diag d on these rows."""
-    problem.tested_kernel().operator.fill_square(H := np.empty((len(rows), len(rows))), rows)
+    problem.tested_kernel().operator.fill(H := np.empty((len(rows), len(rows))), rows, rows)
     H[np.diag_indices(len(rows))] += dual.diagonal[rows]
     return H
 

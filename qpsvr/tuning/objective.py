@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from qpsvr._numerics.arrays import Index, Vector
-from qpsvr.core.dual import Dual
 from qpsvr.core.kernels import DISTANCE_POWER
 from qpsvr.core.losses import Hinge, Loss, SquaredEpsilonInsensitive
 from qpsvr.core.losses.base import parameters_of, with_parameters
-from qpsvr.core.outcome import Status
 from qpsvr.core.problem import Problem, check_problem
+from qpsvr.core.row_losses import RowLosses
 from qpsvr.core.solution import Solver
 from qpsvr.core.validation import as_vector, as_weights
 from qpsvr.estimators.solving import is_uncertified, solve, takes_start, threads_of, warn_of_uncertified
@@ -134,7 +133,7 @@ class CrossValidatedLoss:
                 start = self._last_beta.get(fold) if takes_start(self.solver) else None
                 solution = solve(self.solver, problem, start, None)
                 messages += [solution.message] if is_uncertified(solution) else []
-                if solution.status is Status.INFEASIBLE:
+                if not solution.has_model:
                     return math.inf, np.zeros(len(self.start)), messages
                 self._last_beta[fold] = solution.beta
                 X = points_of(self.problem.X, problem.kernel, test, train)
@@ -181,7 +180,7 @@ def _measured(measure: Loss, y: Vector, f: Vector, shares: Vector) -> tuple[floa
     """The sum of the losses, and its derivative by each f: minus the β that the KKT conditions would give."""
     r, ones = y - f, np.ones(len(y))
     box = measure.dual_box(ones, y)
-    dual = None if box is None else Dual.of(box, ones)
+    dual = None if box is None else RowLosses.of(box, ones)
     if dual is None or dual.is_hard:
         raise ValueError(f"measure must have a dual_box and a finite value, and {measure} does not.")
     beyond, bound = np.maximum(np.abs(r) - dual.epsilon, 0), np.where(r > 0, dual.upper, -dual.lower)

@@ -17,7 +17,7 @@ from qpsvr._numerics.threads import using_threads
 from qpsvr.core.kernels.definiteness import DEFAULT_MEMORY
 from qpsvr.core.kernels.items import distinct_rows
 from qpsvr.core.losses.base import with_parameters
-from qpsvr.core.outcome import Status, warnings_silenced
+from qpsvr.core.outcome import warnings_silenced
 from qpsvr.core.problem import Problem, check_problem
 from qpsvr.core.solution import Solution, Solver
 from qpsvr.core.validation import as_number
@@ -127,7 +127,7 @@ def _describe(problem: Problem, solution: Solution) -> dict[str, Any]:
         "degrees_of_freedom": _degrees_of_freedom(problem, solution, np.flatnonzero(free)),
         "iterations": solution.iterations,
     }
-    return row | (dict.fromkeys(measures, math.nan) if solution.status is Status.INFEASIBLE else measures)
+    return row | (dict.fromkeys(measures, math.nan) if not solution.has_model else measures)
 
 
 def _degrees_of_freedom(problem: Problem, solution: Solution, free: Index) -> float:

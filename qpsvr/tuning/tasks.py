@@ -13,7 +13,7 @@ from qpsvr._numerics.arrays import Index, Points, Vector
 from qpsvr.core.kernels.items import Items
 from qpsvr.core.losses import Loss
 from qpsvr.core.losses.base import with_parameters
-from qpsvr.core.outcome import Status, warnings_silenced
+from qpsvr.core.outcome import warnings_silenced
 from qpsvr.estimators import SVR
 from qpsvr.estimators.inputs import column_names
 from qpsvr.estimators.solving import is_uncertified, threads_of
@@ -103,7 +103,7 @@ def run_task(plan: Plan, X: Points, y: Vector, weights: Vector, task: Task) -> T
     with threads_of(solver, plan.n_jobs), warnings_silenced():
         for place, point, solution in walk(problem, [point[:2] for point in task.points], solver):
             solved, scores = time.perf_counter(), (np.nan, np.nan, 0.0, 0.0)
-            if solution.status is not Status.INFEASIBLE:
+            if solution.has_model:
                 # A scorer may read the parameters as well as the predictions.
                 model.C = point.C
                 if isinstance(model.loss, Loss):

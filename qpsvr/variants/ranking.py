@@ -15,10 +15,9 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import pandas as pd
-from sklearn.utils import _safe_indexing
 
 from qpsvr import Formulation, Function
-from qpsvr._numerics.arrays import Index, Matrix, Points
+from qpsvr._numerics.arrays import Index, Matrix, Points, take
 from qpsvr.core.program import Expression
 from qpsvr.core.validation import as_count, as_number, as_vector
 from qpsvr.declarations import Score
@@ -79,7 +78,7 @@ class RankSVM(Variant):
             return super().read_y(y, rows)
         # Each column keeps its own type, since float64 would merge long query numbers.
         table = y if hasattr(y, "columns") or isinstance(y, np.ndarray) else np.array(y, dtype=object)
-        relevance, query = (np.asarray(_safe_indexing(table, column, axis=1)) for column in (0, 1))
+        relevance, query = (np.asarray(take(table, [column], axis=1)).ravel() for column in (0, 1))
         if query.dtype.kind == "f" and (np.spacing(np.abs(query)) > 1).any():
             raise ValueError(
                 f"The query numbers in y are too long for {query.dtype}, so some may have merged. "

@@ -1,244 +1,184 @@
-"""A primal-dual interior-point method for kernels with explicit features, at O(n·features²) per step.
+"""Interior-point steps as a ``Method``: for a form whose functions have few coordinates, or that has none.
 
-Unlike SMO, it is not slowed by badly scaled columns. It keeps w as a variable of its own, which is far more
-accurate than Σβφ(x). It solves (14) in α∧ and α∨, stacked as the two rows of ``alpha``, by Mehrotra's
-predictor and corrector. With s = +1 for ∧ and −1 for ∨, the conditions are
-
-    w = Φᵀβ (9),    Bᵀβ = c (10),    s·(f + dβ − y) + ε + ξ − room = 0,    α·room = (C − α)·ξ = μ → 0
-
-where ``room`` is the bracket of (15–16), ξ the slack of (5), and f = Φw + Bu. With an intercept, B is a
-column of ones.
+The coordinates are a plain form's explicit features, the variables that have a square of their own, or as a
+last resort the columns of a factor of each K. The steps do not use a start.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
+import scipy.linalg
 
-from qpsvr._numerics.arrays import Mask, Matrix, Vector
-from qpsvr._numerics.jit import compiled
-from qpsvr._numerics.simd import greatest_of
-from qpsvr.core.dual import Dual
+from qpsvr._numerics.arrays import EPS, Vector
+from qpsvr.core.certificate.bounds import ERROR_MARGIN, growth
+from qpsvr.core.form.standard import Point, StandardForm
+from qpsvr.core.kernels.features import Monomials
+from qpsvr.core.models import FeatureModel
+from qpsvr.core.outcome import Status
+from qpsvr.core.reductions.features import MOST_VARIABLES, Squared
 
+from ..equalities import orthonormal
+from ..method import Job, Method, Run
+from ..objective import Objective
+from ..smo.kkt import KKTState
 from .feature_matrix import FeatureMatrix
+from .steps import InteriorPoint, Iterate
+from .stopping import iterate, snapped
 
-#: How much of the way to the boundary a step may go.
-_STEP_SHARE = 0.995
-_MOST_STEPS = 400
-
-
-@dataclass(frozen=True)
-class Iterate:
-    """An iterate, or a direction. The ν budget has a multiplier ``tube`` and a slack ``unspent``."""
-
-    w: Vector
-    u: Vector
-    #: α, room, spare and ξ, each with its two rows. The spare is C − α, which must stay accurate near 0.
-    sides: Matrix
-    tube: float
-    unspent: float
-
-    @property
-    def alpha(self) -> Matrix:
-        return np.asarray(self.sides[0])
-
-    @property
-    def room(self) -> Matrix:
-        return np.asarray(self.sides[1])
-
-    @property
-    def spare(self) -> Matrix:
-        return np.asarray(self.sides[2])
-
-    @property
-    def xi(self) -> Matrix:
-        return np.asarray(self.sides[3])
-
-    @cached_property
-    def beta(self) -> Vector:
-        return np.asarray(self.alpha[0] - self.alpha[1])
-
-    def moved(self, by: Iterate, length: float) -> Iterate:
-        sides = length * by.sides
-        sides += self.sides
-        budget = self.tube + length * by.tube, self.unspent + length * by.unspent
-        return Iterate(self.w + length * by.w, self.u + length * by.u, sides, *budget)
+#: The steps that a typical problem takes.
+_TYPICAL_STEPS = 20
+#: Bytes that are allowed under any budget, since SMO is no substitute on a few badly scaled features.
+_LEAST_MEMORY = 2**25
+#: The most points whose kernel matrices are factored.
+_FEW_POINTS = 1500
 
 
-class InteriorPoint:
-    """Rows must have room to move: ``lower < upper``. A side without a bound has no ξ, and one whose bound
-    is 0 has no α. Those entries hold harmless constants, and the masks keep them fixed."""
+class Interior(Method):
+    """``memory`` is in bytes."""
 
-    def __init__(
-        self, features: FeatureMatrix, y: Vector, dual: Dual, B: Matrix, c: Vector, length: float
-    ) -> None:
-        self.features, self.y, self.dual, self.B, self.c = features, y, dual, B, c
-        #: The size of the targets that are not far out.
-        self.length = min(length, float(np.abs(y).max()) or length)
-        self.bound = np.stack([dual.upper, -dual.lower])
-        self.live: Mask = self.bound > 0
-        self.capped: Mask = self.live & np.isfinite(self.bound)
-        # At ε = 0 nothing keeps α∧ and α∨ from both staying positive, and β is lost in their rounding. Under
-        # a quadratic loss a tiny tube prevents that, and costs only its square.
-        self._epsilon = np.maximum(dual.epsilon, 1e-12 * self.length * (dual.diagonal > 0))
-        self.budgeted = math.isfinite(dual.budget)
-        self.pairs = int(self.live.sum() + self.capped.sum()) + self.budgeted
+    has_fixed_cost = True
 
-    def iterates(self) -> Iterator[Iterate]:
-        """Ever better points, until a step breaks down."""
-        point = self._start()
-        for _ in range(_MOST_STEPS):
-            yield point
-            try:
-                with np.errstate(divide="raise", over="raise", invalid="raise"):
-                    point = self._step(point)
-            except (FloatingPointError, ZeroDivisionError):
-                return
-            if not math.isfinite(self.complementarity(point) + point.w @ point.w):
-                return
+    def __init__(self, memory: float) -> None:
+        self._memory = max(memory, _LEAST_MEMORY)
 
-    def complementarity(self, point: Iterate) -> float:
-        """The duality gap, once the linear conditions hold."""
-        products = np.vdot(point.alpha, point.room) + np.vdot(point.spare, point.xi)
-        return float(products) + point.tube * point.unspent
+    def _features(self, form: StandardForm) -> Monomials | None:
+        if not (form.is_plain and (features := form.parts[0].features)):
+            return None
+        square = 8 * min(features.size, form.n_rows) * features.size
+        return features if 12 * square <= self._memory else None  # A dozen squares are held at once.
 
-    def _start(self) -> Iterate:
-        size = float(np.abs(self.y).max()) or 1.0
-        # Where no bound gives α a size, take the one that would move f, or the loss's slope, by that of y.
-        natural = size / np.where(
-            self.dual.diagonal > 0, self.dual.diagonal, self.features.mean_square or 1.0
-        )
-        share = min(1.0, self.dual.budget / float(self.bound.sum())) / 2 if self.budgeted else 0.5
-        alpha = np.where(self.capped, share * self.bound, natural) * self.live
-        spare = np.where(self.capped, self.bound - alpha, 1.0)
-        tube, unspent = (size, self.dual.budget - float(alpha.sum())) if self.budgeted else (0.0, 1.0)
-        room, xi = np.full_like(alpha, size), np.where(self.capped, size, 0.0)
-        sides = np.array([alpha, room, spare, xi])
-        return Iterate(np.zeros(self.features.size), np.zeros(len(self.c)), sides, tube, unspent)
+    def takes(self, form: StandardForm) -> bool:
+        is_small = sum(len(part.c) for part in form.parts) <= _FEW_POINTS and form.n_rows <= 8 * _FEW_POINTS
+        if not (is_small or self._features(form) or not form.parts) or len(form.c) > MOST_VARIABLES:
+            return False
+        return bool(form.dual.counted.any()) and not (self._features(form) and _constant_fits(form))
 
-    def _step(self, point: Iterate) -> Iterate:
-        direction, now = self._linearise(point), self.complementarity(point)
-        predictor = direction(0.0, point, 0.0)
-        reached = self.complementarity(point.moved(predictor, _longest(point, predictor)))
-        corrector = direction((max(reached, 0.0) / now) ** 3 * now / self.pairs, predictor, 1.0)
-        return point.moved(corrector, _STEP_SHARE * _longest(point, corrector))
+    def cost(self, form: StandardForm) -> float:
+        features = self._features(form)
+        if form.parts and not features:
+            return math.inf
+        rows, size = form.n_rows, features.size if features else len(form.c)
+        rank = min(rows, size)
+        return _TYPICAL_STEPS * (rows * rank**2 + rank**3 / 3) + 6 * rows * rank * size
 
-    def _linearise(self, point: Iterate) -> Callable[[float, Iterate, float], Iterate]:
-        """Factor Newton's equations. The result gives the direction to a μ, less a share of the second-order
-        terms of an earlier direction.
+    def run(self, job: Job) -> Run:
+        solve = _Solve(job, self._features(job.task.form), self._memory)
+        last, status = iterate(solve.steps, job.monitor, job.tol, solve.distance)
+        solve.steps.features.checkpoint = lambda: None  # What is left has to be done whatever the time.
+        return Run(solve.points(last, status), status)
 
-        Eliminating all else leaves Δα = push − give·(s·(Δf + dΔβ) + Δtube) in each row, and then a small
-        system in Δw, Δu and Δtube.
-        """
-        d, beta, size = self.dual.diagonal, point.beta, self.features.size
-        # ``give`` is how far an α yields to a unit of force. It is huge if α is free, and tiny if not.
-        give, push = np.empty((2, *self.live.shape))
-        inverses, wanted = np.empty((2, 2, *self.live.shape))
-        _set_give(give, inverses, point.sides, self.live)
-        both, net = give[0] + give[1], give[0] - give[1]
-        softening = 1 / (1 + d * both)
-        columns = np.column_stack([self.B, net / both]) if self.budgeted else self.B
-        diagonal = np.concatenate([np.ones(size), np.zeros(columns.shape[1])])
-        if self.budgeted:
-            diagonal[-1] = 4 * (give[0] / both) @ give[1] + point.unspent / point.tube
-        L = self.features.weighted_factor(both * softening, columns, diagonal)
-        error = self.features.times(point.w) + self.B.dot(point.u) + d * beta - self.y
-        edges = self._epsilon + point.tube
 
-        def direction(mu: float, earlier: Iterate, share: float) -> Iterate:
-            _set_wanted(wanted, point.sides, self.live, self.capped, mu, earlier.sides, share)
-            for_budget = mu - point.tube * point.unspent - share * earlier.tube * earlier.unspent
-            _set_push(push, point.sides, give, inverses, wanted, error, edges)
-            target = beta + softening * (push[0] - push[1])
-            right: list[Any] = [self.features.transposed_times(target) - point.w, target @ self.B - self.c]
-            if self.budgeted:
-                overspent = point.alpha.sum() + point.unspent - self.dual.budget
-                right.append([push.sum() + overspent + for_budget / point.tube])
-            solved = L.solve_transposed(L.solve(np.concatenate(right)))
-            w, u = solved[:size], solved[size : size + len(self.c)]
-            tube = float(solved[-1]) if self.budgeted else 0.0
-            f = self.features.times(w) + self.B.dot(u)
-            beta_change = target - beta - softening * (both * f + net * tube)
-            forces, sides = f + d * beta_change, np.empty(point.sides.shape)
-            _set_changes(
-                sides, point.sides, self.capped, give, inverses, wanted, push, forces, tube, beta_change
+class _Solve:
+    """The steps on the rows that count, and the way from an iterate back to the form."""
+
+    def __init__(self, job: Job, features: Monomials | None, memory: float) -> None:
+        form, self._features, checkpoint = job.task.form, features, job.monitor.check_time
+        # As rows, squares would each be two α, whose difference is lost when the optimum is tiny.
+        self._squared = None if form.is_plain else Squared(form)
+        self._form = form = self._squared.rest if self._squared else form
+        self._rows = rows = slice(None) if form.dual.counted.all() else np.flatnonzero(form.dual.counted)
+        if features:
+            X = form.parts[0].points
+            Phi = FeatureMatrix(
+                features,
+                X if isinstance(rows, slice) else X[rows],
+                form.parts[0].has_intercept,
+                memory,
+                checkpoint,
             )
-            unspent = (for_budget - point.unspent * tube) / point.tube if self.budgeted else 0.0
-            return Iterate(w, u, sides, tube, unspent)
+        else:
+            columns = [self._squared.features.toarray()] if self._squared else []
+            columns += [part.A @ part.factor()[0] / math.sqrt(part.weight) for part in form.parts]
+            X = np.column_stack([*columns, np.zeros(form.n_rows)])[rows]
+            Phi = FeatureMatrix(Monomials(X.shape[1]), X, False, memory, checkpoint)
+        self._objective = Objective(form)
+        Q, self._T = orthonormal(form.B if isinstance(rows, slice) else form.B[rows])
+        dual, length = form.dual.take(np.arange(form.n_rows)[rows]), float(job.task.sizes.rows[0])
+        self.steps = InteriorPoint(Phi, self._objective.y[rows], dual, Q, form.c @ self._T, length)
 
-        return direction
+    def _of_all_rows(self, values: Vector) -> Vector:
+        if isinstance(self._rows, slice):
+            return values
+        whole = np.zeros(self._form.n_rows)
+        whole[self._rows] = values
+        return whole
+
+    def distance(self, point: Iterate) -> tuple[float, float]:
+        """The relative gap of an iterate, and its largest violation."""
+        steps, dual, beta = self.steps, self.steps.dual, point.beta
+        G_beta = steps.features.times(point.w)
+        r = steps.y - G_beta - steps.B.dot(point.u)
+        kkt = KKTState.of(beta, dual.diagonal * beta - r, dual, False, 0.0, point.tube)
+        mismatch, excess = point.w - steps.features.transposed_times(beta), beta @ steps.B - steps.c
+        common = float(mismatch @ mismatch) / 2 + math.sqrt(excess @ excess * len(r)) * steps.length
+        measures = self._objective.measures(
+            self._of_all_rows(beta),
+            self._of_all_rows(G_beta),
+            float(point.w @ point.w),
+            self._T @ point.u,
+            point.tube,
+        )
+        worst, row_gaps = kkt.infeasibility / steps.length, self._of_all_rows(kkt.row_gaps)
+        # No gap is small beside an objective that is 0 but for rounding.
+        may_be_zero = worst <= ERROR_MARGIN * EPS and not (self._form.is_plain or steps.c.any())
+        if (
+            may_be_zero
+            and measures[0].size <= growth(dual, 0 * beta, r, np.full(len(r), EPS * steps.length)).sum()
+        ):
+            return worst, kkt.violation
+        for measure in measures:
+            gap = max(measure.total(row_gaps) + common, steps.complementarity(point))
+            worst = max(worst, gap / (measure.size or EPS * gap or 1.0))
+        return worst, kkt.violation
+
+    def points(self, last: Iterate, status: Status) -> Iterator[Point]:
+        """With exact zeros and bounds, and then as it is."""
+        if status is Status.INACCURATE:  # If it was cut short, nothing shows which β are 0.
+            exact = _tidied(self.steps, last) if self._form.is_plain else snapped(self.steps, last)[0]
+            yield self._point(last, exact)
+        yield self._point(last, last.beta)
+
+    def _point(self, last: Iterate, beta: Vector) -> Point:
+        form, Phi, beta, u = self._form, self.steps.features, self._of_all_rows(beta), self._T @ last.u
+        w = Phi.original(last.w)
+        if self._squared:
+            return self._squared.original(Point(beta, u), w[: len(self._squared.columns)])
+        own = [FeatureModel(self._features, Phi.centre, w, 0.0)] if self._features else None
+        return form.with_best_intercept(Point(form.dual.project(beta, form.is_balanced), u, own))
 
 
-def _longest(point: Iterate, direction: Iterate) -> float:
-    """The longest step, up to 1, that keeps every positive variable positive."""
-    budget = -direction.tube / (point.tube + 1e-300), -direction.unspent / (point.unspent + 1e-300)
-    return 1 / max(1.0, _fastest_fall(point.sides.ravel(), direction.sides.ravel()), *budget)
+def _constant_fits(form: StandardForm) -> bool:
+    """Whether β = 0 is optimal for a plain form. The steps would approach it only slowly."""
+    dual = form.dual
+    floor = (form.y - dual.epsilon).max(where=dual.upper > 0, initial=-np.inf)
+    ceiling = (form.y + dual.epsilon).min(where=dual.lower < 0, initial=np.inf)
+    return bool(floor <= ceiling if len(form.c) else floor <= 0 <= ceiling)
 
 
-@compiled
-def _fastest_fall(values: Vector, changes: Vector) -> float:
-    rates = np.empty(len(values))
-    for i in range(len(values)):
-        rates[i] = -changes[i] / (values[i] + 1e-300)
-    return greatest_of(rates)
-
-
-@compiled
-def _set_give(give: Matrix, inverses: Matrix, sides: Matrix, live: Mask) -> None:
-    """1 / (room/α + ξ/spare), and the inverses of α and of the spare."""
-    for s in range(2):
-        alpha, room, spare, xi = sides[0, s], sides[1, s], sides[2, s], sides[3, s]
-        for i in range(len(alpha)):
-            by_alpha, by_spare = 1 / (alpha[i] + (not live[s, i])), 1 / spare[i]
-            inverses[0, s, i], inverses[1, s, i] = by_alpha, by_spare
-            give[s, i] = live[s, i] / (room[i] * by_alpha + xi[i] * by_spare)
-
-
-@compiled
-def _set_wanted(
-    wanted: Matrix, sides: Matrix, live: Mask, capped: Mask, mu: float, earlier: Matrix, share: float
-) -> None:
-    """The changes of α·room and of spare·ξ that would make each of them μ."""
-    for pair in range(2):
-        k, counts = 2 * pair, capped if pair else live
-        for s in range(2):
-            for i in range(live.shape[1]):
-                second_order = share * earlier[k, s, i] * earlier[k + 1, s, i]
-                wanted[pair, s, i] = counts[s, i] * (mu - sides[k, s, i] * sides[k + 1, s, i] - second_order)
-
-
-@compiled
-def _set_push(
-    push: Matrix, sides: Matrix, give: Matrix, inverses: Matrix, wanted: Matrix, error: Vector, edges: Vector
-) -> None:
-    """Δα if f, β and the tube stayed as they are."""
-    for s in range(2):
-        for i in range(len(error)):
-            imbalance = (1 - 2 * s) * error[i] + edges[i] + sides[3, s, i] - sides[1, s, i]
-            pull = wanted[0, s, i] * inverses[0, s, i] - wanted[1, s, i] * inverses[1, s, i]
-            push[s, i] = give[s, i] * (pull - imbalance)
-
-
-@compiled
-def _set_changes(
-    changes: Matrix, sides: Matrix, capped: Mask, give: Matrix, inverses: Matrix, wanted: Matrix,
-    push: Matrix, forces: Vector, tube: float, beta_change: Vector,
-) -> None:  # fmt: skip
-    """The direction of ``sides``, given Δf + dΔβ, Δtube and Δβ."""
-    for s in range(2):
-        sign, other = 1.0 - 2 * s, 1 - s
-        for i in range(len(forces)):
-            own = push[s, i] - give[s, i] * (sign * forces[i] + tube)
-            # On the side with more give that is a small difference of huge terms, so it follows from Δβ.
-            mirrored = push[other, i] - give[other, i] * (tube - sign * forces[i]) + sign * beta_change[i]
-            changes[0, s, i] = mirrored if give[s, i] > give[other, i] else own
-        for i in range(len(forces)):
-            changes[1, s, i] = (wanted[0, s, i] - sides[1, s, i] * changes[0, s, i]) * inverses[0, s, i]
-        for i in range(len(forces)):
-            changes[2, s, i] = -changes[0, s, i] * capped[s, i]
-            changes[3, s, i] = (wanted[1, s, i] + sides[3, s, i] * changes[0, s, i]) * inverses[1, s, i]
+def _tidied(method: InteriorPoint, point: Iterate) -> Vector:
+    """The snapped β, with the least change to some free rows that restores (9), (10) and the ν budget."""
+    dual, Phi = method.dual, method.features
+    beta, free = snapped(method, point)
+    room = np.minimum.reduce([np.abs(beta), dual.upper - beta, beta - dual.lower])
+    rows = np.flatnonzero(free)
+    rows = np.sort(rows[np.argsort(-room[rows], kind="stable")[: 4 * Phi.size + 16]])
+    if len(rows) == 0:
+        return beta
+    balanced = bool(len(method.c))
+    sums, shortfalls = [np.ones(len(rows)) * balanced], [-beta.sum() * balanced]
+    if method.budgeted and point.unspent * method.length < point.tube * dual.budget:
+        sums.append(np.sign(beta[rows]))
+        shortfalls.append(dual.budget - np.abs(beta).sum())
+    A = np.array(sums)
+    inverse = np.linalg.pinv(A)
+    beta[rows] += inverse @ shortfalls
+    moves = Phi.rows(rows).T
+    moves = moves - moves @ inverse @ A
+    change = scipy.linalg.lstsq(
+        moves, point.w - Phi.transposed_times(beta), cond=1e-13, lapack_driver="gelsy"
+    )[0]
+    beta[rows] += change - inverse @ (A @ change)
+    return beta

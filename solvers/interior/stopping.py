@@ -11,7 +11,7 @@ from qpsvr._numerics.arrays import Mask, Vector
 from qpsvr.core.outcome import Status
 
 from ..monitor import Halt, Monitor
-from .method import InteriorPoint, Iterate
+from .steps import InteriorPoint, Iterate
 
 #: Steps without a better gap after which to stop.
 _PATIENCE = 40

@@ -143,11 +143,11 @@ class ConstrainedStep:
             self._monitor.check_limits()
             move = self._L.solve_transposed(direction)
             response = direction - self._along_constraints(ridge * move)
-            bend = float(direction @ response)
-            if not bend > 1e-6 * float(direction @ direction):  # H is flat here: a bound has to stop it.
+            curvature = float(direction @ response)
+            if not curvature > 1e-6 * float(direction @ direction):  # H is flat here: a bound has to stop it.
                 break
-            correction += size / bend * move
-            residual = residual - size / bend * response
+            correction += size / curvature * move
+            residual = residual - size / curvature * response
             size, last_size = float(residual @ residual), size
             direction = residual + size / last_size * direction
         return correction, math.sqrt(size / first_size) if first_size else 0.0

@@ -156,17 +156,17 @@ class NewtonFinish:
         self._unsolved = step.unsolved
         sub.move(members, step.beta())
         if self.factor.dtype == np.float32 and (left := step.left_unsolved()) > 0.5:
-            # Either rounding has spoilt the step, or the ridge that keeps it from doing so has.
+            # Either rounding has made the step inaccurate, or the ridge that keeps it from doing so has.
             is_held_back = self._is_at_float32_limit and turnover <= SETTLED * size
             self._needs_float64 = bool(is_held_back or left > 2 * step.unsolved)
 
     def _prepare_factor(self, sub: Subproblem, kkt: KKTState, wanted: Index) -> Index:
         """Make the factor cover the wanted variables. Returns the positions of all its members."""
         factor, face = self.factor, Face.of(sub, kkt, wanted)
-        sizes = np.maximum(sub.curvature[wanted], sub.gauge.entry_sizes[sub.cache.rows[wanted]])
+        sizes = np.maximum(sub.curvature[wanted], sub.context.entry_sizes[sub.cache.rows[wanted]])
         ridge, room = np.empty((2, len(wanted)))
         _set_ridge_and_room(
-            ridge, room, *face, sub.dual.diagonal[wanted], sizes, self._caution, sub.gauge.shift
+            ridge, room, *face, sub.dual.diagonal[wanted], sizes, self._caution, sub.context.shift
         )
         dtype = self._dtype(sub, len(kkt.free))
         if dtype == np.float32 and not ridge.max() < FLOAT32_RANGE:

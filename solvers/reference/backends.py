@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -25,20 +24,10 @@ class Backend:
     #: gains digits cheaply, but can fail outright when asked for the last ones.
     accuracies: tuple[float, ...] = (1e-4, 1e-5, 1e-2, 1)
     options: Mapping[str, Any] = field(default_factory=dict)
-    #: Options under which it is slow to give up on a problem with a few very large numbers.
-    patience: Mapping[str, Any] = field(default_factory=dict)
-    remedy: str = 'Use backend="clarabel"'
+    #: What to add to the message of an answer that is not certified.
+    remedy: str = 'Or use backend="clarabel".'
     #: Makes a call of the back end in a way that Ctrl-C can end.
     wait_for: Callable[[Callable[[], Any]], Any] = interruptibly
-
-    def iterations_left(self, used: int, max_iter: int | None) -> int:
-        """For the next attempt. ``max_iter`` is the user's limit over all attempts."""
-        return self.default_max_iter if max_iter is None else max_iter - used
-
-
-def is_at_limit(claim: Status, used: int, max_iter: int | None) -> bool:
-    """Whether the last attempt, or all of them together, ran out of iterations."""
-    return claim is Status.MAX_ITER or used >= (max_iter or math.inf)
 
 
 def _pass_on_interrupt(call: Callable[[], Any]) -> Any:
@@ -57,9 +46,10 @@ _KNOWN = (
         "Clarabel",
         ("tol_gap_abs", "tol_gap_rel", "tol_feas"),
         "max_iter",
-        options={"max_threads": 1},  # A sum that is shared among threads is not repeatable.
-        patience={"tol_infeas_abs": 1e-14, "tol_infeas_rel": 1e-14},
-        remedy="Standardise X and y, or lower C",
+        # A sum that is shared among threads is not repeatable. And a few very large numbers must not make it
+        # give up.
+        options={"max_threads": 1, "tol_infeas_abs": 1e-14, "tol_infeas_rel": 1e-14},
+        remedy="",
     ),
     # Its polish is exact once it has found the active constraints.
     Backend(
@@ -136,7 +126,9 @@ def run(
     except cp.SolverError as error:
         if backend.name.upper() not in cp.installed_solvers():
             raise ValueError(f"The back end {backend.name} is not installed. {_installed()}") from None
-        raise ValueError(f"{backend.name} cannot take this model. {backend.remedy}. ({error})") from None
+        raise ValueError(
+            f'{backend.name} cannot take this model. Use backend="clarabel". ({error})'
+        ) from None
     try:
         results = backend.wait_for(lambda: chain.solve_via_data(program, data, False, verbose, options))
     except (cp.SolverError, TypeError, ValueError) as error:

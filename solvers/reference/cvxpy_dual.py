@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-import time
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, overload
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
 from qpsvr._numerics.arrays import Matrix
-from qpsvr.core.dual import Dual
-from qpsvr.core.modelling.answer import Answer
-from qpsvr.core.modelling.formulation import Formulation
-from qpsvr.core.problem import Problem, check_problem
-from qpsvr.core.program import Program
-from qpsvr.core.shaped import ShapedProblem
-from qpsvr.core.solution import Solution
+from qpsvr.core.basis import Basis
+from qpsvr.core.form.standard import Part, Point, StandardForm
+from qpsvr.core.modelling.lowered import Lowered
+from qpsvr.core.program import Expression, Program
+from qpsvr.core.reductions.base import Task
+from qpsvr.core.reductions.far_targets import BackEndFarTargets
+from qpsvr.core.reductions.features import ExplicitFeatures
+from qpsvr.core.reductions.repair import Repair
+from qpsvr.core.reductions.scaling import BackEndScaling, Centring
+from qpsvr.core.reductions.width import Width
+from qpsvr.core.statement import Statement
 
-from ..feasibility import infeasible_solution
-from ..targets import Targets
+from ..method import Job, Run
+from .base import BackEndMethod, Reference, too_large
 from .dual import dual, with_box
 from .form_dual import FormDual
-from .form_retries import attempt_form, on_plain_kernels
-from .retries import Reference, ScaledProgram, with_plain_matrix
 
 #: Up to this many rows the back end gets K itself even if its rank is low. Above, a factor is far quicker.
 _QUICK_ROWS = 500
@@ -50,104 +53,101 @@ class CvxpyDual(Reference):
 
     _side = "dual"
 
-    @overload
-    def solve(self, problem: Problem) -> Solution: ...
-    @overload
-    def solve(self, problem: Formulation) -> Answer: ...
-
-    def solve(self, problem: Any) -> Any:
-        """Raises ``ValueError`` for too many rows, an indefinite kernel, or a problem that has no dual."""
-        started = time.perf_counter()
-        if isinstance(problem, Formulation):
-            lowered = on_plain_kernels(problem.lowered().with_dual(self.name), self.name)
-            return attempt_form(self, FormDual(lowered), started).published().warn_if_uncertified()
-        check_problem(problem)
-        box = problem.require_box(self.name)
-        self.check(problem)
-        problem = with_plain_matrix(problem)
-        solution = infeasible_solution(problem, self.tol, self.name)
-        if solution is None and problem.constraints:
-            shaped = on_plain_kernels(ShapedProblem(problem, self.name), self.name)
-            solution = attempt_form(self, FormDual(shaped), started)
-        return (solution or self.attempt(_ScaledDual(problem, box), started)).warn_if_uncertified()
+    def _method(self, statement: Statement[Any]) -> BackEndMethod:
+        if isinstance(statement, Lowered):
+            statement.with_dual(self.name)
+        return _Dual(self)
 
 
-class _ScaledDual(ScaledProgram):
-    def __init__(self, problem: Problem, box: Dual) -> None:
-        self.problem, self.basis, self.rows = problem, problem.basis(), np.flatnonzero(problem.cost)
-        #: K = FFᵀ on these rows.
-        self.box, self.F = box.take(self.rows), self.basis.coordinates[self.rows]
-        self.is_retry = False
+class _Dual(BackEndMethod):
+    """States a plain form as (14), and any other as its ``FormDual``."""
 
-    def program(self, targets: Targets, earlier: Solution | None) -> cp.Problem:
-        # α is measured in ``unit`` and y in ``scale``, and the objective is divided by both.
-        unit, scale = self._sizes(targets.unit, earlier)
-        self.unit, self.y_units, old = unit, self.problem.scales.centred(scale), self.box
-        box = Dual(
-            old.lower / unit,
-            old.upper / unit,
-            old.epsilon / scale,
-            old.diagonal * unit / scale,
-            old.budget / unit,
-        )
-        y, is_factored = self.y_units.scaled(targets.y[self.rows]), self._factor_is_better()
-        K = sparse.csc_array((len(y), len(y))) if is_factored else self._matrix() * (unit / scale)
+    reductions = Repair, Width, BackEndFarTargets, ExplicitFeatures, Centring, BackEndScaling
 
-        stated = with_box(dual(K, y, box.upper, box.epsilon, self.problem.fit_intercept), box)
-        self.stated = self._through_factor(stated, self.F * np.sqrt(unit / scale)) if is_factored else stated
-        self.is_retry = True
-        return cp.Problem(cp.Minimize(self.stated.total), list(self.stated.constraints.values()))
+    def __init__(self, solver: Reference) -> None:
+        super().__init__(solver)
+        #: Coordinates for each function. No retry changes them.
+        self._bases: list[Any] = []
 
-    def _factor_is_better(self) -> bool:
+    def takes(self, form: StandardForm) -> bool:
+        return form.is_plain or not too_large(form)
+
+    def refusal(self, form: StandardForm, statement: Statement[Any]) -> str:
+        return too_large(form)
+
+    def run(self, job: Job) -> Run:
+        return super().run(job) if job.task.form.n_rows else Run(())
+
+    def program(self, task: Task) -> cp.Problem:
+        form, self._is_retry = task.form, task.is_retry
+        self._stated: _PlainDual | FormDual
+        if form.is_plain:
+            self._stated = _PlainDual(form, self._basis_of(form.parts[0]), task.is_retry)
+        else:
+            self._bases = self._bases or [part.factor()[0] for part in form.parts]
+            self._stated = FormDual(form, task.sizes, self._squared_norm)
+        stated = self._stated.program
+        return cp.Problem(cp.Minimize(stated.total), list(stated.constraints.values()))
+
+    def points(self, task: Task) -> Iterator[Point]:
+        yield self._stated.point()
+
+    def _basis_of(self, part: Part) -> Any:
+        self._bases = self._bases or [part.basis()]
+        return self._bases[0]
+
+    def _squared_norm(self, place: int, part: Part, v: Expression) -> Expression:
+        """Through a factor of K if its rank is low, if it is rounded, or if the first attempt failed."""
+        F, points = self._bases[place], np.arange(len(part.c))
+        if self._is_retry or 4 * F.shape[1] < len(F) or part.tested.typical_shift:
+            return cp.sum_squares(F.T @ v) if F.shape[1] else 0.0
+        return cp.quad_form(v, cp.psd_wrap(part.tested.operator.block(points, points)))
+
+
+class _PlainDual:
+    """(14) on the rows that count, with K / λ for K."""
+
+    def __init__(self, form: StandardForm, basis: Basis, is_retry: bool) -> None:
+        self._form, self._basis, self._rows = form, basis, np.flatnonzero(form.dual.counted)
+        box, y = form.dual.take(self._rows), form.y[self._rows]
+        #: K / λ = FFᵀ.
+        self._F = basis.coordinates[self._rows] / math.sqrt(form.parts[0].weight)
+        is_factored = self._factor_is_better(is_retry)
+        K = sparse.csc_array((len(y), len(y))) if is_factored else self._matrix()
+        stated = with_box(dual(K, y, box.upper, box.epsilon, len(form.c) > 0), box)
+        self.program = self._through_factor(stated) if is_factored else stated
+
+    def _factor_is_better(self, is_retry: bool) -> bool:
         """βᵀKβ = ‖Fᵀβ‖² is cheaper at low rank, and keeps the digits that forming K would lose."""
-        rows, rank = self.F.shape
-        if self.is_retry:
-            return rank < rows or self.basis.is_explicit
-        return 4 * rank < rows and (rows > _QUICK_ROWS or self.basis.is_explicit)
+        rows, rank = self._F.shape
+        if is_retry:
+            return rank < rows or self._basis.is_explicit
+        return 4 * rank < rows and (rows > _QUICK_ROWS or self._basis.is_explicit)
 
     def _matrix(self) -> Matrix:
         """K itself, unless the features define it better, or rounding has left it indefinite."""
-        tested = self.problem.tested_kernel()
-        if self.basis.is_explicit or tested.typical_shift:
-            return self.F @ self.F.T
-        return tested.semidefinite.block(self.rows, self.rows)
+        [part] = self._form.parts
+        if self._basis.is_explicit or part.tested.typical_shift:
+            return self._F @ self._F.T
+        return part.tested.operator.block(self._rows, self._rows) / part.weight
 
-    def _through_factor(self, stated: Program, F: Matrix) -> Program:
+    def _through_factor(self, stated: Program) -> Program:
         """With ‖v‖² in the place of βᵀKβ, where v is the right side of (9)."""
-        self.column_sizes = sizes = np.maximum(np.abs(F).max(axis=0), 1)
+        self._column_sizes = sizes = np.maximum(np.abs(self._F).max(axis=0), 1)
         v = cp.Variable(len(sizes), name="v")
         return stated.changed(
             objective={"quadratic": cp.sum_squares(v) / 2},
-            constraints={"stationarity": (F / sizes).T @ stated.symbols["beta"] == v / sizes},
+            constraints={"stationarity": (self._F / sizes).T @ stated.symbols["beta"] == v / sizes},
         )
 
-    def _sizes(self, scale: float, earlier: Solution | None) -> tuple[float, float]:
-        if earlier is not None and earlier.beta.any() and earlier.certificate.scale > 0:
-            unit = float(np.abs(earlier.beta).max())
-            return unit, min(scale, earlier.certificate.scale / unit)
-        bounds = np.maximum(self.box.upper, -self.box.lower)
-        if np.isfinite(bounds).all() and bounds.any():
-            shares = self.problem.scales.shares
-            return float(np.mean(bounds if shares is None else bounds * shares[self.rows])), scale / 10
-        curvature = float(self.box.diagonal.mean() or np.square(self.F).sum(axis=1).mean() or 1)
-        return scale / curvature, scale / 10
-
-    def read(self, tol: float, solver: str) -> Solution:
-        problem, symbols, constraints = self.problem, self.stated.symbols, self.stated.constraints
-        own: dict[str, Any] = {name: np.zeros(problem.n_rows) for name in ("alpha_upper", "alpha_lower")}
-        for name, alpha in own.items():
-            alpha[self.rows] = self.unit * symbols[name].value
-        beta = own["alpha_upper"] - own["alpha_lower"]
-        b = self.y_units.unscaled(float(constraints["balance"].dual_value)) if problem.fit_intercept else 0.0
-        if self.basis.is_explicit:  # The features are centred, so b belongs with a w for them.
-            w = beta @ self.basis.coordinates
-            if "stationarity" in constraints:  # Its multiplier is w, without the cancellation in Σβφ(x).
-                w = (
-                    constraints["stationarity"].dual_value
-                    / self.column_sizes
-                    * np.sqrt(self.unit * self.y_units.unit)
-                )
-            own["w"] = self.basis.model(w, b)
-        else:
-            b += problem.tested_kernel().semidefinite.as_stated(self.rows, beta[self.rows])[2]
-        return Solution.from_dual(problem, beta, b, tol=tol, solver=solver, **own)
+    def point(self) -> Point:
+        form, constraints, beta = self._form, self.program.constraints, np.zeros(self._form.n_rows)
+        beta[self._rows] = self.program.symbols["beta"].value
+        u = np.array([float(constraints["balance"].dual_value)] if len(form.c) else [])
+        if not self._basis.is_explicit:
+            return Point(beta, u)
+        # The features may be centred, so b belongs with a w for them.
+        v = beta[self._rows] @ self._F
+        if "stationarity" in constraints:  # Its multiplier is v, without the cancellation in Σβφ(x).
+            v = constraints["stationarity"].dual_value / self._column_sizes
+        return Point(beta, u, [self._basis.model(v / math.sqrt(form.parts[0].weight), 0.0)])

@@ -9,8 +9,8 @@ import cvxpy as cp
 import numpy as np
 
 from qpsvr._numerics.arrays import Matrix, Vector
-from qpsvr.core.dual import Dual
 from qpsvr.core.program import Expression, Program
+from qpsvr.core.row_losses import RowLosses
 
 
 def dual(K: Matrix, y: Vector, C: Vector, epsilon: Vector, fit_intercept: bool = True) -> Program:
@@ -35,7 +35,7 @@ def dual(K: Matrix, y: Vector, C: Vector, epsilon: Vector, fit_intercept: bool =
     return Program(symbols, objective, constraints)
 
 
-def with_box(program: Program, box: Dual) -> Program:
+def with_box(program: Program, box: RowLosses) -> Program:
     """(14) for another loss, which may have other bounds, a diagonal d or a budget."""
     alpha_lower, alpha_upper = program.symbols["alpha_lower"], program.symbols["alpha_upper"]
     if not (np.array_equal(box.upper, -box.lower) and np.isfinite(box.upper).all() and box.upper.all()):

@@ -6,8 +6,9 @@ Nothing here uses the derived dual, except to find the multipliers of the atoms 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -16,18 +17,24 @@ from cvxpy.lin_ops.lin_utils import get_id
 from scipy.linalg import solve_triangular
 
 from qpsvr._numerics.arrays import Vector, dense
+from qpsvr._numerics.quantiles import median
+from qpsvr.core.certificate.verdict import Verdict
 from qpsvr.core.form.sizes import value_size
 from qpsvr.core.form.standard import Part, Point, Weights
 from qpsvr.core.modelling.evaluator import Evaluator
 from qpsvr.core.modelling.expressions import Call, distinct, key
 from qpsvr.core.modelling.lowered import Lowered
 from qpsvr.core.modelling.terms import degree, with_scaled_arguments
-from qpsvr.core.outcome import Outcome
+from qpsvr.core.outcome import Status
 from qpsvr.core.program import Expression
-from qpsvr.core.scales import median
+from qpsvr.core.reductions.base import Task
+from qpsvr.core.reductions.far_targets import BackEndFarTargets
+from qpsvr.core.reductions.repair import Repair
+from qpsvr.core.reductions.scaling import BACK_END_SIZE, Scaling, typical_cost
 
-from .form_dual import solve_dual
-from .form_retries import FormProgram, Run
+from ..method import Job, Run
+from .base import BackEndMethod, Reference
+from .form_dual import FormDual
 
 _SIGNS = "nonneg", "nonpos", "pos", "neg"
 
@@ -55,10 +62,15 @@ class _Coordinates:
         return coef
 
 
-class FormPrimal(FormProgram):
-    statement: Lowered
+class FormPrimal(BackEndMethod):
+    """The user's own expressions are solved, so the units are put into those and not into the form."""
 
-    def __init__(self, lowered: Lowered) -> None:
+    reductions = (Repair,)
+
+    def __init__(self, solver: Reference, lowered: Lowered) -> None:
+        super().__init__(solver)
+        #: The objective of the last run.
+        self._value = math.nan
         self.statement, lowering = lowered, lowered.lowering
         unknowns, (units, _) = lowering.unknowns, lowering.units
         origin, columns = np.zeros(unknowns.size), lowering.presolved.columns
@@ -129,15 +141,53 @@ class FormPrimal(FormProgram):
         size = _size(sides[0] - sides[1])
         return type(constraint)(sides[0] / size, sides[1] / size), size
 
-    def solve(self, run: Run, earlier: Outcome | None) -> Point | None:
-        lowered, form = self.statement, self.statement.form
-        if earlier is not None and 0 < earlier.certificate.scale < np.inf:
-            self._size = earlier.certificate.scale / max(form.n_rows, 1)
+    def program(self, task: Task) -> cp.Problem:
+        if task.earlier is not None and 0 < (scale := self._scale(task.earlier)) < math.inf:
+            self._size = scale / max(task.form.n_rows, 1)
         constraints = [each for each, _ in self._constraints] + [f.definition for f in self._functions]
-        program = cp.Problem(cp.Minimize(self._objective / self._size), constraints)
-        if not run(program):
-            return None
-        self.objective_size = abs(float(program.value) - form.constant / self._size)
+        self._program = cp.Problem(cp.Minimize(self._objective / self._size), constraints)
+        return self._program
+
+    def _scale(self, earlier: Verdict) -> float:
+        return earlier.scale if self.statement.is_qp else abs(self._value)
+
+    def run(self, job: Job) -> Run:
+        run = super().run(job)
+        if self.statement.is_qp:
+            return run
+        if not self.outcome.has_values:
+            return run._replace(amend=partial(self._with_claim, self.outcome.claim))
+        # Without a dual bound, the evidence is the back end's claim, or two runs that agree.
+        earlier, self._value = self._value, float(self._program.value) * self._size
+        # Below 1 its tolerances are absolute, but a second run is scaled by the first.
+        size = abs(self._value - job.task.form.constant) / self._size
+        is_fine = self.accuracy <= size or not math.isnan(earlier)
+        agrees = run.status is not Status.MAX_ITER and math.isclose(self._value, earlier, rel_tol=job.tol)
+        has_converged = agrees or (self.outcome.claim is Status.OPTIMAL and is_fine)
+        found = [
+            [v.value * self._size / unit for v in each.dual_variables] for each, unit in self._constraints
+        ]
+
+        def with_multipliers(answer: Any) -> Any:
+            stated = (each if len(each) > 1 else each[0] for each in found[: len(answer.constraints)])
+            return replace(run.amend(answer), multipliers=tuple(stated))
+
+        return Run(run.points, run.status, with_multipliers, has_converged)
+
+    def _with_claim(self, claim: Status, answer: Any) -> Any:
+        if not claim.has_no_optimum:  # Large numbers make a back end claim either.
+            return answer
+        said = f"{self.backend.name} calls the formulation {claim}, but gives no witness to check."
+        return replace(
+            answer, message=f"{answer.solver} found no answer. {said} Check the limits and the signs."
+        )
+
+    def points(self, task: Task) -> Iterator[Point]:
+        """With the back end's own functions, then with those of (9).
+
+        Only they have a bound on a rounded K.
+        """
+        lowered, form = self.statement, task.form
         unknowns, x = lowered.lowering.unknowns, np.zeros(lowered.lowering.unknowns.size)
         meanings, found = (
             self._meanings | self._slacks,
@@ -148,17 +198,17 @@ class FormPrimal(FormProgram):
         weights = [f.w.value for f in self._functions if isinstance(f.function, Weights)]
         u = np.concatenate([x[lowered.lowering.presolved.columns], *weights])
         parts = [f for f in self._functions if isinstance(f.function, Part)]
-        beta = self._multipliers(run, earlier, parts, u) if lowered.is_qp else None
-        return Point([f.coefficients() for f in parts], u, np.zeros(form.n_rows) if beta is None else beta)
+        beta = self._multipliers(task, parts, u) if lowered.is_qp and form.n_rows else None
+        yield Point(np.zeros(form.n_rows) if beta is None else beta, u, [f.coefficients() for f in parts])
+        if beta is not None and parts:
+            yield Point(beta, u)
 
-    def _multipliers(
-        self, run: Run, earlier: Outcome | None, parts: list[_Coordinates], u: Vector
-    ) -> Vector | None:
+    def _multipliers(self, task: Task, parts: list[_Coordinates], u: Vector) -> Vector | None:
         """The β that best fits this answer. The back end gives none for an atom, but it does give Aᵀβ − c.
 
         So this is the dual with a diagonal in the place of K, which costs little.
         """
-        form = self.statement.form
+        form, sizes = task.form, replace(self.statement.sizes, origin=0 * u)
         r = (
             form.y
             - form.B @ u
@@ -168,24 +218,19 @@ class FormPrimal(FormProgram):
             -np.asarray(f.definition.dual_value) * self._size / f.units / part.weight
             for part, f in zip(form.parts, parts, strict=True)
         ]
+        near = BackEndFarTargets(replace(form, y=r - np.sign(r) * form.dual.violations(r)), sizes, sizes.rows)
+        scaling = Scaling(near.form, sizes, BACK_END_SIZE, typical_cost(task) / BACK_END_SIZE)
+        scaled = scaling.apply(Point(0 * r, u, wanted)).own or []
 
         def distance(place: int, part: Part, v: Expression) -> Expression:
-            return len(part.c) * cp.sum_squares(
-                cp.multiply(part.tested.operator.sizes, v - math.sqrt(part.weight) * wanted[place])
-            )
+            apart = v - math.sqrt(part.weight) * np.asarray(scaled[place])
+            return len(part.c) * cp.sum_squares(cp.multiply(part.tested.operator.sizes, apart))
 
-        r = r - np.sign(r) * form.dual.violations(r)
-        point = solve_dual(self.statement, run.quietly, earlier, distance, residuals=r)
-        return None if point is None else point.beta
-
-    def amended(self, answer: Any) -> Any:
-        if self.statement.is_qp:
-            return answer
-        stated = self._constraints[: len(answer.constraints)]
-        found = ([v.value * self._size / size for v in each.dual_variables] for each, size in stated)
-        return replace(
-            answer, multipliers=tuple(values if len(values) > 1 else values[0] for values in found)
-        )
+        assert scaling.sizes is not None
+        stated = FormDual(scaling.form, scaling.sizes, distance)
+        program = cp.Problem(cp.Minimize(stated.program.total), list(stated.program.constraints.values()))
+        has_values = self.call(program, self.backend.default_max_iter).has_values
+        return scaling.invert(stated.point()).beta if has_values else None
 
 
 def _value(variable: Expression) -> Any:

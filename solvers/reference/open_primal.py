@@ -8,10 +8,9 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from qpsvr._numerics.arrays import Matrix, Vector
+from qpsvr._numerics.arrays import Mask, Matrix, Vector
 from qpsvr.core.basis import Basis
-from qpsvr.core.certificate.compute import certify_answer
-from qpsvr.core.certificate.measures import answer_length
+from qpsvr.core.certificate.compute import certify_answer, point_of
 from qpsvr.core.modelling.answer import Answer
 from qpsvr.core.modelling.formulation import Formulation
 from qpsvr.core.modelling.function import Function
@@ -19,12 +18,12 @@ from qpsvr.core.models import Model
 from qpsvr.core.outcome import SETTLED, Status, warnings_silenced
 from qpsvr.core.problem import Problem
 from qpsvr.core.program import Expression, Program
+from qpsvr.core.reductions.base import Task
+from qpsvr.core.reductions.far_targets import BackEndFarTargets
 from qpsvr.core.solution import Solution
 
-from ..feasibility import infeasible_solution
-from ..targets import Targets
+from ..no_optimum.search import infeasible_solution
 from .primal import primal
-from .retries import TARGET_MARGIN
 
 #: The variables that a loss may have, by their names in the primal's symbols.
 _OF_THE_LOSS = "xi_upper", "xi_lower", "epsilon"
@@ -50,8 +49,11 @@ class OpenPrimal:
     constraints leave them.
     """
 
-    def __init__(self, problem: Problem, solver: Any) -> None:
-        solver.check(problem)
+    def __init__(self, problem: Problem, solver: Any, *, is_reference: bool = True) -> None:
+        self._is_reference = is_reference
+        if self._is_reference:
+            problem.check_plain_size(solver.name)
+        problem.tested_kernel()  # Refuses an indefinite kernel.
         self.problem, self._solver, self._identity = problem, solver, object()
         symbols = self._stated(problem.y).symbols
         self.xi_upper, self.xi_lower, self.epsilon = self._of_the_loss = [
@@ -75,7 +77,8 @@ class OpenPrimal:
     def f(self, points: Any) -> Expression:
         """f at each row of ``points``."""
         points = self.problem.as_new_points(points)
-        self.problem.check_plain_size(self._solver.name, sum(map(len, self._points)) + len(points))
+        if self._is_reference:
+            self.problem.check_plain_size(self._solver.name, sum(map(len, self._points)) + len(points))
         self._points.append(points)
         self._values.append(self._stand_in(len(points), "f"))
         return self._values[-1]
@@ -113,17 +116,25 @@ class OpenPrimal:
 
     def solve(self) -> Solution:
         """Solve the model, which can then be added to again. Raises ``ValueError`` if it is unbounded."""
-        problem, solver = self.problem, self._solver
-        solution = infeasible_solution(problem, solver.tol, solver.name)
-        if solution is None:
-            targets = Targets.of(problem, TARGET_MARGIN)
-            solution = self._solved(targets.y)
-            # An addition may hold the far-out targets too, or make f follow them.
-            if (targets.y != problem.y).any() and (
-                solution.status is Status.INFEASIBLE or targets.are_reached_by(solution)
-            ):
-                solution = self._solved(problem.y)
+        problem, solution = self.problem, self.solution()
+        if solution.status not in SETTLED and problem.form.dual.is_hard:
+            # The problem alone may be the cause, and its report is in its own terms.
+            solution = infeasible_solution(problem, self._solver.tol, self._solver.name) or solution
         return solution.warn_if_uncertified()
+
+    def solution(self) -> Solution:
+        """``solve``, without its warning."""
+        problem = self.problem
+        # A reference solves the user's expressions as they are, so the targets must be near already.
+        is_needed = self._is_reference and problem.scale.has_far_targets
+        near = BackEndFarTargets.of(Task(problem.form)) if is_needed else None
+        if near is None:
+            return self._solved(problem.y)
+        y = near.form.y[: problem.n_rows]
+        solution = self._solved(np.where(_is_linear_beyond(problem, y), y, problem.y))
+        point = point_of(problem, near.form, solution.beta, w=solution.model) if solution.has_model else None
+        # An addition may hold the far-out targets too, or make f follow them.
+        return self._solved(problem.y) if near.is_at_fault(point) else solution
 
     def _stated(self, y: Vector) -> Program:
         """(5) as the loss changes it. Only its residuals r stand for f."""
@@ -134,10 +145,12 @@ class OpenPrimal:
         )
 
     def _solved(self, y: Vector) -> Solution:
-        problem, tested = self.problem, self.problem.tested_kernel()
+        problem = self.problem
         b = cp.Variable(name="b") if problem.fit_intercept else cp.Constant(0.0)
-        # A Function needs a kernel that is semidefinite in every direction, and has no w.
-        if self._coordinates or problem.explicit_features or tested.needs_balance or tested.typical_shift:
+        # A Function has no w, its features are not centred, and an addition may take away its free trend.
+        if self._coordinates or (
+            self._is_reference and (problem.explicit_features or problem.tested_kernel().trend is not None)
+        ):
             basis, stand_in = self._in_basis()
             w = cp.Variable(stand_in.size, name="w")
             ends = np.cumsum([problem.n_rows, *map(len, self._points)])[:-1]
@@ -194,20 +207,22 @@ class OpenPrimal:
         }
         mu = self._shapes[0].dual_value if self._shapes else None
         epsilon = None if self.epsilon is None else max(float(self.epsilon.value), 0.0)
-        variables, certificate = certify_answer(
+        verdict, variables, certificate = certify_answer(
             problem, counted * beta, multipliers=mu, tol=proof.tol, w=model, epsilon=epsilon, **own
         )
         true, pulled = (problem.loss.value(each - variables.fitted, problem.y) for each in (problem.y, y))
         added = float(problem.cost @ (true - pulled))
         if self._added or self._penalties or not certificate.certified:
             certificate = certificate.with_bound_of(proof, added)
-            if problem.tested_kernel().typical_shift:
+            if self._coordinates and problem.tested_kernel().typical_shift:
                 certificate = certificate.without_bound("rounding has left K indefinite")
         # What was added must hold for the model that is returned, and not only for its coordinates.
         found = np.concatenate([variables.fitted, *map(model.predict, self._points)])
         error = np.abs(found - np.concatenate([each.value for each in (self.fitted, *self._values)])).max()
         if not problem.tested_kernel().typical_shift:
-            certificate = certificate.violated_by(float(error), answer_length(problem, variables.fitted))
+            certificate = certificate.violated_by(
+                float(error), verdict.form.scale.length_at(verdict.upper.r, verdict.upper.fitted)
+            )
         has_converged = answer.status in SETTLED
         solution = Solution.from_certificate(
             problem, variables, certificate, answer.solver, Status.INACCURATE
@@ -241,3 +256,14 @@ class OpenPrimal:
             w = known[1] if known and is_same_w else self._stand_in(basis.coordinates.shape[1], "w")
             known = self._coordinates = basis, w
         return known
+
+
+def _is_linear_beyond(problem: Problem, y: Vector) -> Mask:
+    """Where the loss has one slope, from an eighth of the way to these targets out to the true ones."""
+    if problem.dual is not None:
+        return np.ones(len(y), dtype=bool)
+    near, far = (y - problem.scale.centre) / 8, problem.y - problem.scale.centre
+    with np.errstate(all="ignore"):
+        first, second, last = (problem.loss.value(r, problem.y) for r in (near, 2 * near, far))
+        slopes = (second - first) / near, (last - second) / (far - 2 * near)
+        return np.asarray(np.isfinite(last) & np.isclose(*slopes, rtol=1e-9, atol=0))

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from qpsvr._numerics.arrays import Mask, Matrix, Vector, frozen
-from qpsvr.core.dual import middle
+from qpsvr.core.row_losses import middle
 
 #: Equal rows have no curvature between them. This share of the diagonal stands in, to keep a step finite.
 LEAST_CURVATURE = 1e-14

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
@@ -13,15 +12,19 @@ from typing import NamedTuple
 import numpy as np
 
 from qpsvr._numerics.arrays import EPS, Vector
+from qpsvr._numerics.costs import ROUND_OVERHEAD
 from qpsvr.core.certificate.compute import DEFAULT_TOL
-from qpsvr.core.dual import Dual
+from qpsvr.core.form.standard import Point
 from qpsvr.core.outcome import Progress, Status
 from qpsvr.core.problem import Problem, check_problem
+from qpsvr.core.row_losses import RowLosses
 from qpsvr.core.solution import Solution
+from qpsvr.core.stated_problem import StatedProblem
 from qpsvr.core.validation import as_count, as_flag, as_number
 
-from ..feasibility import infeasible_solution
-from ..salvage import no_worse_than_a_constant
+from ..driver import Driver
+from ..method import Job, Method, Run
+from ..monitor import Halt, Monitor
 from .selection import RULES
 from .textbook import Rule, SMOState, smo
 
@@ -90,105 +93,128 @@ class TextbookSMO:
 
     def solve(self, problem: Problem) -> Solution:
         """Raises ``ValueError`` for a problem that needs more than steps on pairs, or has too many rows."""
-        started = time.perf_counter()
-        run, built, trace = _Run(self, problem), time.perf_counter(), []
-        for state in run.states():
-            if self.trace:
-                seconds, gap, free = time.perf_counter() - built, run.step(state).gap, int(state.free.sum())
-                trace.append(Progress(seconds, run.steps, gap, state.violation, free, problem.n_rows, "smo"))
-        assert run.solution is not None
-        return replace(
-            run.solution,
-            iterations=run.steps,
-            trace=tuple(trace),
-            build_seconds=built - started,
-            solve_seconds=time.perf_counter() - built,
-        ).warn_if_uncertified()
+        return _Textbook(self, problem).solution().warn_if_uncertified()
 
     def steps(self, problem: Problem) -> Iterator[SMOStep]:
         """Each step that ``solve`` takes. It raises and warns as ``solve`` does."""
-        return _Run(self, problem).each_step()
+        return _Textbook(self, problem).each_step()
 
 
-class _Run:
-    """One solve. ``solution`` is set when it has ended."""
+class _Textbook(Method):
+    """One solve. Each run goes on from the last, until the running gap meets ``tol``."""
 
     def __init__(self, solver: TextbookSMO, problem: Problem) -> None:
         check_problem(problem)
-        self.box = problem.require_dual(solver.name)
-        _refuse_what_needs_more(problem, self.box, solver.name)
-        self.solver, self.problem, self.steps = solver, problem.on_plain_kernel(), 0
+        self.box = box = problem.require_dual(solver.name)
+        _refuse_what_needs_more(problem, box, solver.name)
+        self.monitor = Monitor(_MOST_STEPS if solver.max_iter is None else solver.max_iter, None)
+        self.solver, self.problem = solver, problem.on_plain_kernel()
         self.rule = solver.select if callable(solver.select) else RULES[solver.select or "second-order"]
         rows = np.arange(problem.n_rows)
         self.H = self.problem.tested_kernel().operator.block(rows, rows)
-        self.H[rows, rows] += self.box.diagonal
-        self.solution = infeasible_solution(self.problem, solver.tol, solver.name)
+        self.H[rows, rows] += box.diagonal
+        self._states = smo(self.H, problem.y, box.lower, box.upper, box.epsilon, self._select)
+        self._state, self._next_test, self._built = next(self._states), math.inf, self.monitor.seconds
+        #: The steps since β last moved, and their pairs.
+        self._idle, self._idle_pairs = 0, set[object]()
+        #: Why the steps have paused, and whether they can go on.
+        self._pause: Run | None = None
+        self._can_go_on = True
+        self._trace: list[Progress] = []
+        self._later_steps: list[SMOStep] | None = None
+        self._driver = Driver(StatedProblem(self.problem), [], [self], self.monitor, solver.tol, solver.name)
+        self._record()
+
+    def solution(self) -> Solution:
+        answer, seconds = self._driver.solve(), self.monitor.seconds - self._built
+        trace, steps = tuple(self._trace), self.monitor.steps
+        return replace(
+            answer, iterations=steps, trace=trace, build_seconds=self._built, solve_seconds=seconds
+        )
 
     def each_step(self) -> Iterator[SMOStep]:
-        yield from (self.step(state) for state in self.states() if state.pair)
-        assert self.solution is not None
-        self.solution.warn_if_uncertified()
+        """The first run is taken a step at a time. Any later one is short, and its steps are collected."""
+        with self._driver.watching():
+            yield from map(self.step, self._until_pause())
+        self._later_steps = []
+        solution = self.solution()
+        yield from self._later_steps
+        solution.warn_if_uncertified()
 
-    def states(self) -> Iterator[SMOState]:
-        box, limit = self.box, _MOST_STEPS if self.solver.max_iter is None else self.solver.max_iter
-        states = smo(self.H, self.problem.y, box.lower, box.upper, box.epsilon, self._select)
-        next_test, idle, last = math.inf, 0, None
-        idle_pairs: set[object] = set()
-        while self.solution is None:
-            with np.errstate(over="ignore"):  # A step with no curvature is infinite until it is clipped.
-                state = next(states)
-            if last is not None:
-                self.steps += 1
-                idle = idle + 1 if np.array_equal(state.beta, last.beta) else 0
-                idle_pairs = idle_pairs if idle else set()
-                idle_pairs.add(state.pair)
-            yield (last := state)
-            if (violation := state.violation) <= next_test:  # A test costs as much as many steps.
-                next_test, self.solution = violation / 2, self._if_finished(state)
-            if self.solution is None and self.steps >= limit:
-                self.solution = no_worse_than_a_constant(
-                    self.problem, self._certified(state, Status.MAX_ITER)
-                )
-            if self.solution is None and idle >= max(_IDLE_STEPS, _IDLE_STEPS_PER_PAIR * len(idle_pairs)):
-                self.solution = self._stalled(state)
+    def is_worth_repeating(self, failures: int, has_gained: bool) -> bool:
+        return self._can_go_on
+
+    def run(self, job: Job) -> Run:
+        for state in self._until_pause():
+            if self._later_steps is not None:
+                self._later_steps.append(self.step(state))
+        run, self._pause = self._pause, None
+        assert run is not None
+        return run
+
+    def _until_pause(self) -> Iterator[SMOState]:
+        monitor = self.monitor
+        try:
+            while self._pause is None and (pause := self._reason_to_pause()) is None:
+                monitor.check_limits()
+                with np.errstate(over="ignore"):  # A step with no curvature is infinite until it is clipped.
+                    last, self._state = self._state, next(self._states)
+                monitor.steps += 1
+                monitor.spend(ROUND_OVERHEAD)
+                self._idle = self._idle + 1 if np.array_equal(self._state.beta, last.beta) else 0
+                self._idle_pairs = self._idle_pairs if self._idle else set()
+                self._idle_pairs.add(self._state.pair)
+                yield self._state
+                self._record()
+        except Halt as halt:
+            pause = self._paused(halt.status)
+        self._pause = self._pause or pause
+
+    def _record(self) -> None:
+        state, seconds = self._state, self.monitor.seconds - self._built
+        if self.solver.trace:
+            gap, free = self.step(state).gap, int(state.free.sum())
+            self._trace.append(
+                Progress(seconds, self.monitor.steps, gap, state.violation, free, len(state.beta), "smo")
+            )
+        self.monitor.report(math.nan, math.nan, 0, len(state.beta), "smo")
 
     def _select(self, state: SMOState) -> tuple[int, int]:
         try:
             pair, rows = self.rule(state), range(len(state.beta))
         except ValueError as error:  # From a solver, that would mean that it refuses the problem.
-            raise RuntimeError(f"The rule failed in step {self.steps + 1}: {error}") from error
+            raise RuntimeError(f"The rule failed in step {self.monitor.steps + 1}: {error}") from error
         with suppress(TypeError, ValueError):
             i, j = map(operator.index, pair)
             if i in rows and j in rows:
                 return i, j
         raise ValueError(f"select must return two row numbers from 0 to {rows[-1]}, but returned {pair!r}.")
 
-    def _if_finished(self, state: SMOState) -> Solution | None:
-        """The answer, if it is certified or only rounding is left to remove."""
-        terms = float(np.linalg.norm(state.beta * self.H.diagonal()))
-        if state.violation <= EPS * (self.problem.scales.length + abs(state.intercept) + terms):
-            return self._certified(state, Status.INACCURATE)
-        if self.step(state).gap > self.solver.tol:
+    def _reason_to_pause(self) -> Run | None:
+        state = self._state
+        if (violation := state.violation) <= self._next_test:  # A test costs as much as many steps.
+            self._next_test, terms = violation / 2, float(np.linalg.norm(state.beta * self.H.diagonal()))
+            self._can_go_on = violation > EPS * (self.problem.scale.length + abs(state.intercept) + terms)
+            if not self._can_go_on or self.step(state).gap <= self.solver.tol:
+                return self._paused(Status.INACCURATE)
+        if state.pair is None or self._idle < max(_IDLE_STEPS, _IDLE_STEPS_PER_PAIR * len(self._idle_pairs)):
             return None
-        solution = self._certified(state, Status.INACCURATE)
-        return solution if solution.status is Status.OPTIMAL else None
-
-    def _stalled(self, state: SMOState) -> Solution:
-        assert state.pair is not None
-        i, j = state.pair
+        (i, j), self._can_go_on = state.pair, False
         if state.slope_up[i] < state.slope_down[j]:  # The step is too short for float64.
-            return self._certified(state, Status.INACCURATE)
-        solution = no_worse_than_a_constant(self.problem, self._certified(state, Status.STALLED))
-        message = (
-            f"{self.solver.name} stalled: its rule keeps selecting pairs such as ({i}, {j}), which cannot "
-            "gain. βᵢ rises and βⱼ falls, so a pair needs slope_up[i] < slope_down[j]. "
-            f"{solution.certificate.verdict}"
-        )
-        return replace(solution, message=message) if solution.status is Status.STALLED else solution
+            return self._paused(Status.INACCURATE)
 
-    def _certified(self, state: SMOState, otherwise: Status) -> Solution:
-        b, tol, name = state.intercept, self.solver.tol, self.solver.name
-        return Solution.from_dual(self.problem, state.beta, b, tol=tol, solver=name, otherwise=otherwise)
+        def explained(solution: Solution) -> Solution:
+            message = (
+                f"{self.solver.name} stalled: its rule keeps selecting pairs such as ({i}, {j}), "
+                "which cannot gain. βᵢ rises and βⱼ falls, so a pair needs slope_up[i] < slope_down[j]. "
+                f"{solution.certificate.verdict}"
+            )
+            return replace(solution, message=message) if solution.status is Status.STALLED else solution
+
+        return self._paused(Status.STALLED)._replace(amend=explained)
+
+    def _paused(self, status: Status) -> Run:
+        return Run([Point(self._state.beta, np.array([self._state.intercept]))], status)
 
     def step(self, state: SMOState) -> SMOStep:
         box, beta, b = self.box, state.beta, state.intercept
@@ -203,14 +229,14 @@ class _Run:
         paid = alpha_upper * xi_upper + alpha_lower * xi_lower - box.diagonal * beta**2 / 2
         i, j = state.pair or (-1, -1)
         return SMOStep(
-            number=self.steps,
+            number=self.monitor.steps,
             i=i,
             j=j,
             beta=beta.copy(),
             intercept=b,
             primal_objective=primal,
             dual_objective=float(beta @ y - norm / 2 - box.conjugate(beta).sum()),
-            gap=max(gap, float(beyond[outside].max(initial=0)) / self.problem.scales.length),
+            gap=max(gap, float(beyond[outside].max(initial=0)) / self.problem.scale.length),
             violation=state.violation,
             lower_complementarity=float(np.abs(alpha_lower * (box.epsilon + xi_lower + r)).max()),  # (15)
             upper_complementarity=float(np.abs(alpha_upper * (box.epsilon + xi_upper - r)).max()),  # (16)
@@ -218,7 +244,7 @@ class _Run:
         )
 
 
-def _refuse_what_needs_more(problem: Problem, box: Dual, name: str) -> None:
+def _refuse_what_needs_more(problem: Problem, box: RowLosses, name: str) -> None:
     if math.isfinite(box.budget):
         raise ValueError(f"{name} cannot keep the budget on ‖β‖₁ that {problem.loss} needs. Use SMO.")
     if not problem.fit_intercept:

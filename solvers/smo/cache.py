@@ -17,7 +17,6 @@ from qpsvr._numerics.arrays import Floats, Index, Vector
 from qpsvr._numerics.costs import (
     CALL_OVERHEAD,
     FAR_PICK_COST,
-    FLOAT32_SHARE,
     NEAR_PICK_COST,
     READ_COST,
     ROWS_FOR_FLOAT32,
@@ -25,7 +24,7 @@ from qpsvr._numerics.costs import (
 )
 from qpsvr._numerics.jit import compiled
 from qpsvr._numerics.threads import for_each, shares
-from qpsvr.core.kernels import KernelOperator
+from qpsvr.core.kernels.operator import KernelOperator
 
 #: A matrix of this many entries is simply stored.
 _SMALL = 2**19
@@ -35,7 +34,7 @@ FLOAT32_RANGE = 1e8
 
 def pays_to_store(K: KernelOperator, passes: float) -> bool:
     """Whether this many passes over K in float64 cost more than storing it."""
-    return not K.is_linear and passes * (K.entry_cost - READ_COST) > K.entry_cost / 2 + WRITE_COST
+    return not K.is_linear and passes * ((cost := K.cost(np.float64)) - READ_COST) > cost / 2 + WRITE_COST
 
 
 class KernelCache:
@@ -52,6 +51,7 @@ class KernelCache:
         #: Kᵢᵢ and ‖φᵢ‖ of all the training rows. Numba would compile once more for a read-only array.
         self.diagonal: Vector = K.diagonal.copy() if parent is None else parent.diagonal
         self.sizes: Vector = K.sizes.copy() if parent is None else parent.sizes
+        self.largest_size: float = float(self.sizes.max()) if parent is None else parent.largest_size
         #: Is called with the operations spent.
         self.spend: Callable[..., None] = (lambda *_, **__: None) if parent is None else parent.spend
         self._begin(entries, dtype)
@@ -60,7 +60,7 @@ class KernelCache:
         self._entries, self.dtype, self.is_float32 = entries, dtype, dtype == np.float32
         share = np.dtype(dtype).itemsize / 8
         #: The operations to compute an entry, to read a stored one, and to store one.
-        self.entry_cost = self.K.entry_cost * (FLOAT32_SHARE if self.is_float32 and self.K.is_fused else 1)
+        self.entry_cost = self.K.cost(dtype)
         self.read_cost, self._write_cost = share * READ_COST, share * WRITE_COST
         #: The nearest stored matrix that has these rows, and their positions in it.
         self._matrix: Floats | None = None
@@ -73,7 +73,7 @@ class KernelCache:
         """Within ``memory`` bytes, and in float32 unless K is small or out of its range."""
         rows = len(K.diagonal)
         is_float32 = rows > ROWS_FOR_FLOAT32 and not K.is_linear
-        is_float32 = is_float32 and 1 / FLOAT32_RANGE < K.largest_size**2 < FLOAT32_RANGE
+        is_float32 = is_float32 and 1 / FLOAT32_RANGE < K.sizes.max() ** 2 < FLOAT32_RANGE
         entries = min(int(memory / 8), 2 * rows**2) * (1 + is_float32)
         return cls(K, np.arange(rows), entries, np.float32 if is_float32 else np.float64)
 
@@ -147,7 +147,7 @@ class KernelCache:
         """Kβ in float64."""
         if not (self.is_float32 and beta.any()):
             return self.times_vector(beta)
-        self.spend(self.K.entry_cost * np.count_nonzero(beta) * self.size / 2, once=True)
+        self.spend(self.K.cost(np.float64) * np.count_nonzero(beta) * self.size / 2, once=True)
         return self.K @ beta
 
     def fill(self, out: Floats, rows: Index, columns: Index) -> None:
@@ -169,10 +169,7 @@ class KernelCache:
             )
             for_each(lambda part: _copy_rows(matrix, down[part], across, out[part]), shares(len(rows), work))
             return work
-        if rows is columns:
-            self.K.fill_square(out, self.rows[rows])
-        else:
-            self.K.fill_rows(out, self.rows[rows], self.rows[columns])
+        self.K.fill(out, own := self.rows[rows], own if rows is columns else self.rows[columns])
         self._lost += entries * max(computing - FAR_PICK_COST, 0)
         return float(entries * computing)
 

@@ -68,7 +68,7 @@ class Finish(Protocol):
 
 
 class Descent:
-    """``block_memory`` is in bytes. ``work_limit`` is where another method becomes the cheaper one.
+    """``block_memory`` is in bytes.
 
     A ``plain`` descent never extrapolates, and ends each round as soon as it has met its goal.
     """
@@ -82,9 +82,10 @@ class Descent:
         block_memory: float,
         plain: bool = False,
         finish: Finish | None = None,
-        work_limit: float = math.inf,
     ) -> None:
-        self.monitor, self.finish, self.work_limit = monitor, finish, work_limit
+        self.monitor, self.finish = monitor, finish
+        #: The work at which another method becomes the cheaper one.
+        self.work_limit = math.inf
         self.second_order, self.shrinking, self.plain = second_order, shrinking, plain
         self._working_sets = WorkingSets(max(512, math.isqrt(int(block_memory / 8))))
         self._phase = "smo"
@@ -104,7 +105,7 @@ class Descent:
         with checking(self.monitor.check_time):  # One product of a large problem can take many seconds.
             if whole.cache.is_float32 and not whole.suits_float32:
                 self._use_float64(whole)
-            last_drift = whole.gauge.length
+            last_drift = whole.context.length
             while True:
                 violation = self._descend(whole, target, goal, outside=0)
                 drift = whole.drift
@@ -154,7 +155,7 @@ class Descent:
                 best_gap, work_at_best = gap, monitor.work
             is_slow = monitor.work > work_at_best + self._patience * _FLOAT32_PATIENCE
             # Rounding can give H a negative eigenvalue, along which β and the drift grow without end.
-            if sub.cache.is_float32 and (is_slow or sub.drift > sub.gauge.length):
+            if sub.cache.is_float32 and (is_slow or sub.drift > sub.context.length):
                 sub.distrust_gradient()
                 return kkt.violation
             if monitor.work > min(work_at_best + self._patience, self.work_limit):
@@ -172,7 +173,7 @@ class Descent:
                     extrapolation.try_step(kkt)
                 if monitor.steps == steps:
                     self._round(sub, kkt)
-                sub.gauge.after_round(sub, self._phase)
+                sub.context.after_round(sub, self._phase)
             if monitor.steps == steps:
                 return 0.0  # Only rounding can have stopped it.
 
@@ -222,7 +223,7 @@ class Descent:
         self.monitor.steps += steps
         self.monitor.spend(ROUND_OVERHEAD + steps * step_cost + len(sub) * VARIABLE_COST)
         beta = unit * block.beta[:size]
-        limit = _DIVERGED * sub.gauge.span / (float(sub.gauge.entry_sizes.max()) or 1e-300)
+        limit = _DIVERGED * sub.context.span / (float(sub.context.entry_sizes.max()) or 1e-300)
         if not np.abs(beta).max() < limit:
             raise Halt(Status.INACCURATE)
         if size < len(sub):

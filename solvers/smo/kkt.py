@@ -10,8 +10,8 @@ import numpy as np
 from qpsvr._numerics.arrays import Index, Mask, Matrix, Vector
 from qpsvr._numerics.jit import compiled, inlined, summing
 from qpsvr._numerics.simd import greatest_of, sum_of
-from qpsvr.core.certificate.measures import Measure
-from qpsvr.core.dual import Dual, row_gap
+from qpsvr.core.form.scale import Measure
+from qpsvr.core.row_losses import RowLosses, row_gap
 
 
 class KKTState(NamedTuple):
@@ -30,20 +30,22 @@ class KKTState(NamedTuple):
     free: Index
     #: The fastest descent along a feasible direction, in the units of y. It is 0 at the optimum.
     violation: float
-    #: The rows' terms of the duality gap, as in ``qpsvr.core.certificate.gap``, and their sum.
+    #: The rows' terms of the duality gap, as in ``qpsvr.core.certificate.bounds``, and their sum.
     row_gaps: Vector
     total_gap: float
     #: The most by which a residual leaves a hard tube.
-    leak: float
+    infeasibility: float
 
     @classmethod
-    def of(cls, beta: Vector, g: Vector, dual: Dual, balanced: bool, b: float, tube: float) -> KKTState:
+    def of(cls, beta: Vector, g: Vector, dual: RowLosses, balanced: bool, b: float, tube: float) -> KKTState:
         """g is the gradient (K + diag d)β − y."""
         rising, falling, violations, row_gaps = rates = np.empty((4, len(beta)))
         is_free, box = np.empty(len(beta), dtype=bool), (dual.lower, dual.upper, dual.epsilon, dual.diagonal)
-        up, down, gap, leak = _set_rates(rates, is_free, beta, g, *box, b, tube)
+        up, down, gap, infeasibility = _set_rates(rates, is_free, beta, g, *box, b, tube)
         violation, free = max(up + down if balanced else max(up, down), 0.0), is_free.nonzero()[0]
-        return cls(b, tube, rising, falling, violations, is_free, free, violation, row_gaps, gap, leak)
+        return cls(
+            b, tube, rising, falling, violations, is_free, free, violation, row_gaps, gap, infeasibility
+        )
 
     def relative_gap(self, measures: Iterable[Measure]) -> float:
         """The sum of the rows' terms, over the size of the objective with them."""
@@ -118,11 +120,13 @@ def _set_rates(
     rates: Matrix, is_free: Mask, beta: Vector, g: Vector,
     lower: Vector, upper: Vector, epsilon: Vector, diagonal: Vector, b: float, tube: float,
 ) -> tuple[float, float, float, float]:  # fmt: skip
-    """Fill in the arrays of a ``KKTState``. Returns the fastest rise and fall, the total gap and the leak.
+    """Fill in the arrays of a ``KKTState``.
+
+    Returns the fastest rise and fall, the gap, and the infeasibility.
 
     The loops have no branches, so that the compiler can use vectors.
     """
-    n, leaks = len(beta), np.empty(len(beta))
+    n, infeasibility = len(beta), np.empty(len(beta))
     rising, falling, violations, row_gaps = rates[0], rates[1], rates[2], rates[3]
     for i in range(n):
         width, pull, value, low, high = epsilon[i] + tube, -(g[i] + b), beta[i], lower[i], upper[i]
@@ -132,6 +136,6 @@ def _set_rates(
         is_free[i] = (value != 0) & (low < value) & (value < high)
     for i in range(n):
         r = diagonal[i] * beta[i] - (g[i] + b)
-        gap, leaks[i] = row_gap(beta[i], r, lower[i], upper[i], epsilon[i] + tube, diagonal[i])
+        gap, infeasibility[i] = row_gap(beta[i], r, lower[i], upper[i], epsilon[i] + tube, diagonal[i])
         row_gaps[i] = abs(gap)
-    return greatest_of(rising), greatest_of(falling), sum_of(row_gaps), greatest_of(leaks)
+    return greatest_of(rising), greatest_of(falling), sum_of(row_gaps), greatest_of(infeasibility)

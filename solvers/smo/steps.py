@@ -1,8 +1,9 @@
-"""SMO steps on a dense block of the dual (14), in the general form of ``qpsvr.core.dual``.
+"""SMO steps on a dense block of the dual (14), in the general form of ``qpsvr.core.row_losses``.
 
 With H = K + diag d and g = Hβ − y, the objective's slope along βᵢ is gᵢ ± εᵢ, with a kink at βᵢ = 0.
 ``up`` and ``down`` hold that slope at the block's start, for a move in each direction, and ±∞ where a bound
-forbids the move. β is optimal when no variable can rise at a lower slope than another can fall.
+forbids the move. β is optimal when no variable can rise at a lower slope than another can fall. As in Platt
+(1998), η is the curvature along a step.
 
 Under a spent ν budget a step may not add to ‖β‖₁, so one of its two variables must move towards 0.
 Row ``ANY`` of the offsets allows every move, and row ``SHRINKING`` only those.
@@ -77,7 +78,7 @@ def _fill_block(block: Block, chosen: Index, columns: tuple[Vector, ...], b: flo
 
 
 @inlined
-def _least_bend(like: Floats, curvature: Any) -> Any:
+def _least_curvature(like: Floats, curvature: Any) -> Any:
     """Equal rows have no curvature between them. A few roundings of the diagonal keep the step finite."""
     return curvature * (1e-6 if is_float32(like) else 1e-14) + (1e-30 if is_float32(like) else 1e-300)
 
@@ -107,8 +108,8 @@ def pair_steps(
 
         # βᵢ rises and βⱼ falls by the same length, which keeps (10), as far as the next kink or bound.
         stop_i, stop_j = _next_stop(block, i, 1.0), _next_stop(block, j, -1.0)
-        bend = max(H[i, i] + H[j, j] - 2 * H[i, j], _least_bend(H, H[i, i]))
-        length = min((g[j] + down[ANY, j] - slope) / bend, stop_i - beta[i], beta[j] - stop_j)
+        eta = max(H[i, i] + H[j, j] - 2 * H[i, j], _least_curvature(H, H[i, i]))
+        length = min((g[j] + down[ANY, j] - slope) / eta, stop_i - beta[i], beta[j] - stop_j)
         # The change of ‖β‖₁ for each unit of length.
         growth = (1 if beta[i] >= 0 else -1) + (1 if beta[j] <= 0 else -1)
         if growth > 0:
@@ -140,14 +141,14 @@ def _find_partner(
     g: Floats, down: Floats, row_i: Floats, curvature: Floats, i: int, slope: float, second_order: bool
 ) -> tuple[float, int]:
     """The largest violation, and the j with the largest gain (slopeⱼ − slopeᵢ)² / (Hᵢᵢ + Hⱼⱼ − 2Hᵢⱼ)."""
-    least_bend = _least_bend(g, curvature[i])
+    least_curvature = _least_curvature(g, curvature[i])
     best, starts, worst = spread(-np.inf, g), spread(0.0, g), spread(-np.inf, g)
     for k in range(0, len(g), WIDTH):
         gain = excess = load(g, k) + load(down, k) - slope
         worst = where(excess > worst, excess, worst)
         if second_order:
-            bend = load(curvature, k) + curvature[i] - 2.0 * load(row_i, k)
-            gain = excess * absolute(excess) / where(bend > least_bend, bend, least_bend)
+            eta = load(curvature, k) + curvature[i] - 2.0 * load(row_i, k)
+            gain = excess * absolute(excess) / where(eta > least_curvature, eta, least_curvature)
         best, starts = keep_larger(best, starts, gain, k)
     gain, j = largest(best, starts)
     return (greatest(worst) if gain > 0 else 0.0), j
@@ -174,9 +175,9 @@ def single_steps(
                 descent, i, way_i, way_j, growth = rebate, j, way_j, 0.0, -1
         if not descent > goals[int(steps >= limits[0])]:
             break
-        bend = curvature[i] + way_j * (way_j * curvature[j] + 2 * way_i * H[i, j])
+        eta = curvature[i] + way_j * (way_j * curvature[j] + 2 * way_i * H[i, j])
         stop = _next_stop(block, i, way_i)
-        length = min(descent / max(bend, _least_bend(H, curvature[i])), abs(stop - beta[i]), room)
+        length = min(descent / max(eta, _least_curvature(H, curvature[i])), abs(stop - beta[i]), room)
         if growth > 0:
             length = min(length, slack)
         slack -= growth * length
@@ -201,22 +202,22 @@ def _conjugate_step(block: Block, i: int) -> int:
     for k in range(0, len(g), WIDTH):
         rising, falling = 0.0 - (load(g, k) + load(up[ANY], k)), load(g, k) + load(down[ANY], k)
         descents, entries = where(rising > falling, rising, falling), load(H, (i, k))
-        bends, least = (
+        etas, least = (
             load(curvature, k) - inverse * entries * entries,
-            _least_bend(H, load(curvature, k)),
+            _least_curvature(H, load(curvature, k)),
         )
         best, starts = keep_larger(
-            best, starts, descents * absolute(descents) / where(bends > least, bends, least), k
+            best, starts, descents * absolute(descents) / where(etas > least, etas, least), k
         )
     gain, j = largest(best, starts)
     if not gain > 0 or j == i:
         return 0
     way_j = 1.0 if g[j] + up[ANY, j] < 0 else -1.0
     descent, way_i = -way_j * (g[j] + (up[ANY, j] if way_j > 0 else down[ANY, j])), -way_j * H[i, j] * inverse
-    bend = max(curvature[j] - inverse * H[i, j] ** 2, _least_bend(H, curvature[j]))
+    eta = max(curvature[j] - inverse * H[i, j] ** 2, _least_curvature(H, curvature[j]))
     stop_i, stop_j = _next_stop(block, i, way_i), _next_stop(block, j, way_j)
     room_i = abs(stop_i - beta[i]) / abs(way_i) if way_i != 0 else np.inf
-    length = min(descent / bend, abs(stop_j - beta[j]), room_i)
+    length = min(descent / eta, abs(stop_j - beta[j]), room_i)
     change_i = stop_i - beta[i] if length == room_i else way_i * length
     _move(block, i, change_i, stop_i)
     _move(block, j, way_j * length, stop_j)

@@ -6,15 +6,14 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
 import numpy as np
 
 from qpsvr._numerics.arrays import EPS, EPS32, Floats, Index, Matrix, Vector, dense, squared_norms
 from qpsvr._numerics.jit import compiled
 from qpsvr._numerics.threads import for_each, pieces
-from qpsvr.core.certificate.measures import Measure
-from qpsvr.core.dual import Dual
+from qpsvr.core.form.scale import Measure
+from qpsvr.core.row_losses import RowLosses
 
 from ..monitor import Halt
 from .cache import FLOAT32_RANGE, KernelCache
@@ -27,27 +26,21 @@ _DRIFT = 6 * EPS32
 _STIFFEST = 1e3
 
 
-class Gauge(Protocol):
-    """What the steps are told of the problem behind a standard form, to judge their progress by."""
+class Context:
+    """What the steps are told of the whole problem, to judge their progress by. Here every row has size 1."""
 
-    @property
-    def length(self) -> float:
-        """The size of the ordinary targets."""
+    #: The size of the ordinary targets, and of all of them.
+    length = span = 1.0
+    #: About the size of the negative eigenvalues that rounding has left in H.
+    shift = 0.0
 
-    @property
-    def span(self) -> float:
-        """The size of all the targets."""
-
-    @property
-    def entry_sizes(self) -> Vector:
-        """For every row, what the rounding of its entries of H is in proportion to."""
-
-    @property
-    def shift(self) -> float:
-        """About the size of the negative eigenvalues that rounding has left in H."""
+    def __init__(self, entry_sizes: Vector) -> None:
+        #: For every row, what the rounding of its entries of H is in proportion to.
+        self.entry_sizes = entry_sizes
 
     def measures(self, whole: Subproblem, b: float, tube: float) -> list[Measure] | None:
         """What the gap is relative to, unless that is the running objective."""
+        return None
 
     def after_round(self, sub: Subproblem, phase: str) -> None:
         """It may call ``shift_targets``."""
@@ -63,9 +56,9 @@ class Gauge(Protocol):
 class Subproblem:
     """Its matrix is H = K + QQᵀ + diag d. Q has no columns, except in the method of multipliers."""
 
-    gauge: Gauge
+    context: Context
     cache: KernelCache
-    dual: Dual
+    dual: RowLosses
     #: Whether Σβ = 0 is required.
     balanced: bool
     Q: Matrix
@@ -93,9 +86,9 @@ class Subproblem:
     def whole(
         cls,
         y: Vector,
-        dual: Dual,
+        dual: RowLosses,
         balanced: bool,
-        gauge: Gauge,
+        context: Context,
         cache: KernelCache,
         beta: Vector,
         Q: Matrix | None = None,
@@ -107,7 +100,7 @@ class Subproblem:
             f, curvature = K_beta + Q @ (beta @ Q), curvature + squared_norms(Q)
         objective = float(beta @ (y - f / 2) - dual.conjugate(beta).sum())
         g = f + dual.diagonal * beta - y
-        whole = cls(gauge, cache, dual, balanced, Q, curvature, beta.copy(), g, K_beta, objective, 0.0)
+        whole = cls(context, cache, dual, balanced, Q, curvature, beta.copy(), g, K_beta, objective, 0.0)
         whole.Q_beta, whole.z = beta @ Q, np.zeros(Q.shape[1])
         whole.set_slack(dual.budget - float(np.abs(beta).sum()))
         return whole
@@ -149,8 +142,8 @@ class Subproblem:
         A ``part`` has theirs already. ``product`` is K·Δβ, where that is known.
         """
         cache, dual = self.cache, self.dual
-        if self.gauge.shift:
-            self.gauge.check(beta, cache.rows[positions])
+        if self.context.shift:
+            self.context.check(beta, cache.rows[positions])
         change = np.empty(len(beta))
         growth, rise, terms = _set_variables(
             self.beta, self.g, change, positions, beta, dual.epsilon, dual.diagonal, cache.rows, cache.sizes
@@ -180,13 +173,13 @@ class Subproblem:
     @property
     def suits_float32(self) -> bool:
         """Whether H is within its range, and QQᵀ is not so large that K would be lost in its rounding."""
-        is_stiff = self.gauge.entry_sizes.max() > _STIFFEST * self.cache.K.largest_size**2
+        is_stiff = self.context.entry_sizes.max() > _STIFFEST * self.cache.largest_size**2
         return bool(self.curvature.max() < FLOAT32_RANGE and not is_stiff)
 
     @property
     def drift(self) -> float:
         """The violation that the float32 products may have put into the gradient."""
-        return self.float32_terms and _DRIFT * self.float32_terms * self.cache.K.largest_size
+        return self.float32_terms and _DRIFT * self.float32_terms * self.cache.largest_size
 
     def distrust_gradient(self) -> None:
         """Count all of it as drift, which ends the search in float32."""
@@ -224,19 +217,19 @@ class Subproblem:
             self.beta, self.g, dual.lower, dual.upper, dual.epsilon, self.balanced, self.slack
         )
         if len(self) == len(self.cache.diagonal):
-            self.measures = self.gauge.measures(self, b, tube)
+            self.measures = self.context.measures(self, b, tube)
         return KKTState.of(self.beta, self.g, dual, self.balanced, b, tube)
 
     def gap(self, kkt: KKTState) -> float:
         """The relative duality gap, as far as these variables and the running gradient show it."""
         gap = kkt.relative_gap(self.measures or [Measure(1.0, self.objective)])
-        return max(gap, kkt.leak / self.gauge.length)
+        return max(gap, kkt.infeasibility / self.context.length)
 
     def noise(self, kkt: KKTState) -> float:
         """The violation that rounding the free variables could leave."""
-        size, rows = max(self.gauge.length, abs(kkt.b), kkt.tube), self.cache.rows
+        size, rows = max(self.context.length, abs(kkt.b), kkt.tube), self.cache.rows
         return EPS * (
-            size + _free_size(self.beta, rows, self.gauge.entry_sizes, self.dual.diagonal, kkt.free)
+            size + _free_size(self.beta, rows, self.context.entry_sizes, self.dual.diagonal, kkt.free)
         )
 
 

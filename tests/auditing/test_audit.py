@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn import svm
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.decomposition import PCA
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
@@ -17,7 +17,6 @@ from sklearn.preprocessing import StandardScaler
 
 import qpsvr
 from qpsvr import RBF, audit
-from qpsvr.core.convergence_warning import ConvergenceWarning
 from qpsvr.core.models import KernelModel
 
 HARD_CASES = Path(__file__).parents[1] / "hard_cases"

@@ -23,7 +23,7 @@ from sklearn.model_selection import RandomizedSearchCV
 from sklearn.pipeline import make_pipeline
 
 from qpsvr import SVR, benchmark
-from qpsvr.benchmarking.parcels import digest_of
+from qpsvr.benchmarking.portable import digest_of
 
 X, y = make_friedman1(40, 5, noise=1, random_state=0)
 pytestmark = pytest.mark.filterwarnings("ignore:On .*, y varies much less")

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import svm
+from sklearn.exceptions import ConvergenceWarning
 
 from qpsvr import (
     RBF,
@@ -35,7 +36,6 @@ from qpsvr import (
 from qpsvr.comparison import default_solvers, verdict
 from qpsvr.comparison.attempts import Attempt
 from qpsvr.comparison.conflicts import conflicts
-from qpsvr.core.convergence_warning import ConvergenceWarning
 from qpsvr.solvers import SMO, CvxpyDual, CvxpyPrimal, Hybrid, TextbookSMO
 
 rng = np.random.default_rng(0)
@@ -223,7 +223,7 @@ def test_an_infeasible_tube_is_a_verdict():
     peak = Problem([[-1], [0], [1]], [0, 1, 0], Linear(), HardTube(0.25))
     outcome = verdict(compare(peak))
     assert outcome.ok
-    assert outcome.text.startswith("The hard tube is infeasible, by a linear program")
+    assert outcome.text.startswith("The hard tube is infeasible.")
     assert "of 8" not in outcome.text
     assert "epsilon=0.5" in outcome.text
 
@@ -235,9 +235,9 @@ def test_the_solvers_agree_under_a_shape_constraint():
     )
 
 
-def test_a_problem_without_a_dual_is_feasible_at_best_and_hybrid_may_refuse_it():
+def test_a_problem_without_a_dual_is_feasible_at_best_in_a_comparison():
     table = compare(PROBLEM.replace(loss=Absolute()), [CvxpyPrimal(), Hybrid(), LibSVM()])
-    assert list(table["status"]) == ["feasible", "refused", "refused"]
+    assert list(table["status"]) == ["feasible", "feasible", "refused"]
     assert verdict(table).ok
     assert "none is certified" in verdict(table).text
 

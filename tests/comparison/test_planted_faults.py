@@ -36,7 +36,7 @@ from qpsvr import (
 )
 from qpsvr.comparison.kernel_check import kernel_fault
 from qpsvr.core.certificate.dual_box import dual_box_fault
-from qpsvr.core.kernels import KernelOperator, distances, operator, sparse_tiles, tiles
+from qpsvr.core.kernels import KernelMatrix, distances, matrix, sparse_tiles, tiles
 from qpsvr.core.kernels.features import Monomials
 from qpsvr.solvers import SMO, CvxpyDual, CvxpyPrimal, Hybrid, TextbookSMO
 
@@ -131,24 +131,24 @@ def test_a_right_box_is_not_faulted_for_the_rounding_of_its_expression(unit):
 @pytest.fixture
 def corrupt_cache(monkeypatch):
     """The cache holds K + vvᵀ, which is right in every fourth row, and so passes a regular spot check."""
-    compute, v = KernelOperator.fill_square, 0.5 * (np.arange(len(y)) % 4 > 0) * np.sign(y)
+    compute, v = KernelMatrix.fill, 0.5 * (np.arange(len(y)) % 4 > 0) * np.sign(y)
 
-    def wrong(self, out, rows):
-        compute(self, out, rows)
-        out[: len(rows), : len(rows)] += np.outer(v[rows], v[rows])
+    def wrong(self, out, rows, columns):
+        compute(self, out, rows, columns)
+        out[: len(rows), : len(columns)] += np.outer(v[rows], v[columns])
 
-    monkeypatch.setattr(KernelOperator, "fill_square", wrong)
+    monkeypatch.setattr(KernelMatrix, "fill", wrong)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.usefixtures("corrupt_cache")
-@pytest.mark.parametrize("kind", [SMO, Hybrid])
-def test_a_fault_in_the_cache_gets_no_certificate_and_fails_the_comparison(kind):
+def test_a_fault_in_the_cache_gets_no_certificate_and_fails_the_comparison():
     problem = Problem(X, y, RBF(0.5))
-    path = kind().solve_path(problem.replace(C=C) for C in (1, 2))
-    assert not any(solution.certificate.certified for solution in [kind().solve(problem), *path])
-    table = compare(problem, [*PLAIN_PATH, kind()], warm_up=False)
-    assert list(table["status"] == "optimal") == [True, True, True, False]
+    path = SMO().solve_path(problem.replace(C=C) for C in (1, 2))
+    assert not any(solution.certificate.certified for solution in [SMO().solve(problem), *path])
+    # The last resort of Hybrid has no use for the cache.
+    table = compare(problem, [*PLAIN_PATH, Hybrid(), SMO()], warm_up=False)
+    assert list(table["status"] == "optimal") == [True, True, True, True, False]
     assert not verdict(table).ok
 
 
@@ -160,7 +160,7 @@ def test_a_certificate_takes_no_product_from_a_solver():
 def test_along_a_path_the_certificate_computes_expensive_entries_once(monkeypatch):
     problem, passes = Problem(random.normal(size=(64, 200)), y, RBF(0.005)), []
     monkeypatch.setattr(
-        operator, "kernel_sums", lambda *arguments: passes.append(1) or tiles.kernel_sums(*arguments)
+        matrix, "kernel_sums", lambda *arguments: passes.append(1) or tiles.kernel_sums(*arguments)
     )
     solutions = list(Hybrid().solve_path(problem.replace(C=C) for C in (0.1, 1, 10)))
     assert not passes

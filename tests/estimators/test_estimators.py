@@ -16,6 +16,7 @@ from scipy import sparse
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.datasets import load_iris
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -26,7 +27,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import qpsvr
 from qpsvr import RBF, SVC, SVR, Huber, NuSVR, Problem, QuantileSVR, Status
-from qpsvr.core.convergence_warning import ConvergenceWarning
 from qpsvr.solvers import SMO, Hybrid
 
 rng = np.random.default_rng(0)

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from own_losses import Expectile, Lopsided
 from scipy import sparse
 from scipy.optimize import minimize
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold, ShuffleSplit, cross_val_predict
 
 from qpsvr import (
@@ -25,7 +26,6 @@ from qpsvr import (
     Problem,
     SquaredEpsilonInsensitive,
 )
-from qpsvr.core.convergence_warning import ConvergenceWarning
 from qpsvr.solvers import SMO, Hybrid
 
 rng = np.random.default_rng(0)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from own_losses import Expectile, Lopsided
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 
 from qpsvr import (
     RBF,
@@ -27,7 +28,6 @@ from qpsvr import (
     SquaredEpsilonInsensitive,
     leave_one_out,
 )
-from qpsvr.core.convergence_warning import ConvergenceWarning
 from qpsvr.sensitivity import homotopy
 from qpsvr.solvers import SMO, CvxpyPrimal, Hybrid
 
@@ -46,7 +46,7 @@ LOSSES = [
 
 def assert_equals_refits(problem, result, new=NEW, solver=None, error=1e-6):
     """A refit drops the row. Its gap is far below the default, which would allow errors near 1e-4."""
-    at_new, scale = result.predict(new), problem.scales.length
+    at_new, scale = result.predict(new), problem.scale.length
     whole = (solver := solver or Hybrid(tol=1e-12)).solve(problem)
     for row in range(problem.n_rows):
         others = np.arange(problem.n_rows) != row

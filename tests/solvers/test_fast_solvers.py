@@ -4,11 +4,12 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from qpsvr.solvers.interior import route
+from qpsvr.solvers.interior import method as route
 from qpsvr.solvers.monitor import Halt, Monitor
 from qpsvr.solvers.smo.working_set import WorkingSets
 from scipy import sparse
 from sklearn.datasets import make_friedman1
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import scale
 
 from qpsvr import (
@@ -27,7 +28,6 @@ from qpsvr import (
     Status,
     certify,
 )
-from qpsvr.core.convergence_warning import ConvergenceWarning
 from qpsvr.solvers import SMO, CvxpyDual, CvxpyPrimal, Hybrid
 
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.optimize import linprog
+from sklearn.exceptions import ConvergenceWarning
 
 from qpsvr import RBF, HardTube, Linear, Polynomial, Precomputed, Problem, Status
-from qpsvr.core.convergence_warning import ConvergenceWarning
 from qpsvr.solvers import (
     SMO,
     CvxpyDual,
@@ -136,7 +136,9 @@ def test_a_smooth_kernel_of_high_rank_cannot_follow_noise_but_a_wide_tube_is_sol
     problem = Problem(points, points[:, 0] + random.uniform(-0.3, 0.3, 1200), RBF(0.7), HardTube(0.02))
     assert narrowest_tube(problem).rank is None
     with pytest.warns(ConvergenceWarning, match="infeasible in float64"):
-        assert Hybrid().solve(problem).status is Status.INFEASIBLE
+        solution = Hybrid().solve(problem)
+    # In exact arithmetic this kernel meets any tube, so there is no witness.
+    assert (solution.status, solution.has_model) == (Status.INACCURATE, False)
     assert Hybrid().solve(problem.replace(loss=HardTube(0.31))).status is Status.OPTIMAL
 
 

@@ -24,7 +24,7 @@ from qpsvr import (
 )
 from qpsvr import SquaredEpsilonInsensitive as Squared
 from qpsvr._numerics import jit
-from qpsvr.core.kernels import KernelOperator
+from qpsvr.core.kernels import KernelMatrix
 from qpsvr.solvers import SMO, Hybrid
 
 X, y = map(scale, make_friedman1(1500, 8, noise=1, random_state=0))
@@ -114,15 +114,15 @@ def test_working_sets_within_working_sets_reach_the_same_optimum(kind, loss, mon
 
 
 def test_the_time_limit_is_heeded_within_a_product(monkeypatch):
-    fill = KernelOperator.fill_square
+    fill = KernelMatrix.fill
 
-    def out_of_time(self, out, rows):
+    def out_of_time(self, out, rows, columns):
         if len(rows) == 1500:  # The whole matrix, in many tiles.
             monkeypatch.setattr(Monitor, "seconds", np.inf)
-        fill(self, out, rows)
+        fill(self, out, rows, columns)
         assert len(rows) < 1500
 
-    monkeypatch.setattr(KernelOperator, "fill_square", out_of_time)
+    monkeypatch.setattr(KernelMatrix, "fill", out_of_time)
     with pytest.warns(match="max_time"):
         solution = Hybrid(max_time=1e6).solve(Problem(np.tile(X, 40), y, RBF(0.003), C=10))
     assert solution.certificate.dual_objective > 0  # The steps before it were kept.

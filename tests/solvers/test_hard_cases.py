@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from exact import gap_and_size
 from hard import cases, problem_of, read
+from sklearn.exceptions import ConvergenceWarning
 
 from qpsvr import SVR, Status
-from qpsvr.core.convergence_warning import ConvergenceWarning
 from qpsvr.solvers import CvxpyDual, CvxpyPrimal, Hybrid
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.exceptions import ConvergenceWarning
 
 from qpsvr import (
     RBF,
@@ -13,7 +14,6 @@ from qpsvr import (
     SquaredEpsilonInsensitive,
     solution_path,
 )
-from qpsvr.core.convergence_warning import ConvergenceWarning
 from qpsvr.solvers import SMO, Hybrid
 
 rng = np.random.default_rng(0)

@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn import svm
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.datasets import make_friedman1
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import mean_absolute_error, mean_pinball_loss
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, LeaveOneOut, cross_val_score
@@ -17,7 +18,6 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from qpsvr import SVR, SVRCV, Huber, NuTube, Pinball, load, plot, save
-from qpsvr.core.convergence_warning import ConvergenceWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best point is on the edge")
 

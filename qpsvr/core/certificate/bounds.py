@@ -17,15 +17,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import norm
 
-from qpsvr._numerics.arrays import EPS, Mask, Vector
+from qpsvr._numerics.arrays import EPS, Mask, Vector, column_sizes
 from qpsvr._numerics.compensated import exact_excess
 from qpsvr._numerics.rank import has_clear_rank
 
-from ..dual import Dual
 from ..form.balance import EXACT, Balanced
 from ..form.standard import Part, Sparse, StandardForm
-from .evaluation import Evaluation, evaluate_expansion
+from ..row_losses import RowLosses
+from .evaluation import Evaluation
 
 #: How many times its likely size a rounding error is allowed to be.
 ERROR_MARGIN = 8
@@ -38,16 +39,19 @@ class UpperBound:
 
     def __init__(self, form: StandardForm, u: Vector, functions: Sequence[Evaluation]) -> None:
         self.form, self.u, self.functions = form, u, functions
-        self.r = form.y - form.B @ u
+        self.fitted = form.in_rows(u)
+        self.r = form.y - self.fitted
+        terms = np.abs(self.fitted) if form.is_plain else form.abs_B @ np.abs(u)
         #: The likely rounding of each residual as far as it comes from y and u, and in all.
-        self.u_error = EPS / 2 * (np.abs(self.r) + abs(form.B) @ np.abs(u))
-        self.r_error = self.u_error.copy()
+        self.u_error = EPS / 2 * (np.abs(self.r) + terms)
+        self.r_error = EPS / 2 * np.abs(self.r) if form.is_plain else self.u_error.copy()  # 1·b is exact.
         #: The objective's terms Σ½λ‖f‖², and its linear ones.
         self.norms, self.linear = 0.0, float(form.c @ u)
         self._error = EPS / 2 * (float(np.abs(form.c) @ np.abs(u)) + abs(form.constant))
         for part, f in zip(form.parts, functions, strict=True):
-            self.r = self.r - part.A @ f.variation
-            self.r_error += abs(part.A) @ f.error
+            values = part.in_rows(f.variation)
+            self.fitted, self.r = self.fitted + values, self.r - values
+            self.r_error += part.sizes_in_rows(f.error)
             self.norms += part.weight * f.norm / 2
             self.linear += float(part.c @ f.variation)
             self._error += part.weight * f.norm_error / 2 + float(np.linalg.norm(part.c * f.error))
@@ -58,7 +62,7 @@ class UpperBound:
     def rounding(self) -> float:
         """The likely error of ``value``. The rows err independently."""
         by_row = growth(self.form.dual, np.zeros(len(self.r)), self.r, self.r_error)
-        return self._error + float(np.linalg.norm(by_row))
+        return self._error + float(norm(by_row, check_finite=False))  # That of NumPy can overflow.
 
     def violations(self, errors: float = 0.0) -> Vector:
         """How far each hard row is from holding, if its residual is worse by so many ``r_error``."""
@@ -68,10 +72,10 @@ class UpperBound:
 
 @dataclass(frozen=True, eq=False)
 class LowerBound:
-    """How far below an upper bound the optimum may lie."""
+    """How far below an upper bound the optimum may lie. Each amount has a part by row, and a common one."""
 
     upper: UpperBound
-    beta: Vector
+    multipliers: Balanced
     #: Bᵀβ − c, or ``None`` if β gives no bound.
     excess: Vector | None
     #: ‖f − Σaφ‖² of each function, and the likely errors.
@@ -79,36 +83,49 @@ class LowerBound:
     apart_errors: Vector
 
     @classmethod
-    def of(cls, upper: UpperBound, coefs: Sequence[Vector], multipliers: Balanced) -> LowerBound:
-        """``coefs`` are those of the upper bound's functions."""
+    def of(cls, upper: UpperBound, multipliers: Balanced) -> LowerBound:
         form, beta = upper.form, multipliers.beta
-        functions = zip(form.parts, coefs, upper.functions, strict=True)
-        apart = np.reshape([_distance(part, coef, f.norm, beta) for part, coef, f in functions], (-1, 2))
+        functions = zip(form.parts, upper.functions, strict=True)
+        apart = np.reshape([_distance(part, f, beta) for part, f in functions], (-1, 2))
         excess = excess_if_feasible(form.B, form.c, form.dual, multipliers, ~form.dual.hard_rows)
-        return cls(upper, beta, excess, *apart.T)
+        return cls(upper, multipliers, excess, *apart.T)
+
+    @property
+    def beta(self) -> Vector:
+        return self.multipliers.beta
 
     def _weighted(self, squares: Vector) -> float:
         return float(squares @ [part.weight / 2 for part in self.upper.form.parts])
 
     @cached_property
     def terms(self) -> Vector:
-        """Each row's term. It is below 0 only where a hard row is violated."""
+        """Each row's term of the gap. It is below 0 only where a hard row is violated."""
         return self.upper.form.dual.row_gaps(self.beta, self.upper.r)
 
-    @property
-    def gap(self) -> float:
-        return math.inf if self.excess is None else float(self.terms.sum()) + self._weighted(self.apart)
+    @cached_property
+    def common(self) -> float:
+        return math.inf if self.excess is None else self._weighted(self.apart)
 
     @cached_property
     def hidden(self) -> Vector:
-        """How much more each row's term could be, for the rounding of its residual."""
-        return growth(self.upper.form.dual, self.beta, self.upper.r, self.upper.r_error)
+        """How much more each row's term could be, for the rounding of its residual and of its β."""
+        upper, dual = self.upper, self.upper.form.dual
+        beta, low = self.multipliers
+        digits = np.abs(low) * (
+            np.abs(dual.slopes(beta, upper.r)) + 2 * dual.epsilon * (np.abs(beta) <= np.abs(low))
+        )
+        return np.asarray(growth(dual, self.beta, upper.r, upper.r_error) + digits)
 
     @cached_property
-    def rounding(self) -> float:
-        """How much more the gap could be. What is left of Bᵀβ − c is charged at the answer's own u."""
+    def common_hidden(self) -> float:
+        """What is left of Bᵀβ − c is charged at the answer's own u."""
         left = 0.0 if self.excess is None else float(np.abs(self.excess) @ np.abs(self.upper.u))
-        return float(self.hidden.sum()) + self._weighted(self.apart_errors) + left + self._of_features()
+        return self._weighted(self.apart_errors) + left + self._of_features()
+
+    @property
+    def rounding(self) -> float:
+        """How much more the gap could be."""
+        return float(self.hidden.sum()) + self.common_hidden
 
     def _of_features(self) -> float:
         """Computed features are rounded, and so is their Bᵀβ. A norm pays for an error e in that by e²/2λ."""
@@ -121,14 +138,9 @@ class LowerBound:
                 return math.inf
         return total
 
-    @property
-    def worst_gap(self) -> float:
-        """With its rounding, and with no violation allowed to cancel another term."""
-        return self.gap + self.rounding - 2 * float(np.minimum(self.terms, 0).sum())
-
 
 def excess_if_feasible(
-    B: Sparse, c: Vector, dual: Dual, multipliers: Balanced, counted: Mask
+    B: Sparse, c: Vector, dual: RowLosses, multipliers: Balanced, counted: Mask
 ) -> Vector | None:
     """Bᵀβ − c, if β lies in the box and this counts as 0. Otherwise ``None``.
 
@@ -139,12 +151,13 @@ def excess_if_feasible(
     beta, low = multipliers
     if not ((beta - dual.lower + low >= 0) & (dual.upper - beta - low >= 0)).all():
         return None
-    excess, terms = exact_excess(B, beta, low, c), abs(B).T @ np.abs(beta) + np.abs(c)
+    excess, terms = exact_excess(B, beta, low, c), column_sizes(B, beta) + np.abs(c)
     if not (np.abs(excess) <= ERROR_MARGIN * EPS * terms).all():
         return None
-    forces = np.abs(c) + abs(B).T @ np.abs(counted * beta)
-    if not is_negligible(np.abs(excess) + EPS**2 * terms, B, beta, forces):
-        return None
+    if not counted.all():
+        forces = np.abs(c) + column_sizes(B, counted * beta)
+        if not is_negligible(np.abs(excess) + EPS**2 * terms, B, beta, forces):
+            return None
     return excess if (np.abs(excess) <= EXACT * terms).all() or has_clear_rank(B, beta) else None
 
 
@@ -154,7 +167,8 @@ def is_negligible(errors: Vector, B: Sparse, beta: Vector, forces: Vector) -> bo
     A row passes on its β, but no more than the forces on its variables could explain. A variable that is
     several rows away from every force is judged by the largest.
     """
-    largest = forces.max(initial=0) or np.inf
+    if not (largest := forces.max(initial=0)):
+        return True
     for _ in range(3):
         if (errors <= NEGLIGIBLE * forces).all():
             return True
@@ -180,26 +194,23 @@ def largest_asked(M: Sparse, constants: Vector) -> Vector:
     return largest
 
 
-def growth(dual: Dual, beta: Vector, r: Vector, error: Vector) -> Vector:
+def growth(dual: RowLosses, beta: Vector, r: Vector, error: Vector) -> Vector:
     """How much each row's term of the gap could grow, at its steepest slope within ``ERROR_MARGIN`` errors.
 
     The error is an estimate, not a bound. Without that margin, a point just clear of the edge would seem
     safe, though under a huge C a slightly larger error would cost more than the whole objective.
     """
-    shift, gaps = ERROR_MARGIN * error, dual.row_gaps
-    most = np.maximum(gaps(beta, r + shift), gaps(beta, r - shift))
-    return np.asarray(np.maximum(most - gaps(beta, r), 0) / ERROR_MARGIN)
+    shift = ERROR_MARGIN * error
+    here, above, below = dual.row_gaps(beta, r, r + shift, r - shift).reshape(3, -1)
+    return np.asarray(np.maximum(np.maximum(above, below) - here, 0) / ERROR_MARGIN)
 
 
-def _distance(part: Part, coef: Vector, norm: float, beta: Vector) -> tuple[float, float]:
-    """‖f − Σaφ‖² for the f with these coefficients and this ‖f‖², and its likely error."""
-    apart, sizes = coef - part.coefficients(beta), part.tested.operator.sizes
-    square, error = float(np.square(np.abs(apart) @ sizes)), 0.0
-    if square > EPS * norm:  # Otherwise this bound is enough, and saves a pass over K.
-        difference = evaluate_expansion(part.tested, apart)
-        if difference.norm_error > 1e4 * EPS * norm and difference.refine:
-            difference = difference.refine(np.flatnonzero(apart))
-        square, error = difference.norm, difference.norm_error
+def _distance(part: Part, f: Evaluation, beta: Vector) -> tuple[float, float]:
+    """‖f − Σaφ‖² for the a of this β, and its likely error."""
+    square, error = f.distance(part.coefficients(beta))
+    if part.is_identity and part.weight == 1 and not part.c.any():  # Then a is exactly β.
+        return square, error
     # Large β of rows that share a point may cancel in a, and leave their rounding.
-    slip = EPS * float(np.linalg.norm(sizes * (abs(part.A).T @ np.abs(beta) + np.abs(part.c)))) / part.weight
-    return square, error + slip * (2 * math.sqrt(square) + slip)
+    terms = part.tested.operator.sizes * (column_sizes(part.A, beta) + np.abs(part.c))
+    a_error = EPS * math.sqrt(terms @ terms) / part.weight
+    return square, error + a_error * (2 * math.sqrt(square) + a_error)

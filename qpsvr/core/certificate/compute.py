@@ -1,4 +1,4 @@
-"""Compute a certificate from a problem and an answer, trusting nothing else that a solver says."""
+"""The certificate of an answer to a ``Problem``. It trusts nothing else that a solver says."""
 
 from __future__ import annotations
 
@@ -8,24 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from qpsvr._numerics.arrays import EPS, Vector
+from qpsvr._numerics.arrays import Vector
 from qpsvr._numerics.threads import using_threads
 
-from ..dual import Dual, middle
+from ..form.standard import Fit, Point, StandardForm
+from ..kernels.definiteness import TestedKernel
 from ..models import FeatureModel, Model
 from ..problem import Problem, check_problem
-from ..scales import AT_BOUND
+from ..row_losses import middle
 from ..validation import as_number, as_vector
-from .conditions import Variables, certificate_of, variables_of
-from .evaluation import evaluate, evaluate_expansion, evaluate_pair
-from .loss_gap import LossGap
+from .conditions import Conditions, Variables
+from .evaluation import has_kernel
 from .report import Certificate
-from .shapes import balanced_with, coefficients, on_training_rows
+from .verdict import Verdict
 
 DEFAULT_TOL = 1e-8
 #: The variables that a solver may give beside β, b and w.
 OWN_VARIABLES = "xi_upper", "xi_lower", "alpha_upper", "alpha_lower"
-_TINY = float(np.finfo(np.float64).tiny)
 
 
 def certify(
@@ -54,7 +53,7 @@ def certify(
     Raises ``ValueError`` on bad input, an indefinite kernel, or an objective that overflows or underflows.
     """
     own = {"xi_upper": xi_upper, "xi_lower": xi_lower, "alpha_upper": alpha_upper, "alpha_lower": alpha_lower}
-    return certify_answer(problem, beta, intercept, tol=tol, w=w, multipliers=multipliers, **own)[1]
+    return certify_answer(problem, beta, intercept, tol=tol, w=w, multipliers=multipliers, **own)[2]
 
 
 def certify_answer(
@@ -67,8 +66,8 @@ def certify_answer(
     epsilon: float | None = None,
     multipliers: Any = None,
     **own: Any,
-) -> tuple[Variables, Certificate]:
-    """``certify``, which also returns the variables.
+) -> tuple[Verdict, Variables, Certificate]:
+    """``certify``, with the verdict and the variables.
 
     ``epsilon`` is ν-SVR's half-width, by default the best.
     """
@@ -76,98 +75,63 @@ def certify_answer(
     if unknown := own.keys() - set(OWN_VARIABLES):
         raise TypeError(f"An answer has no {min(unknown)!r}. It may have w, {', '.join(OWN_VARIABLES)}.")
     beta, tol = as_vector(beta, "beta", problem.n_rows), as_number(tol, "tol", above=0)
-    own = {
-        name: as_vector(values, name, problem.n_rows) for name, values in own.items() if values is not None
-    }
-    if intercept is not None:
-        intercept = as_number(intercept, "intercept")
-    problem.tested_kernel()
-    wide, count = problem.with_shape_points, len(problem.shapes.limits) if problem.constraints else 0
-    mu = np.zeros(count) if multipliers is None else as_vector(multipliers, "multipliers", count)
-    feasible, feasible_mu = _feasible_pair(problem, beta, mu)
-    coef, feasible_coef = coefficients(problem, beta, mu), coefficients(problem, feasible, feasible_mu)
+    own = {name: as_vector(each, name, problem.n_rows) for name, each in own.items() if each is not None}
+    intercept = None if intercept is None else as_number(intercept, "intercept")
+    mu = None if multipliers is None else as_vector(multipliers, "multipliers", problem.n_inequalities)
+    # Finding the best b takes the same product as the verdict.
+    form = problem.form.with_kernels(TestedKernel.remembering) if intercept is None else problem.form
     with using_threads(), np.errstate(over="ignore", invalid="ignore"):
-        if w is None:
-            model: Model = wide.expansion(coef, 0.0)
-            if np.array_equal(feasible_coef, coef):
-                evaluation = evaluate_expansion(wide.tested_kernel(), coef)
-            else:
-                evaluation = evaluate_pair(wide, coef, feasible_coef)
-        else:
-            model = w if isinstance(w, Model) else _feature_model(problem, w)
-            intercept = model.offset if isinstance(w, Model) else intercept
-            evaluation = evaluate(wide, model, feasible_coef)
-        if intercept is None:
-            intercept = best_intercept(problem, problem.y - evaluation.variation[: problem.n_rows])
-        model = replace(model, offset=intercept)  # type: ignore[type-var]
-        if not problem.fit_intercept and model.intercept != 0:
-            raise ValueError(f"The problem has no intercept, but the answer has b = {model.intercept:g}.")
-        evaluation = on_training_rows(problem, evaluation, feasible_mu, intercept)
-        gap = LossGap(problem, feasible, intercept, evaluation, tol, epsilon)
-        if evaluation.refine is not None and math.isfinite(gap.primal) and gap.hinges_on_rounding:
-            refined = evaluation.refine(np.flatnonzero(gap.sensitive))
-            gap = LossGap(problem, feasible, intercept, refined, tol, epsilon)
-        if not math.isfinite(gap.primal):
-            raise ValueError("The objective overflows float64. Rescale X, y or C to moderate sizes.")
-        if abs(gap.primal) < _TINY and _natural_objective(problem) < _TINY / EPS:
-            raise ValueError("The objective underflows float64. Rescale X, y or C to moderate sizes.")
-        variables = variables_of(gap, model, beta, own | {"multipliers": mu})
-        certificate = certificate_of(gap, variables, own_w=w is not None)
-        certificate = _limited_to_what_holds(problem, model, certificate, gap.length)
-        if count and multipliers is None and not certificate.certified and not math.isnan(certificate.gap):
-            certificate = certificate.without_bound("no multipliers of the shape constraints were given")
-        return variables, certificate
+        verdict = Verdict.of(form, point_of(problem, form, beta, mu, intercept, w, epsilon), tol)
+        variables, certificate = Conditions(problem, verdict).report(own | {"beta": beta})
+    if problem.constraints and mu is None and not (certificate.certified or math.isnan(certificate.gap)):
+        certificate = certificate.without_bound("no multipliers of the shape constraints were given")
+    return verdict, variables, certificate
 
 
-def _feasible_pair(problem: Problem, beta: Vector, mu: Vector) -> tuple[Vector, Vector]:
-    if problem.dual is None:
-        return beta, mu
-    if mu.any() and (pair := balanced_with(problem, feasible_beta(problem, problem.dual, beta, False), mu)):
-        return pair
-    return feasible_beta(problem, problem.dual, beta, problem.fit_intercept), np.zeros(len(mu))
+def point_of(
+    problem: Problem,
+    form: StandardForm,
+    beta: Vector,
+    mu: Vector | None = None,
+    intercept: float | None = None,
+    w: Any = None,
+    epsilon: float | None = None,
+) -> Point:
+    """An answer in the symbols of (5) as a point of the problem's form. What is not given is the best."""
+    [part], dual, n = form.parts, problem.dual, problem.n_rows
+    mu = np.zeros(problem.n_inequalities) if mu is None else mu
+    multipliers = problem.multipliers_of_form(beta, mu)
+    own: list[Fit] | None = None
+    if w is not None:
+        model = w if isinstance(w, Model) else _feature_model(problem, w)
+        if not has_kernel(part, model):
+            raise ValueError(f"The model does not use the problem's kernel, {problem.kernel}.")
+        if isinstance(model, FeatureModel) and not problem.fit_intercept:  # Only b could absorb a centre.
+            model = replace(model, centre=0 * model.centre, offset=model.intercept)
+        intercept = model.offset if isinstance(w, Model) else intercept
+        own = [replace(model, offset=0.0)]  # type: ignore[type-var]
+    if intercept and not problem.fit_intercept:
+        raise ValueError(f"The problem has no intercept, but the answer has b = {intercept:g}.")
+    if dual is not None and not form.is_plain:
+        # The verdict would move β too, but in a general form it can mend only small faults.
+        feasible = dual.project(beta, problem.fit_intercept and not mu.any())
+        if not np.array_equal(feasible, beta):
+            own = own or [part.coefficients(multipliers)]
+            multipliers = problem.multipliers_of_form(feasible, mu)
 
+    point = Point(multipliers, np.zeros(len(form.c)), own)
 
-def feasible_beta(problem: Problem, dual: Dual, beta: Vector, balanced: bool) -> Vector:
-    """The feasible β that gives the lower bound. Any is valid, but one near the optimum is tighter."""
-    if not problem.scales.has_far_targets:
-        return dual.project(beta, balanced)
-    # An interior-point method leaves β just short of its bound, which a far-out target would magnify.
-    outwards = problem.y - problem.scales.centre
-    bound = np.where(outwards > 0, dual.upper, dual.lower)
-    at_bound = (np.abs(beta - bound) <= AT_BOUND * problem.cost) & (np.abs(outwards) > problem.scales.length)
-    return dual.project(np.where(at_bound, bound, beta), balanced, kept=at_bound)
+    def errors() -> Vector:
+        return problem.y - part.values(form.fits(point)[0])[:n]
 
-
-def _natural_objective(problem: Problem) -> float:
-    """The least of ‖w‖², a linear loss and a squared one at the scale of y."""
-    scale, cost = problem.y_scale, float(problem.cost.max())
-    return scale * min(scale / (float(problem.kernel_diagonal.max()) or 1.0), cost, cost * scale)
-
-
-def _limited_to_what_holds(
-    problem: Problem, model: Model, certificate: Certificate, length: float
-) -> Certificate:
-    """The certificate, less whatever it would claim about a problem that (14) does not state."""
-    if problem.dual is None:
-        certificate = certificate.without_bound(f"{problem.loss} has no dual box")
-    elif not certificate.valid_dual:
-        certificate = certificate.without_bound(f"the dual box of {problem.loss} is wrong")
-    elif problem.constraints and problem.with_shape_points.tested_kernel().typical_shift:
-        certificate = certificate.without_bound("rounding has left K indefinite")
-    if not problem.constraints:
-        return certificate
-    shapes = tuple(constraint.report(model) for constraint in problem.constraints)
-    worst = max(shape.at_points for shape in shapes)
-    return replace(certificate, shapes=shapes).violated_by(worst, length)
-
-
-def best_intercept(problem: Problem, errors: Vector) -> float:
-    """The middle of the optimal b for a fixed w, given the errors y − w·φ(x)."""
-    if not problem.fit_intercept:
-        return 0.0
-    if problem.dual is None:
-        raise ValueError(f"{problem.loss} has no dual box, so the intercept must be given.")
-    return middle(problem.dual.intercept_interval(errors))
+    if problem.fit_intercept:
+        if intercept is None and dual is None:
+            raise ValueError(f"{problem.loss} has no dual box, so the intercept must be given.")
+        point.u[0] = middle(dual.intercept_interval(errors())) if dual and intercept is None else intercept
+    if dual is not None and math.isfinite(dual.budget):
+        b = point.u[0] * problem.fit_intercept
+        point.u[-1] = dual.best_width(errors() - b) if epsilon is None else epsilon
+    return point
 
 
 def _feature_model(problem: Problem, w: Any) -> FeatureModel:

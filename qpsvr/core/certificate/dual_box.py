@@ -7,26 +7,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from qpsvr._numerics.arrays import EPS, Vector
 
-from ..dual import Dual
 from ..problem import Problem
+from ..row_losses import RowLosses, beyond
 
 #: A difference counts as a fault beyond this share of the cost, and beyond its rounding.
 _FAULT = 1e-9
 
 
-def box_error(problem: Problem, dual: Dual, r: Vector) -> Vector:
+def box_error(problem: Problem, dual: RowLosses, r: Vector) -> Vector:
     """What the loss states less what the box implies. It is exactly 0 where they agree up to rounding."""
     implied = dual.losses(r)
     error = problem.losses(r) - implied
     return np.where(np.abs(error) <= 16 * EPS * implied, 0, error)
 
 
-def probes(problem: Problem, r: Vector, length: float) -> Iterator[Vector]:
+def _probes(problem: Problem, r: Vector, length: float) -> Iterator[Vector]:
     """Residuals on both sides of r. None lies beyond the reach of the model or of its own row's r.
 
     Both sides of the test are convex, so steps that grow fourfold see at least a quarter of any dip.
@@ -36,6 +37,20 @@ def probes(problem: Problem, r: Vector, length: float) -> Iterator[Vector]:
     depth = 22 + math.ceil(math.log(largest / length, 4))
     for step in np.outer(largest * 4.0 ** np.arange(1, -depth, -1), [1, -1]).ravel():
         yield r + np.clip(step, -4 * reach, 4 * reach)
+
+
+def overstated(
+    problem: Problem, dual: RowLosses, beta: Vector, r: Vector, width: float, length: float
+) -> Vector:
+    """By how much the box overstates the bound that this β gives, in each row. ``width`` is ν-SVR's.
+
+    Weak duality needs each row's term of the gap to be ≥ 0 at every residual, not only at this one.
+    """
+    dips, widened = np.zeros(len(r)), replace(dual, epsilon=dual.epsilon + width)
+    for each in _probes(problem, r, length):
+        terms = widened.row_gaps(beta, each) + box_error(problem, dual, beyond(each, width))
+        dips = np.fmax(dips, -terms - 16 * EPS * np.abs(beta * each))
+    return 4 * dips
 
 
 def dual_box_fault(problem: Problem) -> str:
@@ -51,7 +66,7 @@ def dual_box_fault(problem: Problem) -> str:
     if not math.isclose(dual.budget, price := loss.price_of_epsilon(cost), rel_tol=_FAULT):
         return f"{fault} its budget is {dual.budget:.6g}, not {price:.6g}."
     for edge in dual.epsilon, -dual.epsilon:
-        for r in probes(problem, edge, problem.scales.length):
+        for r in _probes(problem, edge, problem.scale.length):
             charged, error = dual.losses(r), box_error(problem, dual, r)
             implied = np.where(dual.is_infeasible_at(r), np.inf, charged)
             stated = np.where(loss.is_infeasible_at(r) & (cost > 0), np.inf, charged + error)

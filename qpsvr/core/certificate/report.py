@@ -1,4 +1,4 @@
-"""The proof that comes with every answer, and how it prints. ``compute.certify`` makes it."""
+"""The proof that comes with every answer, and how it prints. Both kinds are views of a ``Verdict``."""
 
 from __future__ import annotations
 
@@ -38,13 +38,17 @@ class Residual:
     @classmethod
     def worst(cls, amounts: Any, scale: Any) -> Residual:
         """``scale`` is one number, or one per amount. A matrix is counted column by column."""
-        values = np.abs(np.atleast_1d(amounts), dtype=np.float64)
-        if not values.size:
+        values = np.abs(amounts, dtype=np.float64)
+        if not (values.size and values.any()):
             return cls(0.0, 0.0)
-        values, relative = values.ravel("F"), (values / np.where(scale > 0, scale, np.inf)).ravel("F")
+        sizes = np.where(scale > 0, scale, np.inf) if np.ndim(scale) else scale if scale > 0 else np.inf
+        values, relative = values.ravel("F"), (values / sizes).ravel("F")
         row = int(relative.argmax())
         row = row if relative[row] else int(values.argmax())
         return cls(float(values[row]), float(relative[row]), row if values[row] > 0 else None)
+
+    def or_worse(self, other: Residual) -> Residual:
+        return self if other.relative <= self.relative else other
 
     def __float__(self) -> float:
         return self.value
@@ -53,6 +57,7 @@ class Residual:
 UNKNOWN = Residual(math.nan, math.nan)
 #: The figures of a certificate that has no dual bound.
 NO_BOUND: dict[str, Any] = dict.fromkeys(("dual_objective", "gap", "relative_gap", "rounding"), math.nan)
+ZERO_NOTE = "what a model can change, and the gap, are both 0 within the rounding of the data"
 
 #: Each residual's attribute, its equation, and the condition that it measures.
 CONDITIONS = {
@@ -220,7 +225,7 @@ class Certificate(Bound):
     def violated_by(self, value: float, scale: float) -> Certificate:
         """With one more constraint's violation counted under ``feasibility``."""
         residual = Residual(value, value / scale)
-        worst = self.feasibility if residual.relative <= self.feasibility.relative else residual
+        worst = self.feasibility.or_worse(residual)
         return replace(self, feasibility=worst, certified=self.certified and residual.relative <= self.tol)
 
     @property
@@ -299,10 +304,9 @@ class FormulationCertificate(Bound):
     Each constraint is evaluated as it was written. It may be violated by the rounding of its own terms, and
     by ``tol`` times the size of its functions' values. Its relative ``feasibility`` is ``tol`` at that limit.
 
-    The gap is relative to ``scale``, which is at most the size of the objective. It leaves out a constant.
-    Where a loss grows linearly, no row counts beyond 30 median deviations of the targets, or for more than
-    100 typical rows at that distance. If ``scale`` and the gap are both 0 within the rounding of the data,
-    ``relative_gap`` is 0, and ``notes`` says so.
+    The gap is relative to ``scale``, which is at most the size of the objective. It leaves out a constant,
+    and what far-out targets add, as in a ``Certificate``. If ``scale`` and the gap are both 0 within the
+    rounding of the data, ``relative_gap`` is 0, and ``notes`` says so.
 
     If the answer's multipliers give no lower bound, or the translation fails its check, the gap is infinite.
     Where no dual bound is known, it and all that depends on it are NaN, and ``certified`` is false.

@@ -11,9 +11,9 @@ from qpsvr._numerics.arrays import EPS, Mask, Vector
 from qpsvr._numerics.compensated import exact_excess
 from qpsvr._numerics.rank import has_clear_rank
 
-from ..dual import Dual
 from ..form.balance import balanced
 from ..form.standard import Point, Sparse, StandardForm
+from ..row_losses import RowLosses
 from .bounds import ERROR_MARGIN, excess_if_feasible
 from .verdict import Feasibility
 
@@ -54,7 +54,7 @@ class Contradiction:
         return None
 
 
-def cancelling(M: Sparse, cone: Dual, delta: Vector, counted: Mask) -> Vector | None:
+def cancelling(M: Sparse, cone: RowLosses, delta: Vector, counted: Mask) -> Vector | None:
     """Multipliers near these with Mᵀδ = 0, as ``excess_if_feasible`` means it, or ``None``."""
     zeros = np.zeros(M.shape[1])
     found = balanced(M, zeros, cone, delta)
@@ -86,7 +86,7 @@ def falling_slope(form: StandardForm, direction: Vector, sizes: Vector | None = 
     B, zeros = form.B, np.zeros(len(direction))
     terms = abs(B) @ (np.abs(direction) if sizes is None else sizes)
     is_level = np.abs(B @ direction) <= ERROR_MARGIN * EPS * terms
-    free = Dual.filled(len(direction), -np.inf, np.inf)
+    free = RowLosses.filled(len(direction), -np.inf, np.inf)
     if (exact := cancelling(B[is_level].T.tocsr(), free, direction, direction != 0)) is None:
         return None
     change, terms = -exact_excess(B.T.tocsr(), exact, zeros, 0 * form.y), abs(B) @ np.abs(exact)
@@ -106,7 +106,7 @@ def free_columns(form: StandardForm) -> Sparse:
     return sparse.hstack([form.B, *(part.on_distinct_points() for part in form.parts)], format="csr")
 
 
-def _hard_sides(dual: Dual) -> Dual:
+def _hard_sides(dual: RowLosses) -> RowLosses:
     """The box with only those sides that are constraints."""
     lower, upper = (np.where(np.isinf(side) & dual.hard_rows, side, 0.0) for side in (dual.lower, dual.upper))
     return replace(dual, lower=lower, upper=upper)

@@ -1,1 +1,1 @@
-"""The standard form to which a ``Problem`` and a ``Formulation`` are both lowered for the solvers."""
+"""The standard form, to which every problem is brought, and which is all that methods and verdicts see."""

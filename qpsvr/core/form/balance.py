@@ -5,6 +5,7 @@ Nothing here has to be trusted: ``certificate.bounds`` checks the result.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,11 +15,11 @@ from scipy import sparse
 from scipy.linalg import lu_factor, lu_solve, pinv
 from scipy.sparse.linalg import splu
 
-from qpsvr._numerics.arrays import EPS, Vector
+from qpsvr._numerics.arrays import EPS, Mask, Vector
 from qpsvr._numerics.compensated import exact_excess, two_sum
 from qpsvr._numerics.rank import DEPENDENT, INDEPENDENT, can_be_factored
 
-from ..dual import Dual
+from ..row_losses import RowLosses
 from .standard import Sparse
 
 #: What is left of an equation, as a share of its terms, that counts as exactly 0. No float64 β can get so
@@ -42,7 +43,7 @@ class Balanced(NamedTuple):
     low: Vector
 
 
-def balanced(B: Sparse, c: Vector, dual: Dual, beta: Vector, reach: Vector | float = np.inf) -> Balanced:
+def balanced(B: Sparse, c: Vector, dual: RowLosses, beta: Vector, reach: Vector | float = np.inf) -> Balanced:
     """The β in the box, near the given one, that comes nearest to meeting the equations.
 
     Each β moves in proportion to its room, so zeros and bounds stay exact. No room counts beyond ``reach``.
@@ -55,8 +56,20 @@ def balanced(B: Sparse, c: Vector, dual: Dual, beta: Vector, reach: Vector | flo
     )
 
 
+def summing_to_zero(dual: RowLosses, beta: Vector, kept: Mask | bool, slopes: Vector) -> Balanced:
+    """``balanced`` for Σβ = 0 alone, which any β can be brought to. The ``kept`` rows move last.
+
+    ``slopes`` are those of the dual along each β. The last digits go where they cost least.
+    """
+    beta, low = dual.project(beta, True, kept), np.zeros(len(beta))
+    if excess := math.fsum(beta.tolist()):
+        room = beta - dual.lower if excess > 0 else dual.upper - beta
+        low[np.argmin(np.where(room > 2 * abs(excess), np.abs(slopes), np.inf))] = -excess
+    return Balanced(beta, low)
+
+
 def _refined(
-    B: Sparse, c: Vector, dual: Dual, found: Balanced, reach: Vector | float, method: _Method
+    B: Sparse, c: Vector, dual: RowLosses, found: Balanced, reach: Vector | float, method: _Method
 ) -> tuple[Balanced, float]:
     """The best of some rounds of iterative refinement, and its largest excess as a share of the terms."""
     best, least, earlier, correction, sizes = found, np.inf, np.inf, None, abs(B)
@@ -72,7 +85,7 @@ def _refined(
     return best, least
 
 
-def _weights(sizes: Sparse, terms: Vector, dual: Dual, beta: Vector, reach: Vector | float) -> Vector:
+def _weights(sizes: Sparse, terms: Vector, dual: RowLosses, beta: Vector, reach: Vector | float) -> Vector:
     """Each β's room, up to where it would be as large as all the terms of one of its equations."""
     shares = sizes @ np.divide(1, terms, out=np.full(len(terms), np.inf), where=terms > 0)
     room = np.minimum(dual.upper - beta, beta - dual.lower)
@@ -80,7 +93,7 @@ def _weights(sizes: Sparse, terms: Vector, dual: Dual, beta: Vector, reach: Vect
     return np.asarray(np.minimum(room, np.divide(1, shares, out=np.zeros(len(shares)), where=shares > 0)))
 
 
-def _moved(old: Balanced, change: Vector, dual: Dual) -> tuple[Balanced, bool]:
+def _moved(old: Balanced, change: Vector, dual: RowLosses) -> tuple[Balanced, bool]:
     """The new multipliers, and whether one has stopped at 0 or at a bound."""
     beta, lost = two_sum(old.beta, change)
     beta, low = two_sum(beta, lost + old.low)
@@ -92,7 +105,7 @@ def _moved(old: Balanced, change: Vector, dual: Dual) -> tuple[Balanced, bool]:
 
 def _by_normal_equations(B: Sparse, weights: Vector, terms: Vector) -> _Correction:
     unit = weights / (weights.max(initial=0) or 1.0)
-    solve = normal_equations(B, unit**2)
+    solve = _normal_equations(B, unit**2)
     return lambda excess: unit**2 * (B @ solve(excess))
 
 
@@ -113,7 +126,15 @@ def _by_singular_values(B: Sparse, weights: Vector, terms: Vector) -> _Correctio
     return correction
 
 
-def normal_equations(B: Sparse, weights: Vector) -> Callable[[Vector], Vector]:
+def least_squares(B: Sparse, y: Vector, weights: Vector) -> Vector:
+    """The z that minimises Σ weights·(y − Bz)²."""
+    solve, z = _normal_equations(B, weights), np.zeros(B.shape[1])
+    for _ in range(3):  # The later steps correct the rounding of the first.
+        z += solve(B.T @ (weights * (y - B @ z)))
+    return z
+
+
+def _normal_equations(B: Sparse, weights: Vector) -> Callable[[Vector], Vector]:
     """Solves (Bᵀ diag(weights) B)z = e."""
     rows = np.flatnonzero(weights)
     root = B[rows].astype(np.float64)

@@ -1,4 +1,4 @@
-"""G = Σ A_k K_k A_kᵀ / λ_k as a ``KernelOperator``, so that the solvers treat it as a kernel matrix."""
+"""G = Σ A_k K_k A_kᵀ / λ_k as a ``KernelMatrix``, so that the methods treat it as they do K."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from qpsvr._numerics.arrays import EPS, Floats, Index, Matrix, Points, Vector, a
 from qpsvr._numerics.costs import COMBINING_COST
 from qpsvr._numerics.threads import pieces
 
-from ..kernels import Kernel, KernelOperator
+from ..kernels import Kernel, KernelMatrix
 from .standard import Sparse, StandardForm
 
 #: A row that combines more values than this, such as a mean, has its column of G computed only once.
@@ -23,8 +23,10 @@ _LONG_ROW = 32
 _MOST_KEPT, _TILE = 20_000_000, 2**20
 
 
-def gram(form: StandardForm) -> KernelOperator:
-    terms = [_Term(part.tested.semidefinite, part.A / math.sqrt(part.weight)) for part in form.parts]
+def gram(form: StandardForm) -> KernelMatrix:
+    if len(form.parts) == 1 and form.parts[0].is_identity and form.parts[0].weight == 1:
+        return form.parts[0].tested.operator
+    terms = [_Term(part.tested.operator, part.A / math.sqrt(part.weight)) for part in form.parts]
     if len(terms) == 1 and terms[0].is_identity:
         return terms[0].K
     rows = np.arange(form.n_rows)
@@ -48,7 +50,7 @@ def gram(form: StandardForm) -> KernelOperator:
 class _Term:
     """AKAᵀ."""
 
-    K: KernelOperator
+    K: KernelMatrix
     A: Sparse
 
     @cached_property
@@ -155,7 +157,7 @@ class _Rows(Kernel):
 
 
 @dataclass(frozen=True, eq=False)
-class _Gram(KernelOperator):
+class _Gram(KernelMatrix):
     kernel: _Rows
 
     def times(self, columns: Index, coef: Floats, rows: Index | None = None) -> Vector:

@@ -14,10 +14,10 @@ import numpy as np
 from scipy import sparse
 
 from qpsvr._numerics.arrays import EPS, Index, Mask, Vector
+from qpsvr._numerics.quantiles import median, upper_decile
 
 from ..kernels.derivatives import Functionals
-from ..scales import median, upper_decile
-from .balance import normal_equations
+from .balance import least_squares
 from .standard import Part, Sparse, StandardForm
 
 #: The range of some targets, in median deviations.
@@ -40,11 +40,17 @@ class Sizes:
     functions: Vector
     variables: Vector
     rows: Vector
-    #: The least that it typically costs to move a function, a variable or a residual by its size.
-    objective: float
 
     @classmethod
     def of(cls, form: StandardForm) -> Sizes:
+        if form.is_plain:
+            scale, u = form.scale, np.ones(len(form.c))
+            return cls(
+                scale.centre * u,
+                np.array([scale.length]),
+                scale.length * u,
+                np.full(form.n_rows, scale.length),
+            )
         sizes = cls._around(form, _intercepts(form))
         origin = _least_squares(form, sizes)
         return sizes if origin is None else cls._around(form, origin)
@@ -58,14 +64,19 @@ class Sizes:
         units, rows = spread_sizes(M, units, count)
         if (limits := _affordable(form, units[count:], rows)) is not None:
             units, rows = spread_sizes(M, np.append(units[:count], limits), count)
-        functions, variables = units[:count], units[count:]
-        costs = [p.weight * (unit / value_size(p)) ** 2 for p, unit in zip(parts, functions, strict=True)]
+        return cls(origin, units[:count], units[count:], rows)
+
+    def cheapest_move(self, form: StandardForm) -> float:
+        """The least that it typically costs to move a function, a variable or a residual by its size."""
+        costs = [
+            p.weight * (unit / value_size(p)) ** 2 for p, unit in zip(form.parts, self.functions, strict=True)
+        ]
         costs += [
             median(each[each > 0])
-            for each in (form.dual.costs(rows), np.abs(form.c) * variables)
+            for each in (form.dual.costs(self.rows), np.abs(form.c) * self.variables)
             if each.any()
         ]
-        return cls(origin, functions, variables, rows, min(costs, default=np.inf))
+        return float(min(costs, default=np.inf))
 
 
 def value_size(part: Part) -> float:
@@ -150,7 +161,7 @@ def _from_targets(form: StandardForm, M: Sparse, distances: Vector) -> Vector:
 
 def _bounds(form: StandardForm) -> Vector:
     """The largest |β| of each soft row. It is NaN for a square, which has none."""
-    bounds = np.where(form.dual.hard_rows, 0.0, np.maximum(form.dual.upper, -form.dual.lower))
+    bounds = np.where(form.dual.hard_rows, 0.0, form.dual.bounds)
     return np.where(np.isfinite(bounds), bounds, np.nan)
 
 
@@ -219,10 +230,8 @@ def _least_squares(form: StandardForm, sizes: Sizes) -> Vector | None:
     B, is_soft = form.B[:, columns], ~form.dual.hard_rows
     # An exact fit shows no size at all. The constraints may then keep it from being exact.
     for counted in [is_soft] * bool((is_soft & has_target).any()) + [np.ones_like(is_soft)]:
-        weights, origin = counted / sizes.rows**2, sizes.origin.copy()
-        solve = normal_equations(B, weights)
-        for _ in range(3):  # The later steps correct the rounding of the first.
-            origin[columns] += solve(B.T @ (weights * (form.y - form.B @ origin)))
+        origin = sizes.origin.copy()
+        origin[columns] += least_squares(B, form.y - form.B @ origin, counted / sizes.rows**2)
         left = upper_decile((np.abs(form.y - form.B @ origin) / sizes.rows)[counted & has_target])
         if left > 10 * _ROUNDING:
             return origin if left < _ABSORBED else None

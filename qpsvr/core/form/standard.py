@@ -6,15 +6,15 @@ rⱼ = yⱼ − Σ(A_k v_k)ⱼ − (Bu)ⱼ, where v_k holds values and derivativ
     primal   min Σ (½λ_k‖f_k‖² + c_kᵀv_k) + cᵀu + Σ ℓⱼ(rⱼ)
     dual     min Σ ½λ_k a_kᵀK_k a_k + ½βᵀ(diag d)β − yᵀβ + Σ εⱼ|βⱼ|   with   Bᵀβ = c,  lower ≤ β ≤ upper
 
-Here a_k = (A_kᵀβ − c_k) / λ_k are the coefficients of f_k, and each ℓⱼ is the loss of a row of ``Dual``. The
-matrix of the quadratic term is G = Σ A_k K_k A_kᵀ / λ_k. (14) is the case A = I, B = 1, c = 0.
+Here a_k = (A_kᵀβ − c_k) / λ_k are the coefficients of f_k, and each ℓⱼ is the loss of a row of ``RowLosses``.
+The matrix of the quadratic term is G = Σ A_k K_k A_kᵀ / λ_k. (14) is the case A = I, B = 1, c = 0.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,19 +22,34 @@ from scipy import sparse
 
 from qpsvr._numerics.arrays import EPS, Index, Mask, Matrix, Points, Vector
 
-from ..basis import pivoted_factor
-from ..dual import Dual
+from ..basis import Basis, FactorBasis, FeatureBasis, few_features, pivoted_factor
 from ..kernels import Kernel
 from ..kernels.definiteness import TestedKernel
 from ..kernels.derivatives import Differentiated, Functionals
 from ..kernels.features import MOST_FEATURE_ENTRIES, Monomials
 from ..kernels.items import distinct_rows
 from ..models import FeatureModel, KernelModel, Model
+from ..row_losses import RowLosses, middle
+from .scale import Measure, Scale
 
 #: A CSR array.
 Sparse: TypeAlias = Any
 #: Up to this many explicit features, f is stated by their weights. That is far more accurate than Σβφ(x).
 FEW_FEATURES = 300
+#: A function, as its coefficients on the points of a ``Part``, or as a model whose offset is 0.
+Fit: TypeAlias = Vector | Model
+
+
+@lru_cache(maxsize=4)
+def identity(size: int) -> Sparse:
+    """Making a sparse array takes a noticeable share of a small fit, so this one is shared."""
+    return sparse.eye_array(size, format="csr")
+
+
+@lru_cache(maxsize=4)
+def ones(rows: int, columns: int) -> Sparse:
+    """Shared like ``identity``."""
+    return sparse.csr_array(np.ones((rows, columns)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +64,30 @@ class Part:
     weight: float
     A: Sparse
     c: Vector
+    #: Whether f counts only as f + b. Its features may then be centred, which keeps their digits.
+    has_intercept: bool = False
+
+    @cached_property
+    def is_identity(self) -> bool:
+        """Whether A = I."""
+        A, size = self.A, len(self.c)
+        return A.shape[0] == size == A.nnz and (A is identity(size) or not (identity(size) != A).nnz)
+
+    @cached_property
+    def _abs_A(self) -> Sparse:
+        return abs(self.A)
+
+    @cached_property
+    def _A_transposed(self) -> Sparse:
+        return self.A.T
+
+    def in_rows(self, values: Vector) -> Vector:
+        """A @ values. Even the identity takes a noticeable share of a small fit as a sparse array."""
+        return values if self.is_identity else np.asarray(self.A @ values)
+
+    def sizes_in_rows(self, sizes: Vector) -> Vector:
+        """|A| @ sizes."""
+        return sizes if self.is_identity else np.asarray(self._abs_A @ sizes)
 
     @property
     def stated_kernel(self) -> Kernel:
@@ -61,7 +100,7 @@ class Part:
     @cached_property
     def row_norms(self) -> Vector:
         """The most that each row can change when f changes by a function of norm 1."""
-        return np.asarray(abs(self.A) @ self.tested.operator.sizes)
+        return self.sizes_in_rows(self.tested.operator.sizes)
 
     def has_features(self, most: float) -> bool:
         features = self.features
@@ -69,14 +108,23 @@ class Part:
 
     def coefficients(self, beta: Vector) -> Vector:
         """a, which is (9)."""
-        return np.asarray((self.A.T @ beta - self.c) / self.weight)
+        return np.asarray(((beta if self.is_identity else self._A_transposed @ beta) - self.c) / self.weight)
+
+    def values(self, f: Fit) -> Vector:
+        return f.variation(self.points) if isinstance(f, Model) else self.tested.operator @ f
 
     def factor(self) -> tuple[Matrix, Index]:
         """``pivoted_factor`` of K, in which derivatives of another size keep their digits."""
         K, points = self.tested.semidefinite, np.arange(len(self.c))
         sizes = np.where(K.sizes > 0, K.sizes, 1.0)
-        F, pivots = pivoted_factor(K.block(points, points) / np.outer(sizes, sizes))
+        noise = self.tested.typical_shift / float(np.median(sizes)) ** 2
+        F, pivots = pivoted_factor(K.block(points, points) / np.outer(sizes, sizes), noise)
         return sizes[:, None] * F, pivots
+
+    def basis(self) -> Basis:
+        if features := few_features(self.kernel, self.points):
+            return FeatureBasis.of(features, self.points, self.tested.rows if self.has_intercept else None)
+        return FactorBasis.of(self.kernel, self.points, self.tested.plain)
 
     def on_distinct_points(self) -> Sparse:
         """A, with one column for equal points. ``Functionals`` are distinct already."""
@@ -85,10 +133,12 @@ class Part:
         first, group = distinct_rows(self.points, np.arange(len(self.c)))
         return self.A @ sparse.eye_array(len(first), format="csr")[group]
 
-    def model(self, coef: Vector) -> KernelModel:
-        used = np.flatnonzero(coef)
+    def model(self, f: Fit) -> Model:
+        if isinstance(f, Model):
+            return f
+        used = np.flatnonzero(f)
         return KernelModel(
-            self.kernel, self.kernel.anchors(self.points, used), coef[used], 0.0, self.points.shape[1]
+            self.kernel, self.kernel.anchors(self.points, used), f[used], 0.0, self.points.shape[1]
         )
 
 
@@ -107,18 +157,22 @@ class Weights:
 
 
 class Point(NamedTuple):
-    """An answer in the standard form. ``coefs`` has a_k for each of the form's ``parts``."""
+    """An answer in the standard form."""
 
-    coefs: Sequence[Vector]
-    u: Vector
     beta: Vector
+    u: Vector
+    #: The function of each of the form's ``parts``, unless they are those that (9) gives for β.
+    own: Sequence[Fit] | None = None
+
+    def times(self, factor: float) -> Point:
+        return Point(factor * self.beta, factor * self.u, self.own and [_times(f, factor) for f in self.own])
 
 
 @dataclass(frozen=True, eq=False)
 class StandardForm:
     functions: tuple[Part | Weights, ...]
     y: Vector
-    dual: Dual
+    dual: RowLosses
     B: Sparse
     c: Vector
     #: What the objective has beside the terms above.
@@ -136,7 +190,75 @@ class StandardForm:
     def is_balanced(self) -> bool:
         """Whether Bᵀβ = c says just Σβ = 0, which steps on pairs keep."""
         B = self.B
-        return bool(B.shape[1] == 1 and 0 < B.nnz == B.shape[0] and np.ptp(B.data) == 0 and self.c[0] == 0)
+        return bool(
+            B.shape[1] == 1 and 0 < B.nnz == B.shape[0] and (B.data == B.data[0]).all() and self.c[0] == 0
+        )
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether it has the shape of (4) or (5): one row for each value of one function, and at most a b."""
+        if (
+            len(self.functions) != 1
+            or not (self.parts and self.parts[0].is_identity)
+            or self.parts[0].c.any()
+        ):
+            return False
+        dual = self.dual
+        if dual.is_hard and not (dual.hard_rows & (dual.upper == -dual.lower))[dual.counted].all():
+            return False
+        return not len(self.c) or bool(self.is_balanced and self.B.data[0] == 1)
+
+    @cached_property
+    def abs_B(self) -> Sparse:
+        return self.B if self.is_plain else abs(self.B)
+
+    def in_rows(self, u: Vector) -> Vector:
+        """B @ u."""
+        return np.full(self.n_rows, u[0] if len(u) else 0.0) if self.is_plain else np.asarray(self.B @ u)
+
+    @cached_property
+    def curvatures(self) -> Vector:
+        """The most that each Gⱼⱼ can be."""
+        return np.asarray(
+            sum((part.row_norms**2 / part.weight for part in self.parts), np.zeros(self.n_rows))
+        )
+
+    @cached_property
+    def scale(self) -> Scale:
+        curvatures = self.curvatures
+        for f in self.functions:
+            if isinstance(f, Weights) and f.weight:
+                curvatures = curvatures + self.B[:, f.columns].power(2).sum(axis=1) / f.weight
+        has_offset = len(self.c) > 0 and (self.is_plain or len(self.c) > len(np.unique(self.penalties[1])))
+        return Scale.of(self.y, self.dual, self._has_target(), curvatures, has_offset)
+
+    def _has_target(self) -> Mask:
+        """The rows of the losses, without the penalties. If there are none, those of the constraints."""
+        dual, rows = self.dual, self.dual.counted
+        if self.is_plain:
+            return rows
+        # A row with y = 0 has a target too, if a row with another y has as many values and as many variables.
+        if not self.y.all():
+            values = sum(np.diff(part.A.indptr).astype(np.intp) for part in self.parts)
+            kinds = values * (len(self.c) + 1) + np.diff(self.B.indptr)
+            rows = rows & np.isin(kinds, kinds[rows & (self.y != 0)])
+        choices = rows & ~dual.hard_rows, rows & (dual.upper == -dual.lower)
+        return next((choice for choice in choices if choice.any()), rows)
+
+    def measures(self, r: Vector, fitted: Vector, norms: float, linear: float) -> list[Measure]:
+        """What the gap is relative to, given Σ½λ‖f‖² and the linear terms. It is at most the objective.
+
+        The constant is left out, unless the linear terms are large only because they cancel it.
+        """
+        whole = norms + float(self.dual.losses(r).sum())
+        objective, linear = abs(self.constant + linear + whole), min(abs(linear), abs(linear + self.constant))
+        if not self.scale.has_outliers:
+            return [Measure(1.0, min(whole + linear, objective))]
+        # Bᵀβ = c ties the prices to the weights, so they are reduced alike.
+        return [
+            Measure(shares, min(size + linear / float(np.mean(1 / shares)), objective))
+            for shares, size in self.scale.changeable(r, fitted, norms)
+        ]
 
     @property
     def with_rounded_features(self) -> list[Weights]:
@@ -153,11 +275,36 @@ class StandardForm:
         return float(sum(np.sum((p.c * p.tested.operator.sizes) ** 2) / p.weight for p in self.parts))
 
     @cached_property
+    def _single_rows(self) -> Index:
+        """The rows that have one variable and nothing else."""
+        return np.flatnonzero(
+            sum((2 * np.diff(part.A.indptr) for part in self.parts), np.diff(self.B.indptr)) == 1
+        )
+
+    @cached_property
+    def resting_beta(self) -> Vector | None:
+        """The β which shows that no term of the objective is below 0, or ``None`` if one may be.
+
+        It is 0, except where a row such as ε ≥ 0 keeps a linear term from being negative.
+        """
+        beta, B, dual = np.zeros(self.n_rows), self.B, self.dual
+        if not self.c.any() or any(part.c.any() for part in self.parts):
+            return None if self.has_linear_terms else beta
+        rows = self._single_rows
+        rows = rows[
+            (dual.hard_rows & (self.y == 0) & (dual.epsilon == 0))[rows] & (B.data[B.indptr[rows]] != 0)
+        ]
+        wanted = self.c[B.indices[B.indptr[rows]]] / B.data[B.indptr[rows]]
+        fits = (dual.lower[rows] <= wanted) & (wanted <= dual.upper[rows])
+        columns, first = np.unique(B.indices[B.indptr[rows[fits]]], return_index=True)
+        beta[rows[fits][first]] = wanted[fits][first]
+        return None if np.delete(self.c, columns).any() else beta
+
+    @cached_property
     def penalties(self) -> tuple[Index, Index]:
         """The rows that charge one variable for moving either way, and those variables."""
-        B, dual = self.B, self.dual
-        entries = sum((2 * np.diff(part.A.indptr) for part in self.parts), np.diff(B.indptr))
-        rows = np.flatnonzero((entries == 1) & (dual.lower < 0) & (dual.upper > 0) & ~dual.hard_rows)
+        B, dual, rows = self.B, self.dual, self._single_rows
+        rows = rows[((dual.lower < 0) & (dual.upper > 0) & ~dual.hard_rows)[rows]]
         return rows, B.indices[B.indptr[rows]].astype(np.intp)
 
     @cached_property
@@ -170,15 +317,25 @@ class StandardForm:
         is_held = (np.bincount(B.col, up, B.shape[1]) > 0) & (np.bincount(B.col, down, B.shape[1]) > 0)
         return np.delete(rows, B.row[~is_held[B.col]])
 
-    def point(self, beta: Vector, u: Vector) -> Point:
-        """With the functions that β gives."""
-        return Point([part.coefficients(beta) for part in self.parts], u, beta)
+    def fits(self, point: Point) -> Sequence[Fit]:
+        """The function of each of the ``parts``."""
+        return [part.coefficients(point.beta) for part in self.parts] if point.own is None else point.own
+
+    def fitted(self, point: Point) -> Vector:
+        """y − r."""
+        pairs = zip(self.parts, self.fits(point), strict=True)
+        return np.asarray(sum((part.in_rows(part.values(f)) for part, f in pairs), self.in_rows(point.u)))
 
     def origin(self) -> Point:
         """Where every function and variable is 0."""
-        return Point(
-            [np.zeros(len(part.c)) for part in self.parts], np.zeros(len(self.c)), np.zeros(self.n_rows)
-        )
+        return Point(np.zeros(self.n_rows), np.zeros(len(self.c)), [np.zeros(len(p.c)) for p in self.parts])
+
+    def with_best_intercept(self, point: Point) -> Point:
+        """For a plain form: the same f, with the middle of the b that are optimal for it."""
+        if not len(self.c):
+            return point
+        errors = self.y - self.parts[0].values(self.fits(point)[0])
+        return point._replace(u=np.array([middle(self.dual.intercept_interval(errors))]))
 
     def flattened(self, point: Point) -> Point:
         """With every function and β at 0."""
@@ -189,25 +346,33 @@ class StandardForm:
         return self.origin()._replace(u=u)
 
     def models(self, point: Point) -> list[Model]:
-        coefs = iter(point.coefs)
-        return [f.model(next(coefs) if isinstance(f, Part) else point.u) for f in self.functions]
+        fits = iter(self.fits(point))
+        return [f.model(next(fits)) if isinstance(f, Part) else f.model(point.u) for f in self.functions]
+
+    def centred(self, origin: Vector) -> StandardForm:
+        """With u measured from ``origin``."""
+        form = replace(self, y=self.y - self.in_rows(origin), constant=self.constant + float(self.c @ origin))
+        if self.is_plain:  # Finding these again would take a twentieth of a small fit.
+            scale = replace(self.scale, centre=self.scale.centre - float(origin.sum()))
+            vars(form).update(is_plain=True, is_balanced=self.is_balanced, scale=scale)
+        return form
 
     def take(self, rows: Index | Mask) -> StandardForm:
-        return self._with_parts(
+        return self.with_parts(
             lambda part: replace(part, A=part.A[rows]),
             y=self.y[rows],
             dual=self.dual.take(rows),
             B=self.B[rows],
         )
 
-    def with_rows(self, y: Vector, dual: Dual, B: Sparse) -> StandardForm:
+    def with_rows(self, y: Vector, dual: RowLosses, B: Sparse) -> StandardForm:
         """With more rows, in which no ``Part`` occurs."""
 
         def lengthened(part: Part) -> Part:
             return replace(part, A=stack([part.A, sparse.csr_array((len(y), len(part.c)))]))
 
-        return self._with_parts(
-            lengthened, y=np.append(self.y, y), dual=Dual.joined(self.dual, dual), B=stack([self.B, B])
+        return self.with_parts(
+            lengthened, y=np.append(self.y, y), dual=RowLosses.joined(self.dual, dual), B=stack([self.B, B])
         )
 
     def with_columns(self, B: Sparse, c: Vector) -> StandardForm:
@@ -239,40 +404,27 @@ class StandardForm:
                 B[np.abs(B) <= 8 * EPS * (abs(part.A) @ np.abs(Phi))] = 0.0
                 form = form.with_columns(B, part.c @ Phi)
                 if part.weight:
-                    squares = Dual.filled(size, -np.inf, np.inf, diagonal=1 / part.weight)
+                    squares = RowLosses.filled(size, -np.inf, np.inf, diagonal=1 / part.weight)
                     form = form.with_rows(
                         np.zeros(size), squares, sparse.eye_array(size, start + size, k=start)
                     )
         return form
 
-    def rescaled(self, rows: Vector, origin: Vector, objective: float) -> StandardForm:
-        """With each residual times its entry of ``rows``, u less ``origin``, and the objective divided.
-
-        The original β is ``objective * rows`` times the new one. The functions stay as they are.
-        """
-        dual, unit, factors = self.dual, objective * rows, sparse.diags_array(rows)
-        return self._with_parts(
-            lambda part: replace(
-                part, weight=part.weight / objective, A=(factors @ part.A).tocsr(), c=part.c / objective
-            ),
-            y=rows * (self.y - self.B @ origin),
-            dual=Dual(
-                dual.lower / unit, dual.upper / unit, dual.epsilon * rows, dual.diagonal * unit * rows, np.inf
-            ),
-            B=(factors @ self.B).tocsr(),
-            c=self.c / objective,
-            constant=(self.constant + float(self.c @ origin)) / objective,
-        )
-
     def without_linear_terms(self) -> StandardForm:
-        return self._with_parts(lambda part: replace(part, c=0 * part.c), c=0 * self.c)
+        return self.with_parts(lambda part: replace(part, c=0 * part.c), c=0 * self.c)
 
     def with_kernels(self, change: Callable[[TestedKernel], TestedKernel]) -> StandardForm:
-        return self._with_parts(lambda part: replace(part, tested=change(part.tested)))
+        return self.with_parts(lambda part: replace(part, tested=change(part.tested)))
 
-    def _with_parts(self, change: Any, **fields: Any) -> StandardForm:
+    def with_parts(self, change: Callable[[Part], Part], **fields: Any) -> StandardForm:
         functions = tuple(change(f) if isinstance(f, Part) else f for f in self.functions)
         return replace(self, functions=functions, **fields)
+
+
+def _times(f: Fit, factor: float) -> Fit:
+    if isinstance(f, FeatureModel):
+        return replace(f, w=factor * f.w)
+    return replace(f, coef=factor * f.coef) if isinstance(f, KernelModel) else factor * np.asarray(f)
 
 
 def stack(blocks: Sequence[Any]) -> Sparse:

@@ -1,4 +1,4 @@
-"""Kernels, and the ``KernelOperator`` through which everything else reads their matrix K.
+"""Kernels, and the ``KernelMatrix`` through which everything else reads their matrix K.
 
 The compiled RBF and Laplacian tiles set values below 1e-100, or 1e-15 in float32, to 0. Sparse data costs
 memory for its stored entries, not for its columns.
@@ -6,7 +6,7 @@ memory for its stored entries, not for its columns.
 
 from .base import Kernel, Product, Sum
 from .built_in import DISTANCE_POWER, RBF, Laplacian, Linear, Polynomial, Sigmoid
-from .operator import KernelOperator
+from .matrix import KernelMatrix
 from .supplied import FromCallable, Precomputed, as_kernel, is_function
 
 __all__ = [
@@ -14,7 +14,7 @@ __all__ = [
     "RBF",
     "FromCallable",
     "Kernel",
-    "KernelOperator",
+    "KernelMatrix",
     "Laplacian",
     "Linear",
     "Polynomial",

@@ -1,9 +1,11 @@
 """Test a kernel that is not known to be semidefinite. If it is indefinite, the primal has no minimum.
 
 With an intercept Σβ = 0, so K need only be semidefinite in those directions: −‖x − z‖ and the additive χ²
-kernel are valid. A matrix that was rounded, to float32 or to some decimals, is still slightly indefinite.
-That amount is measured here, and the certificate allows for it. Every test is made on Kᵢⱼ / (sᵢsⱼ), where sᵢ
-is the size of row i, so that one huge row cannot make the others' faults look like rounding.
+kernel are valid. So is a thin-plate spline beside a linear trend (``recentred``).
+
+A matrix that was rounded, to float32 or to some decimals, is still slightly indefinite. That amount is
+measured here, and the certificate allows for it. Every test is made on Kᵢⱼ / (sᵢsⱼ), where sᵢ is the size of
+row i, so that one huge row cannot make the others' faults look like rounding.
 
 A matrix that fits in memory is tested for symmetry, and by a Cholesky factorisation. Only that is a proof. Of
 a larger one, four random samples of up to 2,000 rows are factored. A larger precomputed one is also tested by
@@ -25,8 +27,9 @@ from qpsvr._numerics.curvature import ShiftTest, least_curvatures, least_local_c
 from qpsvr._numerics.threads import for_each, pieces
 
 from .base import Kernel
-from .operator import KernelOperator, Recentred
-from .stored import PlainOperator, StoredOperator
+from .matrix import KernelMatrix
+from .recentred import Recentred
+from .stored import PlainMatrix, StoredMatrix
 from .supplied import Precomputed
 from .symmetry import ASYMMETRY, lower_tiles, row_sizes, spread_over
 
@@ -45,10 +48,11 @@ class TestedKernel:
     """What is known of K on the rows that count."""
 
     #: K as it was stated.
-    operator: KernelOperator
+    operator: KernelMatrix
     rows: Index
-    #: Whether all that follows holds only for directions with Σδ = 0.
-    needs_balance: bool = False
+    #: P, if all that follows holds only for directions with Pᵀδ = 0. With an intercept it is a column of
+    #: ones.
+    trend: Matrix | None = None
     #: λ with K + diag λ semidefinite, or ``None`` if float64's own rounding explains all that was found.
     shift: Vector | None = None
     #: Whether K was too large to factor whole, and what the certificate should say of the test.
@@ -62,68 +66,86 @@ class TestedKernel:
         return 0.0 if self.shift is None else float(np.median(self.shift[self.rows]))
 
     @cached_property
-    def semidefinite(self) -> KernelOperator:
+    def semidefinite(self) -> KernelMatrix:
         """An operator that states the same problem, and is semidefinite in every direction."""
-        return Recentred.operator(self.operator, self.rows) if self.needs_balance else self.operator
+        return (
+            self.operator if self.trend is None else Recentred.operator(self.operator, self.rows, self.trend)
+        )
+
+    def as_stated(self, coef: Vector) -> tuple[Vector, Vector]:
+        """``Recentred.as_stated``, for coefficients of the ``semidefinite`` operator."""
+        kernel = self.semidefinite.kernel
+        return kernel.as_stated(coef) if isinstance(kernel, Recentred) else (coef, np.zeros(len(coef)))
 
     @cached_property
     def plain(self) -> TestedKernel:
         """The same, with all of K from the kernel's plain formula."""
         K = self.operator
-        if isinstance(K, PlainOperator) or (isinstance(K, StoredOperator) and not K.kernel.has_plain_tile):
+        if isinstance(K, PlainMatrix) or (isinstance(K, StoredMatrix) and not K.kernel.has_plain_tile):
             return self
-        return replace(self, operator=PlainOperator.of_all(K))
+        return replace(self, operator=PlainMatrix.of_all(K))
 
     def stored(self) -> TestedKernel:
         """The same, with all of K computed and kept, for a series of certificates."""
         K = self.operator
-        return self if isinstance(K, StoredOperator) else replace(self, operator=StoredOperator.of_all(K))
+        return self if isinstance(K, StoredMatrix) else replace(self, operator=StoredMatrix.of_all(K))
 
     def remembering(self) -> TestedKernel:
         """The same for one solve, whose products with K build on each other."""
-        return self if self.needs_balance else replace(self, operator=self.operator.remembering())
+        return replace(self, operator=self.operator.remembering())
 
-    def is_definite_with(self, diagonal: Vector, vector: Vector) -> bool:
-        """Whether K + diag + vvᵀ is shown to be semidefinite, which takes a factorisation of all of it."""
-        rows, sizes = self.rows, self.operator.sizes[self.rows]
-        if len(rows) > _rows_that_fit(self.memory):
-            return False
-        N, vector = _scaled_block(self.operator, rows, sizes), vector[rows] / sizes
-        N[np.diag_indices_from(N)] += np.minimum(diagonal[rows] / sizes**2, 1)
-        for band in pieces(len(N), 256) if vector.any() else []:
-            N[band] += np.outer(vector[band], vector)
-        test = ShiftTest(N)
-        if self.needs_balance:
-            test.balance(1 / sizes)
-        return test.passes(_eigenvalue_error(_FLOAT64_ROUNDING, len(N)))
+
+def is_definite_with(K: KernelMatrix, rows: Index, diagonal: Vector, normals: Matrix, memory: float) -> bool:
+    """Whether K + diag is shown to be semidefinite on these rows, at right angles to the ``normals``.
+
+    That takes a factorisation of all of it.
+    """
+    if len(rows) > _rows_that_fit(memory):
+        return False
+    sizes = np.where(K.sizes > 0, K.sizes, K.sizes.max())[rows]
+    N = _scaled_block(K, rows, sizes)
+    N[np.diag_indices_from(N)] += np.minimum(diagonal[rows] / sizes**2, 1)
+    test = ShiftTest(N)
+    if normals.size:
+        test.balance(normals[rows] / sizes[:, None])
+    return test.passes(_eigenvalue_error(_FLOAT64_ROUNDING, len(N)))
 
 
 class _Finding(NamedTuple):
     """What one test found, in the units of the scaled matrix."""
 
-    needs_balance: bool
+    needs_trend: bool
     shift: float
     largest: float
 
 
 def examine(
-    kernel: Kernel, X: Points, diagonal: Vector, rows: Index, balanced: bool, memory: float = DEFAULT_MEMORY
+    kernel: Kernel,
+    X: Points,
+    diagonal: Vector,
+    rows: Index,
+    trend: Matrix | None,
+    memory: float = DEFAULT_MEMORY,
 ) -> TestedKernel:
-    """Raises ``ValueError`` unless K is semidefinite on these rows, up to rounding. ``memory`` is bytes."""
-    operator, everything = KernelOperator.of(kernel, X, diagonal), np.arange(len(diagonal))
+    """Raises ``ValueError`` unless K is semidefinite on these rows, up to rounding and beside the ``trend``.
+
+    ``memory`` is in bytes.
+    """
+    operator, everything = KernelMatrix.of(kernel, X, diagonal), np.arange(len(diagonal))
     if kernel.known_semidefinite:
         return TestedKernel(operator, rows)
     stored = X if type(kernel) is Precomputed else None
     if stored is None and len(everything) <= _rows_that_fit(memory / 2):
         # The test needs every entry. Keeping them saves slow calls, and a function in float32
         # might never return quite the same values again.
-        operator = StoredOperator.of_all(operator)
+        operator = StoredMatrix.of_all(operator)
         stored = operator.matrix
     sizes = row_sizes(operator.diagonal, operator.block(everything, spread_over(rows)), rows)
 
     def factor(sample: Index) -> _Finding:
         N = _scaled_block(operator, sample, sizes[sample])
-        found = _factor_test(N, sample, sizes[sample], balanced, kernel.coarsest_rounding)
+        own = None if trend is None else trend[sample]
+        found = _factor_test(N, sample, sizes[sample], own, kernel.coarsest_rounding)
         return found._replace(shift=found.shift * math.sqrt(len(rows) / len(sample)))
 
     notes, is_sampled = [], len(rows) > _rows_that_fit(memory)
@@ -131,50 +153,54 @@ def examine(
         random, size = np.random.default_rng(0), min(_rows_that_fit(memory), _SAMPLE_ROWS)
         findings = [factor(np.sort(random.choice(rows, size, replace=False))) for _ in range(_SAMPLES)]
         notes.append(f"K is taken as semidefinite from {_SAMPLES} samples of {size:,} rows")
-        if stored is not None:
-            findings.append(_whole_matrix_test(stored, rows, sizes, balanced, kernel.coarsest_rounding))
+        if stored is not None and (trend is None or _is_constant(trend)):
+            findings.append(_whole_matrix_test(stored, rows, sizes, trend, kernel.coarsest_rounding))
             notes[0] += ", each row's neighbours and Lanczos steps"
     else:
         findings = [factor(rows)]
     found = _Finding(*map(max, zip(*findings, strict=True)))
-    if found.needs_balance or found.shift:
+    if found.needs_trend or found.shift:
         operator = replace(operator, entry_bounds=sizes * math.sqrt(found.largest))
     shift = found.shift * sizes**2 if found.shift else None
-    tested = TestedKernel(operator, rows, bool(found.needs_balance), shift, is_sampled, memory=memory)
+    tested = TestedKernel(
+        operator, rows, trend if found.needs_trend else None, shift, is_sampled, memory=memory
+    )
     if found.shift:
         notes.append(f"the gap allows for eigenvalues of K of about −{tested.typical_shift:.1g}")
     return replace(tested, notes=tuple(notes))
 
 
-def _scaled_block(K: KernelOperator, rows: Index, sizes: Vector) -> Matrix:
+def _scaled_block(K: KernelMatrix, rows: Index, sizes: Vector) -> Matrix:
     N = K.block(rows, rows)
     N /= sizes
     N /= sizes[:, None]
     return N
 
 
-def _factor_test(N: Matrix, rows: Index, sizes: Vector, balanced: bool, rounding: float) -> _Finding:
+def _factor_test(N: Matrix, rows: Index, sizes: Vector, trend: Matrix | None, rounding: float) -> _Finding:
     largest = float(np.maximum(N.max(), -N.min()))
     if not math.isfinite(largest):
         i, j = rows[np.argwhere(~np.isfinite(N))[0]]
         raise ValueError(f"The kernel is not finite for rows {i} and {j}.")
-    _check_entries(lambda tile: N[tile], rows, N.diagonal(), sizes, balanced, rounding)
+    _check_entries(lambda tile: N[tile], rows, N.diagonal(), sizes, trend, rounding)
     largest = min(max(largest, 1.0), _LARGEST_ENTRY)
     test, harmless = ShiftTest(N), _eigenvalue_error(_FLOAT64_ROUNDING * largest, len(N))
     if test.passes(harmless):
         return _Finding(False, 0.0, largest)
-    if balanced:
-        test.balance(1 / sizes)
+    if trend is not None:
+        test.balance(trend / sizes[:, None])
         if test.passes(harmless):
             return _Finding(True, 0.0, largest)
     if not test.passes(most := _eigenvalue_error(rounding * largest, len(N))):
         raise _indefinite("its matrix on these points has a negative eigenvalue")
-    return _Finding(balanced, test.least_shift(harmless, most), largest)
+    return _Finding(trend is not None, test.least_shift(harmless, most), largest)
 
 
-def _whole_matrix_test(K: Points, rows: Index, sizes: Vector, balanced: bool, rounding: float) -> _Finding:
-    """``_factor_test`` for a stored matrix that is too large to factor."""
-    every_row, s = len(rows) == K.shape[0], sizes[rows]
+def _whole_matrix_test(
+    K: Points, rows: Index, sizes: Vector, trend: Matrix | None, rounding: float
+) -> _Finding:
+    """``_factor_test`` for a stored matrix that is too large to factor. A trend must be a constant."""
+    every_row, s, balanced = len(rows) == K.shape[0], sizes[rows], trend is not None
     diagonal = K.diagonal()[rows] / s**2
 
     def entries(tile: tuple[slice, slice]) -> Matrix:
@@ -190,7 +216,7 @@ def _whole_matrix_test(K: Points, rows: Index, sizes: Vector, balanced: bool, ro
     def picked(i: Index, j: Index) -> Vector:
         return np.asarray(dense(K[rows[i], rows[j]]).ravel() / (s[i] * s[j]))
 
-    _check_entries(entries, rows, diagonal, s, balanced, rounding)
+    _check_entries(entries, rows, diagonal, s, trend, rounding)
     bands = (entries((band, slice(None))) for band in _bands(len(rows)))
     local = least_local_curvatures(bands, picked, diagonal, 1 / s)
     # Rounding on a few rows explains far less than on many.
@@ -209,11 +235,11 @@ def _check_entries(
     rows: Index,
     diagonal: Vector,
     sizes: Vector,
-    balanced: bool,
+    trend: Matrix | None,
     rounding: float,
 ) -> None:
     """Raise ``ValueError`` at a pair of rows on which the scaled matrix is not symmetric or semidefinite."""
-    roots = np.sqrt(np.maximum(diagonal, 0))
+    roots, is_constant = np.sqrt(np.maximum(diagonal, 0)), trend is not None and _is_constant(trend)
 
     def pair(tile: tuple[slice, slice], faults: Matrix) -> tuple[int, int]:
         i, j = np.unravel_index(faults.argmax(), faults.shape)
@@ -228,16 +254,22 @@ def _check_entries(
                 "If rounding is the cause, compute K in float64."
             )
         # 2Kᵢⱼ ≤ Kᵢᵢ + Kⱼⱼ is the test for δ = eᵢ − eⱼ, and |Kᵢⱼ|² ≤ KᵢᵢKⱼⱼ that for any mix of the two.
-        if balanced:
+        if trend is None:
+            excess = np.abs(block) - roots[down, None] * roots[across]
+        elif is_constant:
             ratio = sizes[down, None] / sizes[across]
             excess = block - (diagonal[down, None] * ratio + diagonal[across] / ratio) / 2
         else:
-            excess = np.abs(block) - roots[down, None] * roots[across]
+            return  # Beside a larger trend, no pair of rows shows anything.
         if excess.max() > 4 * rounding:
             i, j = pair(tile, excess)
             raise _indefinite(f"K[{i}, {j}] is too large beside K[{i}, {i}] and K[{j}, {j}]")
 
     for_each(check, lower_tiles(len(rows)))
+
+
+def _is_constant(trend: Matrix) -> bool:
+    return bool(np.ptp(trend) == 0)
 
 
 def _eigenvalue_error(error: float, rows: int) -> float:
@@ -258,5 +290,6 @@ def _indefinite(finding: str) -> ValueError:
     return ValueError(
         f"The kernel is indefinite, and not positive semidefinite even allowing for rounding: {finding}. The "
         "primal then has no minimum, and no answer can be certified. Use a kernel such as RBF, compute K in "
-        "float64, or clip the negative eigenvalues of a precomputed matrix."
+        "float64, or clip the negative eigenvalues of a precomputed matrix. A kernel that needs a trend, as "
+        "a thin-plate spline does, needs one with no penalty or constraint."
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,25 +14,25 @@ from qpsvr._numerics.costs import LOOKUP_COST
 from qpsvr._numerics.threads import for_each, map_in_order, pieces
 
 from .base import Kernel
-from .operator import KernelOperator
+from .matrix import KernelMatrix
 from .symmetry import symmetrise
 
 
 @dataclass(frozen=True, eq=False)
-class StoredOperator(KernelOperator):
+class StoredMatrix(KernelMatrix):
     #: Read-only.
     matrix: Matrix = field(kw_only=True)
 
     @classmethod
-    def of_all(cls, K: KernelOperator) -> Self:
+    def of_all(cls, K: KernelMatrix) -> Self:
         """Compute every entry of K, and keep them."""
         matrix = frozen(cls._compute(K, np.arange(len(K.diagonal))))
         return cls(K.kernel, K.points, matrix.diagonal(), K.entry_bounds, matrix=matrix)
 
     @staticmethod
-    def _compute(K: KernelOperator, rows: Index) -> Matrix:
+    def _compute(K: KernelMatrix, rows: Index) -> Matrix:
         if K.kernel.known_semidefinite:
-            K.fill_square(matrix := np.empty((len(rows), len(rows))), rows)
+            K.fill(matrix := np.empty((len(rows), len(rows))), rows, rows)
         else:
             symmetrise(matrix := K.block(rows, rows))
         return matrix
@@ -41,9 +41,8 @@ class StoredOperator(KernelOperator):
     def entry_cost(self) -> float:
         return LOOKUP_COST
 
-    @property
-    def is_fused(self) -> bool:
-        return False
+    def cost(self, dtype: Any) -> float:
+        return LOOKUP_COST
 
     @property
     def computes_from_points(self) -> bool:
@@ -57,17 +56,14 @@ class StoredOperator(KernelOperator):
         return self.matrix[np.ix_(rows, columns)]
 
     def block(self, rows: Index, columns: Index) -> Matrix:
-        self.fill_rows(out := np.empty((len(rows), len(columns))), rows, columns)
+        self.fill(out := np.empty((len(rows), len(columns))), rows, columns)
         return out
 
-    def fill_rows(self, out: Floats, rows: Index, columns: Index) -> None:
+    def fill(self, out: Floats, rows: Index, columns: Index) -> None:
         def fill(band: slice) -> None:
             out[band, : len(columns)] = self.tile(rows[band], columns)
 
         for_each(fill, self._bands(len(rows)))
-
-    def fill_square(self, out: Floats, rows: Index) -> None:
-        self.fill_rows(out, rows, rows)
 
     def times(self, columns: Index, coef: Floats, rows: Index | None = None) -> Vector:
         if self.is_linear:  # Going through w = Σβx keeps digits that the entries of K have lost.
@@ -101,11 +97,11 @@ class StoredOperator(KernelOperator):
 
 
 @dataclass(frozen=True, eq=False)
-class PlainOperator(StoredOperator):
+class PlainMatrix(StoredMatrix):
     """K by the kernel's plain formula. It shares no compiled code with the fast solvers."""
 
     @staticmethod
-    def _compute(K: KernelOperator, rows: Index) -> Matrix:
+    def _compute(K: KernelMatrix, rows: Index) -> Matrix:
         matrix = np.empty((len(rows), len(rows)))
         for band, tile in _plain_tiles(K.kernel, K.points, K.kernel.anchors(K.points, rows)):
             matrix[band] = tile

@@ -11,20 +11,21 @@ import numpy as np
 
 from qpsvr._numerics.arrays import Mask, Vector
 
-from ..dual import DualBox
 from ..overriding import drop_outdated_shortcuts
 from ..program import Expression, Program
+from ..row_losses import DualBox
 
 
 class Loss:
     """A convex, non-negative loss.
 
-    Define ``expression`` and it runs on ``CvxpyPrimal``. Define ``dual_box`` too and it runs on every
-    solver, with a certificate. The certificate takes the objective from the expression and tests the box
-    against it, so a wrong box certifies no wrong answer. ``compare`` shows where the two differ.
+    Define ``expression`` and it is solved as a ``Formulation``. Define ``dual_box`` too and it needs no
+    translation, and ``certify`` can judge anybody's β. The certificate takes the objective from the
+    expression and tests the box against it, so a wrong box certifies no wrong answer. ``compare`` shows where
+    the two differ.
 
-    A loss that is a power of the residual is rescaled automatically. For any other, keep y near 1 or define
-    ``in_units_of``. Set ``shift_invariant = True`` if the loss ignores y, so that y can be centred.
+    ``CvxpyPrimal`` rescales a loss with a box if it is a power of the residual. For any other, keep y near 1
+    or define ``in_units_of``. Set ``shift_invariant = True`` if the loss ignores y, so that y can be centred.
     """
 
     #: Whether the loss depends on the residual alone, so that y may be centred when there is an intercept.
@@ -34,7 +35,7 @@ class Loss:
         # An inherited dual box stays, since each certificate tests it against the expression.
         shortcuts = (
             *("primal", "value", "is_infeasible_at", "in_units_of", "shift_invariant"),
-            *("epsilon_in_primal", "price_of_epsilon", "chosen_epsilon"),
+            *("epsilon_in_primal", "price_of_epsilon"),
         )
         drop_outdated_shortcuts(cls, Loss, ["expression"], shortcuts)
 
@@ -101,10 +102,6 @@ class Loss:
     def price_of_epsilon(self, cost: Vector) -> float:
         """What each unit of ε adds to the primal, where ε is a variable. It is ∞ for a fixed ε."""
         return math.inf
-
-    def chosen_epsilon(self, residual: Vector, cost: Vector) -> float | None:
-        """The best ε for these residuals, where ε is a variable of the primal."""
-        return None
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"

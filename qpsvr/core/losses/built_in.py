@@ -10,8 +10,8 @@ import numpy as np
 
 from qpsvr._numerics.arrays import Mask, Vector, frozen
 
-from ..dual import DualBox, middle, quantile_interval
 from ..program import Expression, Program
+from ..row_losses import DualBox
 from ..validation import as_nonnegative_vector, as_number
 from .base import Loss, without_tube
 
@@ -81,7 +81,8 @@ class EpsilonInsensitive(_TubeLoss):
 class HardTube(_TubeLoss):
     """The constraint |r| ≤ ε of (4), which can be infeasible. C plays no part, nor do weights above 0.
 
-    A certified answer meets it to ``tol`` times the range of y. If no f does, the status is infeasible, and
+    A certified answer meets it to ``tol`` times the range of y, beyond the rounding of y. If no f does, the
+    status is infeasible. If only an f too large for float64 could, it is inaccurate. In both cases
     ``Solution.narrowest_epsilon`` is the ε that is needed. See ``qpsvr.solvers.narrowest_tube``.
     """
 
@@ -195,10 +196,6 @@ class NuTube(Loss):
     def value(self, residual: Vector, y: Vector) -> Vector:
         """ℓ of what is left of each residual once the tube's half-width is taken off it."""
         return np.abs(residual)
-
-    def chosen_epsilon(self, residual: Vector, cost: Vector) -> float:
-        first, last = quantile_interval(np.abs(residual), cost, (1 - self.nu) * cost.sum())
-        return middle((max(first, 0.0), last))
 
     def in_units_of(self, scale: float) -> tuple[Loss, float]:
         return self, 1 / scale

@@ -26,10 +26,11 @@ class Function:
     """An unknown f(x) = w·φ(x) in the space of ``kernel``. For an intercept, add a ``cp.Variable``.
 
     ``kernel`` is a ``Kernel`` or any function k(A, B). ``name`` is used in messages and in the printed dual.
-    The kernel must be semidefinite to the precision of float64. With ``Precomputed()``, every call in a
-    formulation takes the same square matrix. Unless the kernel is linear or polynomial, there is a gap only
-    if ``squared_norm`` is in the objective. All the frames that it is called on must have the same columns,
-    in the same order.
+    The kernel is tested as in a ``Problem``. It need only be semidefinite beside the trend that the
+    formulation adds to f, as a thin-plate spline is beside ``X @ w + b``. With ``Precomputed()``, every call
+    in a formulation takes the same square matrix. Unless the kernel is linear or polynomial, there is a gap
+    only if ``squared_norm`` is in the objective. All the frames that it is called on must have the same
+    columns, in the same order.
     """
 
     def __init__(self, kernel: Any, name: str = "f") -> None:

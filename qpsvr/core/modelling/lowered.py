@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import cvxpy as cp
@@ -14,17 +13,18 @@ import numpy as np
 from qpsvr._numerics.arrays import Index, Vector
 from qpsvr._numerics.threads import using_threads
 
+from ..certificate.verdict import Verdict
 from ..certificate.witnesses import Contradiction, Ray
 from ..form.sizes import Sizes
 from ..form.standard import Point
-from ..outcome import CAUSES, Status
+from ..outcome import Status, conclusion
 from ..program import Expression
 from ..statement import Statement, UnsupportedError
 from .answer import Answer
 from .assignment import Assignment
+from .checking import CheckedAnswer, without_optimum
 from .expressions import key, substituted
 from .function import Values
-from .judging import Judged, without_optimum
 from .lowering import Lowering
 from .no_optimum import stated_contradiction, stated_direction
 from .reading import Reading
@@ -47,7 +47,7 @@ class Lowered(Statement[Answer]):
         self.form = self.lowering.form
         self._variables = tuple(self.lowering.variables)
 
-    @cached_property
+    @property
     def sizes(self) -> Sizes:
         return self.lowering.sizes
 
@@ -79,11 +79,17 @@ class Lowered(Statement[Answer]):
         sources = sorted({lowering.terms.blocks[block].source for block in np.unique(blocks[blocks >= 0])})
         return _listed([lowering.terms.sources[source] for source in sources])
 
-    def name_variables(self, columns: Index) -> str:
-        u = np.isin(np.arange(len(self.form.c)), columns).astype(np.float64)
+    def name_variables(self) -> str:
         x = np.zeros(self.lowering.unknowns.size)
-        x[self.lowering.presolved.columns] = u[: len(self.lowering.presolved.columns)]
+        x[self.lowering.presolved.columns] = 1.0
         return self._name_entries(x)
+
+    def start(self, given: Any) -> Point:
+        """An ``Answer`` to a formulation with the same rows and variables. Its numbers may differ."""
+        point = given.point if isinstance(given, Answer) else None
+        if point is None or (len(point.beta), len(point.u)) != self.form.B.shape:
+            raise ValueError("start must be an Answer to a formulation with the same terms and constraints.")
+        return Point(point.beta, point.u)
 
     def _name_entries(self, x: Vector) -> str:
         """The unknowns that are not 0 in x, first those with the most entries. The user's own come first."""
@@ -95,7 +101,9 @@ class Lowered(Statement[Answer]):
                 counts[name] += int(np.count_nonzero(x[unknowns.places.get(key(leaf), [])]))
         return _listed([name for name, count in counts.most_common() if count])
 
-    def infeasible(self, witness: Contradiction, tol: float, solver: str) -> Answer | None:
+    def infeasible(
+        self, witness: Contradiction, tol: float, solver: str, checkpoint: Callable[[], object]
+    ) -> Answer | None:
         with np.errstate(all="ignore"):
             stated = stated_contradiction(self.lowering, self.form, witness)
         if stated is None:
@@ -137,34 +145,27 @@ class Lowered(Statement[Answer]):
             constraints=self._stated,
         )
 
-    def answer(self, point: Point, tol: float, solver: str, otherwise: Status) -> Answer:
-        with using_threads(), np.errstate(over="ignore", invalid="ignore"):
-            judged = Judged.of(self.lowering, self.form, point, tol)
-            certificate = judged.certificate()
+    def view(self, verdict: Verdict, solver: str, otherwise: Status) -> Answer:
+        checked, point, tol = CheckedAnswer.of(self.lowering, verdict), verdict.point, verdict.tol
+        certificate = checked.certificate()
         if not math.isfinite(certificate.primal_objective) and self.is_qp:
-            if point.u.any() or any(coef.any() for coef in point.coefs):  # The steps have diverged.
+            has_diverged = point.u.any() or not all(f.is_zero for f in verdict.upper.functions)
+            if has_diverged:
                 return self.answer(self.form.origin(), tol, solver, otherwise)
             raise ValueError(
                 "The objective overflows float64. Rescale the data and the weights to moderate sizes."
             )
-        status, message = Status.OPTIMAL if certificate.certified else otherwise, ""
-        if status is Status.FEASIBLE and not certificate.feasibility.relative <= tol:
-            status = Status.INACCURATE
-        if status is Status.FEASIBLE:
-            message = certificate.verdict
-        elif status is not Status.OPTIMAL:
-            cause, remedy = CAUSES[status]
-            remedy = judged.advice() if status in (Status.INACCURATE, Status.STALLED) else remedy
-            message = f"{solver} {cause}. {certificate.verdict} {remedy}"
+        has_failed = otherwise not in (Status.MAX_ITER, Status.MAX_TIME, Status.STOPPED)
+        status, message = conclusion(certificate, solver, otherwise, checked.advice if has_failed else str)
         return Answer(
             status=status,
             certificate=certificate,
             solver=solver,
             message=message,
-            multipliers=tuple(judged.multipliers[: len(self._stated)]),
+            multipliers=tuple(checked.multipliers[: len(self._stated)]),
             constraints=self._stated,
             point=point,
-            **self._unknowns(point, judged.reading.numbers),
+            **self._unknowns(point, checked.reading.numbers),
         )
 
     def _unknowns(self, point: Point, numbers: dict[Hashable, Any]) -> dict[str, Any]:

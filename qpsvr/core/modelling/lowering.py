@@ -13,16 +13,17 @@ import numpy as np
 from scipy import sparse
 
 from qpsvr._numerics.arrays import Index, Vector
+from qpsvr._numerics.quantiles import median
 from qpsvr._numerics.threads import using_threads
 
 from ..form.sizes import Sizes, reach, spread_sizes
 from ..form.standard import Part, Sparse, StandardForm, Weights
-from ..kernels import Precomputed
-from ..kernels.definiteness import examine
+from ..form.trend import free_trend
+from ..kernels import KernelMatrix, Precomputed
+from ..kernels.definiteness import TestedKernel, examine
 from ..kernels.symmetry import symmetrise
 from ..problem import PLAIN_ROWS
 from ..program import Expression
-from ..scales import median
 from .coefficients import Unknowns, Uses
 from .expressions import distinct, key
 from .function import Values
@@ -79,9 +80,11 @@ class Lowering:
                 self._part(uses, norm_weights.get(uses.function, 0.0)) for uses in self.unknowns.uses
             ]
         columns = self.presolved.columns
-        self._with_every_row = StandardForm(
+        form = StandardForm(
             tuple(self.parts), tubes.y, tubes.dual, tubes.M[:, columns], rows.c[columns], rows.constant
         ).with_weights()
+        with using_threads():
+            self._with_every_row = form.with_parts(lambda part: _with_tested_kernel(form, part))
         self.form = self._with_every_row if self.is_whole else self._with_linear_constraints()
 
     def _with_linear_constraints(self) -> StandardForm:
@@ -198,12 +201,8 @@ class Lowering:
                 f"The kernel of {name} is not finite at one of its points. "
                 "Standardise X, or lower gamma or the degree."
             )
-        tested = examine(kernel, points, diagonal, np.arange(len(diagonal)), balanced=False)
-        if tested.typical_shift:
-            raise ValueError(
-                f"The kernel of {name} has eigenvalues of about −{tested.typical_shift:.1g}, so ‖{name}‖² "
-                "is not convex. If rounding is the cause, compute K in float64."
-            )
+        # The test needs to know the trend beside the function, and so comes once the form is whole.
+        tested = TestedKernel(KernelMatrix.of(kernel, points, diagonal), np.arange(len(diagonal)))
         part = Part(
             kernel, points, tested, weight, self.tubes.M[:, uses.columns], self.presolved.rows.c[uses.columns]
         )
@@ -246,6 +245,13 @@ class Lowering:
         units, rows = spread_sizes(abs(sparse.hstack([*columns, M[:, first:]], format="csr")), known, count)
         of_values = [unit * np.where(ratio > 0, ratio, 1) for unit, ratio in zip(units, ratios, strict=False)]
         return np.concatenate([*of_values, units[count:]]), rows
+
+
+def _with_tested_kernel(form: StandardForm, part: Part) -> Part:
+    if part.kernel.known_semidefinite:
+        return part
+    diagonal, rows = part.tested.operator.diagonal, part.tested.rows
+    return replace(part, tested=examine(part.kernel, part.points, diagonal, rows, free_trend(form, part)))
 
 
 def _domain(variable: Expression) -> list[Expression]:

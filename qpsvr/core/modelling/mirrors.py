@@ -8,10 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from qpsvr._numerics.arrays import EPS, Index, Mask, Vector
+from qpsvr._numerics.quantiles import median
 
-from ..dual import Dual
 from ..form.standard import Sparse
-from ..scales import median
+from ..row_losses import RowLosses
 from .rows import Rows
 
 #: A tube wider than this many typical targets is left as two rows, since its middle would lose their digits.
@@ -24,7 +24,7 @@ class Tubes:
 
     M: Sparse
     y: Vector
-    dual: Dual
+    dual: RowLosses
     #: For each tube, the edge that it was made from. ``lowers`` are the second edges of the tubes ``paired``.
     edges: Index
     paired: Index
@@ -65,7 +65,7 @@ class Tubes:
         epsilon = np.zeros(len(y))
         lower[uppers], epsilon[uppers] = lower[lowers], widths / 2
         edges = np.delete(np.arange(len(y)), lowers)
-        dual = Dual(lower, upper, epsilon, diagonal, np.inf).take(edges)
+        dual = RowLosses(lower, upper, epsilon, diagonal, np.inf).take(edges)
         return cls(
             M[edges], (y + epsilon)[edges], dual, edges, np.searchsorted(edges, uppers), lowers, divisors
         )

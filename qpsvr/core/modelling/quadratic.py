@@ -13,9 +13,9 @@ from qpsvr._numerics.compensated import exact_excess
 from qpsvr._numerics.rank import DEPENDENT
 
 from ..certificate.bounds import NEGLIGIBLE
-from ..dual import Dual
 from ..form.balance import EXACT, balanced
 from ..program import Expression
+from ..row_losses import RowLosses
 
 
 class Squares(NamedTuple):
@@ -54,7 +54,7 @@ class Squares(NamedTuple):
         An eigenvalue that was taken for 0 may be the square of a real difference between two columns.
         """
         P, zeros = sparse.csr_array(_convex_matrix(self.stated)), np.zeros(len(change))
-        found = balanced(P, zeros, Dual.filled(len(change), -np.inf, np.inf), change)
+        found = balanced(P, zeros, RowLosses.filled(len(change), -np.inf, np.inf), change)
         is_exact = np.abs(exact_excess(P, *found, zeros)) <= EXACT * (abs(P) @ np.abs(found.beta))
         return bool(
             is_exact.all() and (abs(P) @ (np.abs(found.beta - change) - NEGLIGIBLE * sizes) <= 0).all()

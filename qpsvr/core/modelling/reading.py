@@ -93,7 +93,7 @@ class Reading:
         # A function's values are not free of each other, so they count as one unknown.
         unknowns = sparse.hstack([M[:, first:], M[:, :first].sum(axis=1)[:, None]])
         tol = self.feasibility.tol
-        limits = tol * data_sizes(unknowns, Feasibility(upper, (), tol).targets)
+        limits = tol * data_sizes(unknowns, Feasibility(upper, tol).targets)
         return not (upper.violations(1) <= upper.violations() + limits).all()
 
     def violation(self, constraint: Expression) -> Residual:

@@ -10,8 +10,8 @@ import numpy as np
 from qpsvr._numerics.arrays import EPS, Index, Mask, Vector
 from qpsvr._numerics.rank import DEPENDENT
 
-from ..dual import Dual
 from ..form.standard import Sparse, StandardForm
+from ..row_losses import RowLosses
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +40,10 @@ class Rows:
     def is_hard(self) -> Mask:
         return np.asarray(np.isinf(self.cap) & (self.diagonal == 0))
 
-    def dual(self, is_equality: Mask) -> Dual:
+    def dual(self, is_equality: Mask) -> RowLosses:
         """The rows' losses, if these are the equalities."""
         lower = np.where(is_equality, -np.inf, 0.0)
-        return Dual(lower, self.cap, np.zeros(len(lower)), self.diagonal, np.inf)
+        return RowLosses(lower, self.cap, np.zeros(len(lower)), self.diagonal, np.inf)
 
     def as_form(self) -> StandardForm:
         """With the functions' values as free variables, and so without the norms."""

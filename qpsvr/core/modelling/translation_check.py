@@ -20,12 +20,12 @@ import numpy as np
 from qpsvr._numerics.arrays import EPS, Mask, Vector
 
 from ..certificate.bounds import ERROR_MARGIN, growth, is_negligible, largest_asked
-from ..dual import Dual
 from ..form.standard import StandardForm, Weights
 from ..kernels import Precomputed
 from ..kernels.derivatives import Functionals
 from ..kernels.items import Items
 from ..program import Expression
+from ..row_losses import RowLosses
 from .evaluator import Evaluator, is_equality
 from .expressions import key
 from .lowering import Lowering
@@ -65,7 +65,7 @@ class TranslationCheck:
             for block, stated in zip(blocks, self._stated, strict=True)
         ]
         self._is_equality = np.array(kinds, dtype=bool)[self.rows.block]
-        self._dual: Dual = self.rows.dual(self._is_equality)
+        self._dual: RowLosses = self.rows.dual(self._is_equality)
 
     def of_multipliers(self, found: Multipliers, counted: Mask) -> Iterator[Fault]:
         """Their rounding must be negligible beside the costs, and beside those of the ``counted`` rows."""
@@ -152,7 +152,7 @@ class TranslationCheck:
             weight = (part if isinstance(function, Weights) else function).weight
             found[uses.function] = (
                 weight,
-                sizes[uses.columns].max() / (part.tested.operator.largest_size or 1),
+                sizes[uses.columns].max() / (part.tested.operator.sizes.max() or 1),
             )
         return found
 

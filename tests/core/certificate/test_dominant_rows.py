@@ -217,7 +217,7 @@ def test_a_shape_constraint_holds_and_the_fit_is_the_same_beside_an_outlier(loss
         CvxpyPrimal().solve(Problem(x, coded(y, value, 1), RBF(1.0), loss, constraints=[Monotone(x)]))
         for value in (10, code)
     )
-    assert far.status is (Status.FEASIBLE if isinstance(loss, Absolute) else Status.OPTIMAL)
+    assert far.status is Status.OPTIMAL
     assert np.diff(far.fitted).min() > -1e-7
     assert np.abs(far.fitted - near.fitted).max() < SAME_FIT
 

@@ -179,7 +179,7 @@ def test_a_point_barely_clear_of_its_edge_under_a_huge_c_gets_no_false_certifica
 def test_a_certified_bound_is_not_blurred_by_the_rounding_of_the_objective():
     # Both β are at C, so the gap is 0 whatever the error in ‖w‖², which is 12C².
     X, y, C = np.array([[4e8, 0, 0, 0], [4e8 + 3, 1, 1, 1]]), [-1.0, 1.0], 1e-3
-    proof = SMO().solve(Problem(X, y, Linear(), Hinge(), C)).certificate
+    proof = Hybrid().solve(Problem(X, y, Linear(), Hinge(), C)).certificate
     assert proof.certified
     assert proof.dual_objective == pytest.approx(2 * C - 6 * C**2, rel=1e-9)
     assert not certify(Problem(X, y, lambda A, B: A @ B.T, Hinge(), C), [-C, C]).certified

@@ -10,8 +10,8 @@ from scipy import sparse
 from qpsvr._numerics.compensated import exact_excess
 from qpsvr.core.certificate.verdict import Verdict
 from qpsvr.core.certificate.witnesses import Contradiction, Ray
-from qpsvr.core.dual import Dual
 from qpsvr.core.form.standard import Point, StandardForm
+from qpsvr.core.row_losses import RowLosses
 
 TOL = 1e-8
 
@@ -19,11 +19,11 @@ TOL = 1e-8
 def at_least(B, y, c):
     """min cᵀu with Bu ≥ y."""
     B, y, c = (np.array(each, dtype=float) for each in (B, y, c))
-    return StandardForm((), y, Dual.filled(len(y), 0.0, np.inf), sparse.csr_array(B), c)
+    return StandardForm((), y, RowLosses.filled(len(y), 0.0, np.inf), sparse.csr_array(B), c)
 
 
 def point(u, beta):
-    return Point([], np.array(u, dtype=float), np.array(beta, dtype=float))
+    return Point(np.array(beta, dtype=float), np.array(u, dtype=float))
 
 
 def is_certified(form, answer):
@@ -53,7 +53,9 @@ def test_the_units_of_rows_variables_and_the_objective_change_no_verdict(answer,
 @pytest.mark.parametrize(("answer", "expected"), ANSWERS)
 @pytest.mark.parametrize("limit", [1e3, 1e15, 1e100])
 def test_an_idle_limit_changes_no_verdict(answer, expected, limit):
-    form = LP.with_rows(np.array([-limit]), Dual.filled(1, 0.0, np.inf), sparse.csr_array([[-1.0, -1.0]]))
+    form = LP.with_rows(
+        np.array([-limit]), RowLosses.filled(1, 0.0, np.inf), sparse.csr_array([[-1.0, -1.0]])
+    )
     assert is_certified(form, point(answer.u, [*answer.beta, 0])) is expected
 
 
@@ -62,7 +64,7 @@ def test_an_idle_limit_changes_no_verdict(answer, expected, limit):
 def test_moving_a_far_target_further_out_changes_no_verdict(error, expected, far):
     """The median of five numbers."""
     y, B = np.array([1.0, 2, 3, 4, far]), sparse.csr_array(np.ones((5, 1)))
-    form = StandardForm((), y, Dual.filled(5, -1.0, 1.0), B, np.zeros(1))
+    form = StandardForm((), y, RowLosses.filled(5, -1.0, 1.0), B, np.zeros(1))
     assert is_certified(form, point([3 + error], [-1, -1, 0, 1, 1])) is expected
 
 
@@ -77,14 +79,14 @@ def test_variables_that_have_run_away_hide_no_violation(size):
 def test_multipliers_that_have_run_away_hide_no_cost(size):
     """min −x with x ≤ y and y = z has no minimum."""
     form = at_least([[-1, 1, 0], [0, -1, 1], [0, 1, -1]], [0, 0, 0], [-1, 0, 0])
-    assert Verdict.of(form, point([0, 0, 0], [1, size, size]), TOL).lower.gap == np.inf
+    assert Verdict.of(form, point([0, 0, 0], [1, size, size]), TOL).gap == np.inf
 
 
 def test_a_gap_is_relative_to_the_objective_however_small_that_is():
     for unit in 1.0, 1e-200:
         form = replace(LP, c=unit * LP.c)
         verdict = Verdict.of(form, point([1, 2.1], [unit, unit, 0]), TOL)
-        assert verdict.relative(verdict.lower.gap) == pytest.approx(0.2 / 7.2)
+        assert verdict.relative(verdict.gap) == pytest.approx(0.2 / 7.2)
 
 
 def test_a_constant_that_cancels_the_objective_makes_the_test_stricter():

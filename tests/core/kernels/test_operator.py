@@ -7,8 +7,8 @@ from scipy import sparse
 from qpsvr import RBF, Laplacian, Linear, Polynomial, Problem, Sigmoid
 from qpsvr._numerics.arrays import EPS, EPS32
 from qpsvr._numerics.threads import using_threads
-from qpsvr.core.kernels import KernelOperator
-from qpsvr.core.kernels.stored import PlainOperator, StoredOperator
+from qpsvr.core.kernels import KernelMatrix
+from qpsvr.core.kernels.stored import PlainMatrix, StoredMatrix
 
 KERNELS = [RBF(0.1), Laplacian(0.1), Linear(), Polynomial(3, 0.1, 1), Polynomial(2, 0.1, -1), Sigmoid(0.1)]
 random = np.random.default_rng(0)
@@ -45,7 +45,7 @@ def test_a_subclass_with_its_own_tile_does_not_inherit_the_plain_formula():
     assert Doubled().plain_tile(DENSE, DENSE).max() == 2
 
 
-@pytest.mark.parametrize("make", [lambda K: K, StoredOperator.of_all, PlainOperator.of_all])
+@pytest.mark.parametrize("make", [lambda K: K, StoredMatrix.of_all, PlainMatrix.of_all])
 @pytest.mark.parametrize("kernel", [RBF(0.1), Linear(), Polynomial(2, 0.1, 1)], ids=repr)
 @pytest.mark.parametrize("zeros", [0, 100, 900, 1000])
 def test_every_operator_gives_the_same_blocks_and_products(kernel, make, zeros):
@@ -88,7 +88,7 @@ def test_a_float32_tile_errs_by_a_few_roundings_wherever_the_points_lie(points, 
     X = unit * points(columns)
     kernel = kind(1 / columns / unit ** (2 if kind is RBF else 1))
     K, tile = Problem(X, X[:, 0], kernel).tested_kernel().operator, np.full((301, 303), np.nan, np.float32)
-    K.fill_square(tile, np.arange(300))
+    K.fill(tile, rows := np.arange(300), rows)
     # The expansion is allowed s = 12, and each of its terms rounds.
     np.testing.assert_allclose(tile[:300, :300], kernel.plain_tile(X, X), rtol=0, atol=48 * EPS32)
     assert np.isnan(tile[300:]).all()
@@ -99,7 +99,7 @@ def test_a_float32_tile_errs_by_a_few_roundings_wherever_the_points_lie(points, 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_square_that_is_filled_by_symmetry_is_whole(kernel, dtype):
     X, square = random.normal(size=(700, 90)), np.empty((700, 700), dtype)
-    Problem(X, X[:, 0], kernel).tested_kernel().operator.fill_square(square, np.arange(700))
+    Problem(X, X[:, 0], kernel).tested_kernel().operator.fill(square, rows := np.arange(700), rows)
     np.testing.assert_allclose(square, kernel.plain_tile(X, X), rtol=16 * np.finfo(dtype).eps)
 
 
@@ -113,8 +113,8 @@ def test_common_and_rare_words_give_the_plain_formula():
 def test_a_remembered_product_stays_within_the_error_allowed_to_a_fresh_one(monkeypatch):
     X, beta = random.normal(size=(900, 3)), random.normal(size=900)
     K, expected = Problem(X, beta, RBF()).tested_kernel().operator.remembering(), RBF().plain_tile(X, X)
-    whole, calls = KernelOperator._product, []
-    monkeypatch.setattr(KernelOperator, "_product", lambda *given: calls.append(1) or whole(*given))
+    whole, calls = KernelMatrix._product, []
+    monkeypatch.setattr(KernelMatrix, "_product", lambda *given: calls.append(1) or whole(*given))
     # A change of 1e9 and back would leave its rounding behind, if it were simply added.
     for step in [0, 0, 1e-3, 1e-3, 1e9, -1e9, *[1e-6] * 40]:
         beta[:20] += step

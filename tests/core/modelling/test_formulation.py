@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from formulations import KERNELS, RawFunction, raw_optimum
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 
 from qpsvr import (
     RBF,
@@ -25,7 +26,6 @@ from qpsvr import (
     compare,
     verdict,
 )
-from qpsvr.core.convergence_warning import ConvergenceWarning
 from qpsvr.solvers import SMO, CvxpyDual, CvxpyPrimal, Hybrid, TextbookSMO
 
 random = np.random.default_rng(0)

@@ -2,6 +2,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 
 from qpsvr import (
     RBF,
@@ -25,7 +26,6 @@ from qpsvr import (
     Status,
     certify,
 )
-from qpsvr.core.convergence_warning import ConvergenceWarning
 from qpsvr.solvers import SMO, CvxpyDual, CvxpyPrimal, Hybrid, LibSVM, TextbookSMO
 
 random = np.random.default_rng(0)
@@ -198,13 +198,20 @@ class Tube(Loss):
         return self.box(cost)
 
 
-def test_a_loss_without_a_box_runs_on_the_primal_alone():
-    problem = Problem(X, y, RBF(), Tube(), C=10)
-    solution = CvxpyPrimal().solve(problem)
-    assert solution.status is Status.FEASIBLE
+@pytest.mark.parametrize(
+    "solver", [CvxpyPrimal(), CvxpyDual(), SMO(), Hybrid()], ids=lambda solver: solver.name
+)
+def test_a_loss_without_a_box_is_certified_everywhere(solver):
+    solution = solver.solve(Problem(X, y, RBF(), Tube(), C=10))
+    assert solution.status is Status.OPTIMAL
     assert solution.objective == pytest.approx(fit().objective, rel=2e-8)
-    with pytest.raises(ValueError, match="dual_box"):
-        CvxpyDual().solve(problem)
+
+
+def test_a_loss_that_is_not_quadratic_runs_on_the_primal_alone():
+    loss = type("LogCosh", (Loss,), {"expression": lambda self, r, y: cp.logistic(r) + cp.logistic(-r)})()
+    assert CvxpyPrimal().solve(Problem(X, y, RBF(), loss)).status is Status.FEASIBLE
+    with pytest.raises(ValueError, match=r"cannot take.*CvxpyPrimal"):
+        Hybrid().solve(Problem(X, y, RBF(), loss))
 
 
 @pytest.mark.parametrize(
@@ -272,10 +279,14 @@ def test_a_loss_that_is_a_power_of_the_residual_is_solved_in_any_units(size):
     )
 
 
-def test_a_loss_too_small_for_the_back_end_is_not_passed_off_as_solved():
-    loss = type("Mixed", (Loss,), {"expression": lambda self, r, y: cp.square(cp.pos(cp.abs(r) - 1e-10))})()
-    with pytest.warns(ConvergenceWarning, match="Standardise X and y"):
-        CvxpyPrimal().solve(Problem(X, 1e-9 * y, RBF(), loss))
+def test_a_loss_with_tiny_constants_of_its_own_is_solved():
+    loss = type(
+        "Mixed", (Loss,), {"expression": lambda self, r, y: cp.square(cp.pos(cp.abs(r) - 1e-10)) / 2}
+    )()
+    expected = CvxpyDual().solve(Problem(X, y, RBF(), SquaredEpsilonInsensitive(0.1))).objective
+    assert 1e18 * CvxpyPrimal().solve(Problem(X, 1e-9 * y, RBF(), loss)).objective == pytest.approx(
+        expected, rel=2e-8
+    )
 
 
 def test_an_added_constraint_gets_its_multiplier():

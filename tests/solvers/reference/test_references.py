@@ -6,6 +6,7 @@ from qpsvr.solvers.reference.dual import dual
 from qpsvr.solvers.reference.primal import primal
 from scipy import sparse
 from sklearn.datasets import load_diabetes
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.preprocessing import scale
 
@@ -21,7 +22,6 @@ from qpsvr import (
     Sigmoid,
     Status,
 )
-from qpsvr.core.convergence_warning import ConvergenceWarning
 from qpsvr.solvers import CvxpyDual, CvxpyPrimal
 
 CLARABEL = [CvxpyPrimal(), CvxpyDual()]

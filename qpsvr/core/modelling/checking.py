@@ -17,16 +17,18 @@ import numpy as np
 from qpsvr._numerics.arrays import EPS, Index, Matrix
 
 from ..certificate.bounds import ERROR_MARGIN, NEGLIGIBLE, UpperBound
+from ..certificate.indefinite import INDEFINITE_ADVICE
 from ..certificate.report import (
     FORMULATION_CONDITIONS,
     NO_BOUND,
     UNKNOWN,
+    ZERO_NOTE,
     ConstraintReport,
     FormulationCertificate,
     Residual,
 )
 from ..certificate.verdict import Feasibility, Verdict
-from ..form.standard import Point, StandardForm, Weights
+from ..form.standard import Weights
 from .lowering import Lowering
 from .reading import Multipliers, Reading
 from .translation_check import DEPENDENT_ROWS, Fault, TranslationCheck
@@ -39,8 +41,8 @@ def without_optimum(objective: float, tol: float) -> FormulationCertificate:
     )
 
 
-class Judged:
-    """A point of ``form``, which differs from the lowering's own only in how K is computed.
+class CheckedAnswer:
+    """A verdict on a form that differs from the lowering's own only in how K is computed.
 
     This is all that can be said if the formulation is not a QP: its objective, and whether it is feasible.
     """
@@ -53,10 +55,10 @@ class Judged:
         self.multipliers: list[Any] = [np.zeros(each.shape)[()] for each in lowering.constraints]
 
     @classmethod
-    def of(cls, lowering: Lowering, form: StandardForm, point: Point, tol: float) -> Judged:
-        if lowering.terms.beyond_qp:
-            return cls(lowering, Feasibility.of(form, point, tol))
-        return JudgedQP(lowering, Verdict.of(form, point, tol), point)
+    def of(cls, lowering: Lowering, verdict: Verdict) -> CheckedAnswer:
+        return (
+            cls(lowering, verdict.feasibility) if lowering.terms.beyond_qp else CheckedQP(lowering, verdict)
+        )
 
     @cached_property
     def worst_violation(self) -> Residual:
@@ -71,7 +73,7 @@ class Judged:
             ConstraintReport(name, UNKNOWN, violation, UNKNOWN)
             for name, violation in zip(lowering.terms.sources, self.violations, strict=False)
         )
-        notes = [note for part in lowering.parts for note in part.tested.notes]
+        notes = [note for part in self.feasibility.upper.form.parts for note in part.tested.notes]
         for cause in lowering.terms.beyond_qp[:1]:
             notes.append(f"there is no bound on the optimum, since this is not a QP: it has {cause}")
         return replace(
@@ -92,14 +94,16 @@ class Judged:
         return f"It may be hard or impossible to meet {name}. Relax the constraints, or give them slacks."
 
 
-class JudgedQP(Judged):
-    def __init__(self, lowering: Lowering, verdict: Verdict, point: Point) -> None:
+class CheckedQP(CheckedAnswer):
+    def __init__(self, lowering: Lowering, verdict: Verdict) -> None:
         super().__init__(lowering, verdict.feasibility)
         self.verdict, form, lower = verdict, verdict.upper.form, verdict.lower
         #: Those that give the lower bound. Where they are 0 for want of better, the solver's are reported.
         self._bounding = Multipliers(lowering, form, lower.beta, with_costs=True)
         is_own = verdict.certified or (lower.excess is not None and lower.beta.any())
-        self._found = self._bounding if is_own else Multipliers(lowering, form, point.beta, with_costs=True)
+        self._found = (
+            self._bounding if is_own else Multipliers(lowering, form, verdict.point.beta, with_costs=True)
+        )
         self.multipliers = self._found.of_constraints
 
     @cached_property
@@ -114,8 +118,8 @@ class JudgedQP(Judged):
         sizes = reading.own_sizes(0.0) if verdict.upper.form.has_linear_terms else reading.sizes
         objective, size = (each.item() for each in reading.evaluator(sizes)(self.lowering.objective))
         terms = size + np.abs(self._bounding.beta) @ (abs(self.lowering.rows.M) @ sizes)
-        rounding = 2 * ERROR_MARGIN * EPS * (terms + verdict.slip)
-        error = max(verdict.lower.worst_gap, abs(objective - verdict.upper.value))
+        rounding = 2 * ERROR_MARGIN * EPS * (terms + verdict.cancelled)
+        error = max(verdict.worst_gap, abs(objective - verdict.upper.value))
         return bool(error <= rounding or self._left_without_residues() <= rounding)
 
     def _left_without_residues(self) -> float:
@@ -156,7 +160,7 @@ class JudgedQP(Judged):
             return DEPENDENT_ROWS
         if verdict.lower.excess is None:
             return None
-        allowed = 2 * verdict.lower.worst_gap + self.tol * verdict.scale
+        allowed = 2 * verdict.worst_gap + self.tol * verdict.scale
         faults = chain(
             check.of_multipliers(self._bounding, ~self.lowering.rows.is_hard),
             check.of_gap(self._bounding, reading.x, reading.sizes, allowed),
@@ -166,15 +170,17 @@ class JudgedQP(Judged):
 
     def certificate(self) -> FormulationCertificate:
         verdict, plain, difference = self.verdict, super().certificate(), self._difference
-        gap, notes = math.inf if self.fault else verdict.lower.gap + difference, plain.notes
-        relative, rounding = verdict.relative(gap), verdict.rounding + verdict.relative(self._in_definitions)
+        gap, notes = math.inf if self.fault else verdict.gap + difference, plain.notes
+        common = math.inf if self.fault else verdict.common_gap + difference
+        relative = verdict.relative(common, verdict.lower.terms)
+        rounding = verdict.rounding + verdict.relative(self._in_definitions)
         is_near = verdict.is_near(abs(difference) + self._in_definitions)
         if self.fault:
             notes += (f"there is no bound on the optimum, since {self.fault.cause}",)
         elif self._is_zero and not is_near:
-            gap = verdict.lower.worst_gap
+            gap = verdict.worst_gap
             is_near, relative, rounding = True, 0.0, 0.0
-            notes += ("what a model can change, and the gap, are both 0 within the rounding of the data",)
+            notes += (ZERO_NOTE,)
         reports = tuple(self._completed(number, each) for number, each in enumerate(plain.constraints))
         is_feasible = self.worst_violation.relative <= self.tol
         return replace(
@@ -212,11 +218,13 @@ class JudgedQP(Judged):
             )
         if is_unbalanced:
             return "Some variables' columns may be nearly dependent. Centre and scale them, or add a penalty."
+        if verdict.common_gap > verdict.lower.common + self.tol * verdict.scale:
+            return INDEFINITE_ADVICE
         if self.tol < ERROR_MARGIN**2 * EPS:
             return f"tol={self.tol:g} is finer than float64 resolves. Raise tol."
         if abs(verdict.upper.value) < NEGLIGIBLE * abs(self.lowering.rows.constant):
             return "The objective's constant cancels its other terms. Leave the constant out."
-        if verdict.is_near() or 10 * verdict.rounding >= abs(verdict.relative(verdict.lower.gap)):
+        if verdict.is_near() or 10 * verdict.rounding >= abs(verdict.relative(verdict.gap)):
             return (
                 "The terms are so much larger than the objective that their rounding matters. Centre and "
                 "scale the data, lower the largest weights, or raise tol."

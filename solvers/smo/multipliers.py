@@ -18,21 +18,22 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
-from qpsvr._numerics.arrays import EPS, Index, Vector, squared_norms
-from qpsvr.core.certificate.bounds import ERROR_MARGIN
-from qpsvr.core.certificate.measures import Measure
-from qpsvr.core.certificate.scale import Scale
-from qpsvr.core.form.gram import gram
-from qpsvr.core.form.sizes import Sizes
-from qpsvr.core.form.standard import Point, StandardForm
-from qpsvr.core.scales import median
+from qpsvr._numerics.arrays import EPS, Index, Matrix, Vector, squared_norms
+from qpsvr._numerics.quantiles import median
+from qpsvr.core.certificate.indefinite import KernelRounding
+from qpsvr.core.form.balance import least_squares
+from qpsvr.core.form.scale import Measure
+from qpsvr.core.form.standard import Point
+from qpsvr.core.reductions.base import Task
 
-from ..smo.cache import KernelCache
-from ..smo.descent import Descent
-from ..smo.subproblem import Subproblem
-from ..smo.working_set import ONE_BLOCK
-from .conditioning import equalities
+from ..equalities import equalities
+from ..objective import Objective
+from .cache import KernelCache
+from .descent import Descent
+from .subproblem import Context, Subproblem
+from .working_set import ONE_BLOCK
 
 #: The mean diagonal of σQQᵀ at first, as a multiple of G's. More means fewer rounds, but shorter SMO steps.
 _STIFFNESS = 0.7
@@ -44,60 +45,54 @@ _ROUGHLY = 1e-3
 _MOST_ROUNDS = 60
 #: A working set sees only some of the rows, so u₀ goes only this share of the way to the u that it gives.
 _DAMPING = 0.3
+#: β may be this many times as large on the way as at the end.
+_EARLY_LEEWAY = 3
 
 
-class LinearTerms:
-    """The c_k give each function a fixed part, which acts on the dual as a change of its targets."""
+class Multipliers(Context):
+    """The state of the steps on a form whose rows all have one size. σ starts ``growth`` times as large."""
 
-    def __init__(self, form: StandardForm) -> None:
-        self._form, self._scale = form, Scale(form)
-        fixed = [(p, p.tested.semidefinite @ (p.c / p.weight)) for p in form.parts if p.c.any()]
-        self._shift = sum((part.A @ values for part, values in fixed), np.zeros(form.n_rows))
-        self._norm = float(sum(part.c @ values for part, values in fixed))
-        self.y: Vector = form.y + self._shift
-
-    def objective_size(self, beta: Vector, G_beta: Vector, u: Vector, r: Vector) -> float:
-        along = float(beta @ self._shift)
-        norm, linear = max(float(beta @ G_beta) - 2 * along + self._norm, 0.0), along - self._norm
-        return self._scale.of(r, norm / 2, linear + float(self._form.c @ u))
-
-
-class Multipliers:
-    """For a form whose rows all have one size. It is the steps' ``Gauge``. ``memory`` is in bytes."""
-
-    shift = 0.0
-
-    def __init__(self, form: StandardForm, sizes: Sizes, memory: float) -> None:
-        self.form, self._linear = form, LinearTerms(form)
-        self.cache = KernelCache.of(gram(form), memory)
-        self.length = float(sizes.rows[0])
-        self.span = max(self.length, float(np.abs(self._linear.y).max()))
-        # Steps on pairs keep Σβ = 0 by themselves.
-        self._Q, self._T, rank = equalities(form.B[:, :0] if form.is_balanced else form.B)
+    def __init__(self, task: Task, cache: KernelCache, growth: float = 1.0) -> None:
+        self.form, self.cache, self._objective = (form := task.form), cache, Objective(form)
+        self.length = float(task.sizes.rows[0])
+        self.span = max(self.length, float(np.abs(self._objective.y).max()))
+        self._rounding = KernelRounding.of(form)
+        self.shift = self._rounding.typical if self._rounding else 0.0
+        self.beta = np.zeros(form.n_rows)
+        if task.start is not None:
+            self.beta = form.dual.project(task.start.beta, form.is_balanced)
+        self._Q: Matrix = np.empty((form.n_rows, 0))
+        self._T: Matrix = np.empty((0, 0))
+        self._first_sigma = 1.0
+        if len(form.c) and not form.is_balanced:
+            self._Q, self._T, rank = equalities(form.B)
+            self._first_sigma = _STIFFNESS * self._typical_curvature(rank) * form.n_rows / rank
+        self._set_sigma(growth * self._first_sigma)
         self._e = form.c[: self._T.shape[0]] @ self._T
         self._centre, self._b = np.zeros(len(self._e)), 0.0
-        self.beta = np.zeros(form.n_rows)
-        self._first_sigma = _STIFFNESS * self._typical_curvature(rank) * form.n_rows / rank
-        self._set_sigma(self._first_sigma)
-        #: Moves each edge inwards, so that rounding leaves no row outside it.
-        self.margin = 0.0
+        if task.start is not None and len(self._e):
+            self._centre = least_squares(
+                sparse.csr_array(self._Q), form.B @ task.start.u, np.ones(form.n_rows)
+            )
         self._patience = 20 + form.n_rows // 200
-        self._eager_rounds = self._patience if form.n_rows > ONE_BLOCK and len(self._e) else 0
+        self._eager_rounds = self._patience * bool(
+            form.n_rows > ONE_BLOCK and len(self._e) and not task.is_retry
+        )
         self._least_excess = math.inf
-        self._size, self._calls, self._is_settled = 0.0, 0, False
+        self._measures, self._calls, self._is_settled = [Measure(1.0, 0.0)], 0, False
 
     def _typical_curvature(self, rank: int) -> float:
         """G's, or more if the β are so small that moving u as far as y would take many rounds."""
         dual = self.form.dual
         with np.errstate(divide="ignore"):
-            sizes = np.minimum(np.maximum(dual.upper, -dual.lower), self.length / dual.diagonal)
+            sizes = np.minimum(dual.bounds, self.length / dual.diagonal)
         sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
         total = len(sizes) * median(sizes) if len(sizes) else math.inf
         return max(float(self.cache.diagonal.mean()), rank * self.length / total) or 1.0
 
     def _set_sigma(self, sigma: float) -> None:
         self._sigma = sigma
-        sizes = self.cache.K.sizes**2 + sigma * squared_norms(self._Q)
+        sizes = self.cache.sizes**2 + (sigma * squared_norms(self._Q) if self._Q.shape[1] else 0.0)
         self.entry_sizes = np.where(sizes > 0, sizes, sizes.max() or 1.0)
 
     @property
@@ -110,12 +105,20 @@ class Multipliers:
             return np.array([self._b / self.form.B.data[0]])
         return np.asarray(self._T @ (self._centre + self._sigma * self._excess))
 
+    @property
+    def growth(self) -> float:
+        return self._sigma / self._first_sigma
+
     def point(self) -> Point:
-        return self.form.point(self.beta.copy(), self._u)
+        return Point(self.form.dual.project(self.beta, self.form.is_balanced), self._u)
 
     def rounds(self, descent: Descent, target: float) -> Iterator[bool]:
         """Until the running gap meets the target. Each round says whether it was slow. Raises ``Halt``."""
-        whole, last = self._whole(), np.zeros(len(self._e))
+        whole, last = self.whole(), np.zeros(len(self._e))
+        if self.form.is_plain:  # It has no equality to keep but Σβ = 0, and its H never changes.
+            self.beta = whole.beta
+            descent.run(whole, target)
+            return
         descent.forget()
         allowed = _ROUGHLY * self.length
         goal = allowed * (len(self._e) > 0 and not (self.beta.any() or self._eager_rounds))
@@ -130,13 +133,13 @@ class Multipliers:
             excess, gap = self._excess, whole.gap(kkt)
             size, noise = float(np.linalg.norm(excess)), whole.noise(kkt)
             drift = self._sigma * float(np.abs(self._Q @ excess).max())
-            is_balanced = size * self.length * math.sqrt(len(whole)) <= target * self._size / 10
-            is_balanced |= drift <= max(noise, kkt.violation * (gap <= target))
-            if is_balanced and (gap <= target or (not goal and self._is_settled)):
+            has_converged = size * self.length * math.sqrt(len(whole)) <= target * self._measures[0].size / 10
+            has_converged |= drift <= max(noise, kkt.violation * (gap <= target))
+            if has_converged and (gap <= target or (not goal and self._is_settled)):
                 return
             # An unfinished round leaves some excess too, but in no steady direction.
             is_slow = (
-                not is_balanced
+                not has_converged
                 and kkt.violation < drift
                 and excess @ last > _SLOW * max(last @ last, excess @ excess)
             )
@@ -151,35 +154,28 @@ class Multipliers:
             whole = replace(whole, g=whole.g + self._Q @ (self._sigma * excess))
             # The rounds' errors must add up to little, or u may go round in circles.
             allowed, last = min(allowed / 2, _ROUGHLY * drift), excess
-            goal = 0.0 if is_balanced else allowed
+            goal = 0.0 if has_converged else allowed
 
-    def aim_inside(self) -> None:
-        """A row that rounding puts outside its edge costs C for each unit, and just inside only |β|."""
-        terms = np.abs(self.beta) * np.sqrt(self.entry_sizes)
-        size = float(np.linalg.norm(terms)) * math.sqrt(self.entry_sizes.max()) + self.length
-        self.margin = 2 * ERROR_MARGIN * EPS * size
-
-    def _whole(self) -> Subproblem:
+    def whole(self) -> Subproblem:
         """With a fresh gradient."""
-        form, u = self.form, self._centre + self._sigma * self._excess
-        if self._sigma > self._first_sigma:  # A large σ magnifies rounding, and u has little left to move.
-            self._set_sigma(math.sqrt(self._sigma * self._first_sigma))
-            self._centre = u - self._sigma * self._excess
-        dual, shift = form.dual.narrowed(self.margin)
-        self._y = self._linear.y + shift
-        y, Q = self._y - self._Q @ (self._centre - self._sigma * self._e), math.sqrt(self._sigma) * self._Q
+        form, y, Q = self.form, self._objective.y, math.sqrt(self._sigma) * self._Q
+        y = y - self._Q @ (self._centre - self._sigma * self._e) if len(self._e) else y
+        # The copy is writable, for which Numba has compiled already.
+        dual = form.dual.take(self.cache.rows)
         return Subproblem.whole(y, dual, form.is_balanced, self, self.cache, self.beta, Q)
 
-    def measures(self, whole: Subproblem, b: float, tube: float) -> list[Measure]:
-        self._b, self._calls, earlier = b, self._calls + 1, self._size
-        if self._calls.bit_count() == 1:  # It changes ever more slowly, and takes many passes over the rows.
-            r = whole.dual.diagonal * whole.beta - whole.g - b
-            u = self._u if self.form.is_balanced else self._u + self._T @ (math.sqrt(self._sigma) * whole.z)
-            G_beta = self._y - r - self.form.B @ u
-            G_beta[EPS * np.abs(self._y) > 1e-3 * self.length] = 0.0  # A far-out target leaves it no digits.
-            self._size = self._linear.objective_size(whole.beta, G_beta, u, r)
-            self._is_settled = self._size > earlier / 2
-        return [Measure(1.0, self._size)]
+    def measures(self, whole: Subproblem, b: float, tube: float) -> list[Measure] | None:
+        form, self._b, self._calls = self.form, b, self._calls + 1
+        if form.is_plain and not (form.scale.has_outliers or form.constant):
+            return None
+        # They change ever more slowly, and a general form's take many passes over the rows.
+        if form.is_plain or self._calls.bit_count() == 1:
+            u = self._u if form.is_balanced else self._u + self._T @ (math.sqrt(self._sigma) * whole.z)
+            terms, earlier = np.abs(whole.beta) * whole.cache.sizes, self._measures[0].size
+            square = float(whole.beta @ whole.K_beta - EPS * terms.sum() * np.linalg.norm(terms))
+            self._measures = self._objective.measures(whole.beta, whole.K_beta, square, u, tube)
+            self._is_settled = self._measures[0].size > earlier / 2
+        return self._measures
 
     def after_round(self, sub: Subproblem, phase: str) -> None:
         """On a large problem u₀ follows u after every round, for as long as that makes progress.
@@ -194,4 +190,5 @@ class Multipliers:
                 self._least_excess, self._eager_rounds = size, self._patience
 
     def check(self, beta: Vector, rows: Index) -> None:
-        """No answer is refused."""
+        assert self._rounding is not None
+        self._rounding.check(beta / _EARLY_LEEWAY, self.form.scale.reach, rows)

@@ -18,19 +18,19 @@ import numpy as np
 
 from qpsvr._numerics.arrays import EPS, Index, Vector, squared_norms
 from qpsvr.core.certificate.evaluation import evaluate_expansion
-from qpsvr.core.certificate.measures import Measure
 from qpsvr.core.certificate.witnesses import Contradiction
 from qpsvr.core.form.gram import gram
 from qpsvr.core.form.sizes import Sizes, value_size
 from qpsvr.core.form.standard import StandardForm
 from qpsvr.core.outcome import Status
+from qpsvr.core.reductions.scaling import Centring, Scaling
 
+from ..equalities import orthonormal
 from ..monitor import Halt, Monitor
 from ..newton.finish import NewtonFinish
 from ..smo.cache import KernelCache
 from ..smo.descent import Descent
-from ..smo.subproblem import Subproblem
-from .conditioning import Restated, orthonormal
+from ..smo.subproblem import Context, Subproblem
 
 #: The rows of a quick test, and of a thorough one. A factor of this many still fits in ``MEMORY``.
 SAMPLE, LARGE_SAMPLE = 2500, 7000
@@ -91,7 +91,13 @@ def _infeasibility_of(
     # The objective plays no part. Explicit features join the variables, whose sizes then do not matter.
     parts = [replace(part, weight=0.0, c=0 * part.c) for part in hard.parts if part.A.nnz]
     hard = replace(hard, functions=(), c=0 * hard.c)
+    rounded = [part for part in parts if part.tested.typical_shift]
     for part in parts:
+        if part in rounded:  # The steps would find its negative curvature, so only its factor counts.
+            if len(part.c) > _MOST_COLUMNS:
+                return None
+            hard = hard.with_columns(F := part.A @ part.factor()[0], np.zeros(F.shape[1]))
+            continue
         is_explicit = part.has_features(min(_MOST_COLUMNS, len(rows)))
         hard = replace(hard, functions=(*hard.functions, part if is_explicit else replace(part, weight=1.0)))
         hard = hard.with_weights(0)
@@ -105,11 +111,11 @@ def _infeasibility_of(
     hard = replace(
         hard, functions=tuple(replace(p, weight=w) for p, w in zip(hard.parts, weights, strict=True))
     )
-    even = Restated(hard, sizes).with_even_rows(1.0, 1.0).form
+    even = Scaling(Centring(hard, sizes).form, sizes, 1.0, 1.0).form
     found = _search(even, checkpoint)
     if found is None:
         return None
-    delta, is_numerical = found
+    delta, is_numerical = found[0], found[1] or bool(rounded)
     order = np.argsort(-np.abs(delta), kind="stable")[
         : int((np.abs(delta) > 1e-6 * np.abs(delta).max()).sum())
     ]
@@ -125,10 +131,10 @@ def _search(form: StandardForm, checkpoint: Callable[[], object]) -> tuple[Vecto
     Q *= math.sqrt(n / max(Q.shape[1], 1))
     cache, beta, monitor = KernelCache.of(gram(form), MEMORY), np.zeros(n), Monitor(None, None)
     monitor.listeners.append(lambda _: checkpoint())
-    gauge = _Unit(np.maximum(cache.K.sizes**2 + squared_norms(Q), 1.0))
+    context = Context(np.maximum(cache.K.sizes**2 + squared_norms(Q), 1.0))
     for softness in 10.0 ** -np.arange(2, 13, 2):
-        soft = replace(form.dual, diagonal=softness * gauge.entry_sizes)
-        whole = Subproblem.whole(form.y, soft, False, gauge, cache, beta, Q)
+        soft = replace(form.dual, diagonal=softness * context.entry_sizes)
+        whole = Subproblem.whole(form.y, soft, False, context, cache, beta, Q)
         finish = NewtonFinish(monitor, 2 * MEMORY, _RESOLUTION)
         try:
             Descent(monitor, second_order=True, shrinking=True, block_memory=2**25, finish=finish).run(
@@ -171,21 +177,3 @@ def _proof(form: StandardForm, beta: Vector) -> tuple[Vector, bool] | None:
 def _gain(form: StandardForm, delta: Vector) -> float:
     terms = form.y * delta
     return float(terms.sum() - form.dual.epsilon @ np.abs(delta) - 8 * EPS * np.abs(terms).sum())
-
-
-@dataclass(frozen=True)
-class _Unit:
-    """The ``Gauge`` of rows of size 1."""
-
-    entry_sizes: Vector
-    length = span = 1.0
-    shift = 0.0
-
-    def measures(self, whole: Subproblem, b: float, tube: float) -> list[Measure] | None:
-        return None
-
-    def after_round(self, sub: Subproblem, phase: str) -> None:
-        """The targets stay as they are."""
-
-    def check(self, beta: Vector, rows: Index) -> None:
-        """No answer is refused."""

@@ -15,10 +15,10 @@ from qpsvr._numerics.equilibration import equilibrated
 from qpsvr._numerics.interruptible import interruptibly
 from qpsvr._numerics.rank import DEPENDENT
 from qpsvr.core.certificate.witnesses import falling_slope, free_columns
-from qpsvr.core.dual import Dual
 from qpsvr.core.form.standard import StandardForm
+from qpsvr.core.row_losses import RowLosses
 
-from .finishing import on_edges
+from ..finishing import on_edges
 
 #: What HiGHS is asked to resolve, as a share of the data.
 _RESOLUTION = 1e-9
@@ -66,7 +66,9 @@ def falling_directions(form: StandardForm, checkpoint: Callable[[], object]) -> 
     shortfall = np.append(np.zeros(form.n_rows), np.ones(2 * count))
     # Far along a direction, every side that a β without a bound would pay for is a constraint.
     lower, upper = (np.where(np.isinf(side), side, 0.0) for side in (form.dual.lower, form.dual.upper))
-    cone = replace(form, functions=(), y=0 * form.y, dual=Dual(lower, upper, 0 * form.y, 0 * form.y, np.inf))
+    cone = replace(
+        form, functions=(), y=0 * form.y, dual=RowLosses(lower, upper, 0 * form.y, 0 * form.y, np.inf)
+    )
     for unit in _units(cost):
         box = np.column_stack([form.dual.lower, form.dual.upper]) / (unit * by_row[:, None])
         bounds = np.vstack([box, np.tile([0, np.inf], (2 * count, 1))])

@@ -33,8 +33,8 @@ class DualBox:
 
 
 @dataclass(frozen=True, eq=False)
-class Dual:
-    """A ``DualBox`` with one value per row, and what follows from it."""
+class RowLosses:
+    """Each row's loss, in the terms of the dual: a ``DualBox`` with one value per row."""
 
     lower: Vector
     upper: Vector
@@ -43,70 +43,82 @@ class Dual:
     budget: float
 
     @classmethod
-    def of(cls, box: DualBox, cost: Vector) -> Dual:
+    def of(cls, box: DualBox, cost: Vector) -> RowLosses:
         """Spread the box over the rows. Rows that cost nothing are held at β = 0."""
-        columns = {}
-        for name, sign in ("lower", -1), ("upper", 1), ("epsilon", 1), ("diagonal", 1):
-            values = np.asarray(getattr(box, name), dtype=np.float64)
-            if values.shape not in ((), cost.shape):
+        names, table = ("lower", "upper", "epsilon", "diagonal"), np.empty((4, len(cost)))
+        for name, column in zip(names, table, strict=True):
+            if (shape := np.shape(values := getattr(box, name))) not in ((), cost.shape):
                 raise ValueError(
-                    f"{name} must be one number, or one for each of the {len(cost)} rows, "
-                    f"but has shape {values.shape}."
+                    f"{name} must be one number, or one for each of the {len(cost)} rows, but has "
+                    f"shape {shape}."
                 )
-            columns[name] = frozen(np.where((cost > 0) | (name == "epsilon"), values, 0.0))
-            if not (sign * columns[name] >= 0).all():
-                row = np.argmin(sign * columns[name] >= 0)
-                wanted = "≥ 0" if sign > 0 else "≤ 0"
-                raise ValueError(
-                    f"The dual box needs {name} {wanted}, but row {row} has {columns[name][row]}."
-                )
+            column[:] = values
+        if not cost.all():
+            table[np.ix_([0, 1, 3], cost == 0)] = 0.0
+        if not (table[0].max() <= 0 <= table[1:].min()):
+            place, row = np.argwhere(~(table * [[-1], [1], [1], [1]] >= 0))[0]
+            raise ValueError(
+                f"The dual box needs {names[place]} {'≥' if place else '≤'} 0, but row {row} has "
+                f"{table[place, row]}."
+            )
         if not box.budget > 0:
             raise ValueError(f"The dual box needs budget > 0, not {box.budget}.")
-        return cls(budget=float(box.budget), **columns)
+        lower, upper, epsilon, diagonal = frozen(table)
+        return cls(lower, upper, epsilon, diagonal, float(box.budget))
 
     @classmethod
-    def filled(cls, rows: int, lower: float, upper: float, diagonal: float = 0.0) -> Dual:
+    def filled(cls, rows: int, lower: float, upper: float, diagonal: float = 0.0) -> RowLosses:
         """This number of equal rows, with no tube."""
         return cls(
             np.full(rows, lower), np.full(rows, upper), np.zeros(rows), np.full(rows, diagonal), math.inf
         )
 
     @classmethod
-    def joined(cls, *duals: Dual) -> Dual:
+    def joined(cls, *duals: RowLosses) -> RowLosses:
         """The rows of each in turn, with no budget."""
         lower, upper, epsilon, diagonal = np.hstack(
             [[d.lower, d.upper, d.epsilon, d.diagonal] for d in duals]
         )
         return cls(lower, upper, epsilon, diagonal, math.inf)
 
-    def take(self, rows: Index | Mask) -> Dual:
-        return Dual(self.lower[rows], self.upper[rows], self.epsilon[rows], self.diagonal[rows], self.budget)
+    def take(self, rows: Index | Mask) -> RowLosses:
+        return RowLosses(
+            self.lower[rows], self.upper[rows], self.epsilon[rows], self.diagonal[rows], self.budget
+        )
 
-    def hardened(self) -> Dual:
+    def hardened(self) -> RowLosses:
         """With a constraint wherever there is a loss."""
         lower, upper = np.where(self.lower < 0, -np.inf, 0.0), np.where(self.upper > 0, np.inf, 0.0)
-        return Dual(lower, upper, self.epsilon, 0 * self.diagonal, self.budget)
-
-    def narrowed(self, margin: float) -> tuple[Dual, Vector]:
-        """With each edge moved inwards as far as it can be, and what to add to y in rows with one edge."""
-        one_edge = np.sign(self.upper) + np.sign(self.lower)
-        epsilon = np.where(one_edge, self.epsilon, np.maximum(self.epsilon - margin, 0))
-        # The copies are writable, for which Numba has compiled already.
-        return Dual(
-            self.lower.copy(), self.upper.copy(), epsilon, self.diagonal.copy(), self.budget
-        ), margin * one_edge
+        return RowLosses(lower, upper, self.epsilon, 0 * self.diagonal, self.budget)
 
     @cached_property
     def is_hard(self) -> bool:
         """Whether some residuals are constrained, as in (4), and not merely penalised."""
         return bool(self.hard_rows.any())
 
-    @property
+    @cached_property
     def hard_rows(self) -> Mask:
-        return np.asarray(np.isinf(self.upper - self.lower) & (self.diagonal == 0))
+        return frozen(np.isinf(self.upper - self.lower) & (self.diagonal == 0))
+
+    @cached_property
+    def counted(self) -> Mask:
+        """The rows that have a loss or a constraint. A row of weight 0 has neither."""
+        return frozen(self.upper > self.lower)
+
+    @property
+    def bounds(self) -> Vector:
+        """The largest |β| of each row."""
+        return np.asarray(np.maximum(self.upper, -self.lower))
+
+    @property
+    def one_edge(self) -> Vector:
+        """1 or −1 where only a residual of that sign is charged, and otherwise 0."""
+        return np.asarray(np.sign(self.upper) + np.sign(self.lower))
 
     def violations(self, r: Vector) -> Vector:
         """How far each r lies outside a hard tube."""
+        if not self.is_hard:
+            return np.zeros(len(r))
         return np.where(self.is_infeasible_at(r), np.abs(r) - self.epsilon, 0.0)
 
     def conjugate(self, beta: Vector) -> Vector:
@@ -122,10 +134,14 @@ class Dual:
         r = self.epsilon + distances
         return np.maximum(self.losses(r), self.losses(-r))
 
-    def row_gaps(self, beta: Vector, r: Vector) -> Vector:
-        """``losses`` less what this β gains."""
+    def slopes(self, beta: Vector, r: Vector) -> Vector:
+        """How fast (13) rises with each β that is not 0."""
+        return np.asarray(r - self.epsilon * np.sign(beta) - self.diagonal * beta)
+
+    def row_gaps(self, beta: Vector, *residuals: Vector) -> Vector:
+        """``losses`` less what this β gains. For several r, the results follow each other."""
         # One new array, since Numba would compile again for each read-only one.
-        _set_row_gaps(gaps := np.empty(len(r)), np.array([beta, r]), self.table)
+        _set_row_gaps(gaps := np.empty(len(beta) * len(residuals)), np.array([beta, *residuals]), self.table)
         return gaps
 
     @cached_property
@@ -148,8 +164,8 @@ class Dual:
 
         The ``kept`` rows move last of all.
         """
-        beta = np.clip(beta, self.lower, self.upper)
-        above, below = beta[beta > 0].sum(), -beta[beta < 0].sum()
+        beta = np.minimum(np.maximum(beta, self.lower), self.upper)
+        above, below = np.maximum(beta, 0).sum(), -np.minimum(beta, 0).sum()
         rounding = 8 * EPS * (above + below)
         if balanced and abs(above - below) > rounding and not self._share_out(beta, below - above):
             heavier = beta > 0 if above > below else beta < 0
@@ -159,7 +175,7 @@ class Dual:
             else:
                 held = 0.0
             beta[heavier] *= (min(above, below) - held) / (max(above, below) - held)
-        if (size := np.abs(beta).sum()) > self.budget + rounding:
+        if self.budget < math.inf and (size := np.abs(beta).sum()) > self.budget + rounding:
             sides = [beta > 0, beta < 0] if balanced else [beta != 0]
             excess, rooms = (size - self.budget) / len(sides), [self._room(beta) * side for side in sides]
             if all(room.sum() > 2 * excess for room in rooms):
@@ -190,14 +206,16 @@ class Dual:
             levels = self.budget / 2, float(self.upper.sum()) - self.budget / 2
             edges = [quantile_interval(errors, self.upper, level) for level in levels]
             return (edges[0][0] + edges[1][0]) / 2, (edges[0][1] + edges[1][1]) / 2
-        counted = self.upper > self.lower
-        if not counted.any():
+        if not (counted := self.counted).any():
             return -math.inf, math.inf
-        leaves_above, leaves_below = (errors - self.epsilon)[counted], (errors + self.epsilon)[counted]
+        if not counted.all():
+            return self.take(counted).intercept_interval(errors[counted])
+        leaves_above, leaves_below = errors - self.epsilon, errors + self.epsilon
+        upper, lower, diagonal = self.upper, self.lower, self.diagonal
         if self.is_hard:
-            first, last = float(leaves_above.max()), float(leaves_below.min())
+            first = float(leaves_above[upper > 0].max(initial=-np.inf))
+            last = float(leaves_below[lower < 0].min(initial=np.inf))
             return (first, last) if first <= last else ((first + last) / 2,) * 2
-        upper, lower, diagonal = self.upper[counted], self.lower[counted], self.diagonal[counted]
         if diagonal.any():
             first = _first_balance(leaves_above, leaves_below, lower, upper, diagonal)
             last = -_first_balance(-leaves_below, -leaves_above, -upper, -lower, diagonal)
@@ -205,16 +223,29 @@ class Dual:
         kinks = np.concatenate([leaves_above, leaves_below])
         return quantile_interval(kinks, np.concatenate([upper, -lower]), float(upper.sum()))
 
+    def best_width(self, r: Vector) -> float:
+        """The half-width that ν-SVR would add to the tube for these residuals, or 0 if there is no budget."""
+        if math.isinf(self.budget):
+            return 0.0
+        weights = np.where(r > 0, self.upper, -self.lower)
+        first, last = quantile_interval(np.abs(r) - self.epsilon, weights, float(weights.sum()) - self.budget)
+        return middle((max(first, 0.0), max(last, 0.0)))
+
 
 def quantile_interval(values: Vector, weights: Vector, level: float) -> tuple[float, float]:
     """The points at which the weight of the values below them passes ``level``."""
-    order = np.argsort(values)
-    passed = np.cumsum(weights[order])
+    order = values.argsort()
+    passed = weights[order].cumsum()
     rounding = EPS * len(passed) * passed[-1]
-    ends = np.searchsorted(passed, [level - rounding, level + rounding], side="right")
+    ends = passed.searchsorted([level - rounding, level + rounding], side="right")
     first = values[order[min(ends[0], len(order) - 1)]] if level > rounding else -math.inf
     last = values[order[ends[1]]] if ends[1] < len(order) else math.inf
     return float(first), float(last)
+
+
+def beyond(r: Vector, width: float) -> Vector:
+    """What is left of each residual once a tube of this half-width is taken off it."""
+    return r - np.clip(r, -width, width) if width else r
 
 
 def middle(interval: tuple[float, float]) -> float:
@@ -234,16 +265,19 @@ def row_gap(
     beyond, bound, along = abs(r) - epsilon, upper if r > 0 else -lower, beta if r > 0 else -beta
     # The |β| that the KKT conditions give at r.
     alpha = min(bound, beyond / d) if beyond > 0 else 0.0
-    leak, alpha = beyond if alpha == np.inf else 0.0, 0.0 if alpha == np.inf else alpha
+    infeasibility, alpha = beyond if alpha == np.inf else 0.0, 0.0 if alpha == np.inf else alpha
     shared, against = max(along, 0.0), max(-along, 0.0)
     gap = (alpha - shared) * (beyond - d * (alpha + shared) / 2)
-    return gap + against * (abs(r) + epsilon + d * against / 2), leak
+    return gap + against * (abs(r) + epsilon + d * against / 2), infeasibility
 
 
 @compiled
 def _set_row_gaps(gaps: Vector, answer: Matrix, box: Matrix) -> None:
-    for i in range(len(gaps)):
-        gaps[i] = row_gap(answer[0, i], answer[1, i], box[0, i], box[1, i], box[2, i], box[3, i])[0]
+    beta = answer[0]
+    for k in range(len(answer) - 1):
+        r, out = answer[k + 1], gaps[k * len(beta) :]
+        for i in range(len(beta)):
+            out[i] = row_gap(beta[i], r[i], box[0, i], box[1, i], box[2, i], box[3, i])[0]
 
 
 @compiled

@@ -1,26 +1,19 @@
-"""Whether the hard tube (4) can be met, decided by a linear program for the narrowest tube:
+"""How wide the hard tube (4) has to be, by a linear program. It gives advice, and decides no status.
 
     min t   with   |yᵢ − f(xᵢ)| ≤ εᵢ + t
 
-A QP solver misjudges this in both directions near the threshold, so qpsvr's solvers make this test first.
-
-What "infeasible" means depends on K:
-
-- With explicit features or a well-conditioned K, no f meets the tube.
-- With a nearly singular K, such as RBF on close points, no f does with coefficients up to 1e7 times the range
-  of y. The ε reported is the least with coefficients up to 10 times that range, so that it can be certified.
-  A slightly narrower tube may still be solved, or end as ``inaccurate``.
-- Above rank 500, repeated rows disagree by more than the tube, or ``forms.impossible`` has a proof. The ε
-  reported is a lower bound.
+With a nearly singular K, such as RBF on close points, a narrow tube needs huge coefficients. If they would
+pass 1e7 times the range of y, the ε reported is the least with coefficients up to 10 times that range, so
+that it can be certified. Above rank 500 only repeated rows count, and the ε reported is a lower bound.
 
 The program resolves a fixed share of the range of the targets. So if some are far out, the other rows are
-also tested alone, and the ε that they need is a lower bound.
+also measured alone, and the ε that they need is a lower bound.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -29,12 +22,10 @@ import numpy as np
 from qpsvr._numerics.arrays import EPS, Index, Mask, Matrix, Vector, squared_norms
 from qpsvr._numerics.interruptible import interruptibly
 from qpsvr._numerics.threads import using_threads
-from qpsvr.core.basis import pivoted_factor
-from qpsvr.core.kernels.items import distinct_rows
-from qpsvr.core.problem import Problem, check_problem
-from qpsvr.core.solution import Solution
 
-from .forms.impossible import Infeasibility, infeasibility
+from .basis import pivoted_factor
+from .kernels.items import distinct_rows
+from .problem import Problem, check_problem
 
 #: Beyond this rank the linear program would take far longer than a fit.
 MOST_RANK = 500
@@ -76,82 +67,35 @@ def narrowest_tube(problem: Problem) -> NarrowestTube:
         )
 
 
-def infeasible_solution(
-    problem: Problem,
-    tol: float,
-    solver_name: str,
-    checkpoint: Callable[[], object] = lambda: None,
-    *,
-    thorough: bool = False,
-) -> Solution | None:
-    """An ``infeasible`` solution if the problem is a hard tube that cannot be met, and otherwise ``None``.
-
-    ``checkpoint`` is called while the test runs, and may raise. Above ``MOST_RANK`` only a sample of the rows
-    is tested. If a solve then fails, a ``thorough`` test takes a larger one.
-    """
-    dual = problem.dual
-    if dual is None or not dual.is_hard:
-        return None
-    has_floor, has_ceiling = (np.isinf(side) & (dual.diagonal == 0) for side in (dual.upper, dual.lower))
+def needed_tube(
+    problem: Problem, rows: Index, widening: float, checkpoint: Callable[[], object]
+) -> tuple[float, str]:
+    """The ε for a hard tube whose ``rows`` are known to need this ``widening``, and advice in words."""
+    dual = problem.form.dual.take(np.arange(problem.n_rows))
+    has_floor, has_ceiling = (np.isinf(side) & dual.hard_rows for side in (dual.upper, dual.lower))
     floor, ceiling = np.where(has_floor, problem.y, -np.inf), np.where(has_ceiling, problem.y, np.inf)
-    with using_threads():
-        tube = floor - dual.epsilon, ceiling + dual.epsilon
-        tried = []
-        for fits in _fits_to_try(problem, has_floor | has_ceiling, checkpoint):
-            tried.append(fits)
-            widening, limited = fits.least_widening(*tube)
-            if widening > _RESOLUTION * fits.scale:
-                break
-        else:
-            if tried[0].rank is not None or problem.tested_kernel().typical_shift:
-                return None
-            proof = infeasibility(problem.form.take(np.arange(problem.n_rows)), checkpoint, thorough=thorough)
-            return None if proof is None else _at_high_rank(problem, dual.epsilon, proof, tol, solver_name)
-        widening = fits.solvable_widening(*tube, found=_Widening(widening, limited))
-        given = dual.epsilon[fits.rows]
-        uniform = np.ptp(given) == 0
-        narrowest = float(given[0]) + widening if uniform else fits.solvable_widening(floor, ceiling)
-    if fits.rank is None:
-        message = f"The hard tube is infeasible: repeated rows alone need epsilon={narrowest:.10g}."
-    elif fits.scale < problem.scales.span:
-        message = (
-            f"The hard tube is infeasible{' in float64' * limited}, by a linear program: even without the "
-            f"far-out targets it needs epsilon={narrowest:.10g}."
-        )
+    every = list(_fits_to_try(problem, dual.hard_rows, checkpoint))
+    least = max(fits.solvable_widening(floor, ceiling) for fits in every)
+    epsilon = max(least, float(dual.epsilon[rows].min()) + widening)
+    if every[0].rank is None or len(every) > 1 or epsilon > least:
+        advice = f"It needs epsilon={epsilon:.10g} or more."
     else:
-        message = (
-            f"The hard tube is infeasible{' in float64' * limited}, by a linear program at numerical rank "
-            f"{fits.rank}: the narrowest that can be solved for has epsilon={narrowest:.10g}."
-        )
-    if not uniform:
-        message += f" Your own ε, one per row, would each have to grow by {widening:.10g}."
-    message += " Widen the tube, or use EpsilonInsensitive."
-    return replace(Solution.infeasible(problem, message, tol, solver_name), narrowest_epsilon=narrowest)
-
-
-def _at_high_rank(
-    problem: Problem, epsilon: Vector, proof: Infeasibility, tol: float, solver: str
-) -> Solution:
-    least = float(epsilon[proof.rows].min()) + proof.widening
-    message = (
-        f"The hard tube is infeasible{' in float64' * proof.is_numerical}, by the multipliers of "
-        f"{len(proof.rows)} rows: they alone need epsilon={least:.10g} or more. "
-        "Widen the tube, or use EpsilonInsensitive."
-    )
-    return replace(Solution.infeasible(problem, message, tol, solver), narrowest_epsilon=least)
+        rank = every[0].rank
+        advice = f"At numerical rank {rank}, the narrowest that can be solved for has epsilon={epsilon:.10g}."
+    if np.ptp(dual.epsilon[dual.hard_rows]):
+        growths = (fits.solvable_widening(floor - dual.epsilon, ceiling + dual.epsilon) for fits in every)
+        advice += f" Your own ε, one per row, would each have to grow by {max(*growths, widening):.10g}."
+    return epsilon, f"{advice} Widen the tube, or use EpsilonInsensitive."
 
 
 def _fits_to_try(
     problem: Problem, counted: Mask, checkpoint: Callable[[], object] = lambda: None
 ) -> Iterator[_Fits]:
     """All these rows, and then the ordinary ones alone, whose errors a far-out target could dwarf."""
-    scales = problem.scales
-    yield _Fits(problem, np.flatnonzero(counted), scales.span, checkpoint)
-    if (
-        scales.has_far_targets
-        and (near := counted & (np.abs(problem.y - scales.centre) <= scales.length)).any()
-    ):
-        yield _Fits(problem, np.flatnonzero(near), scales.length, checkpoint)
+    scale = problem.scale
+    yield _Fits(problem, np.flatnonzero(counted), scale.span, checkpoint)
+    if scale.has_far_targets and (near := counted & (np.abs(problem.y - scale.centre) <= scale.length)).any():
+        yield _Fits(problem, np.flatnonzero(near), scale.length, checkpoint)
 
 
 class _Widening(NamedTuple):
@@ -169,9 +113,9 @@ class _Fits:
         first, self.group = distinct_rows(problem.X, rows)
         self.distinct = rows[first]
 
-    def solvable_widening(self, floors: Vector, ceilings: Vector, found: _Widening | None = None) -> float:
-        """``least_widening``, which may have been ``found`` already, with room for a solver to work in."""
-        widening, limited = found or self.least_widening(floors, ceilings)
+    def solvable_widening(self, floors: Vector, ceilings: Vector) -> float:
+        """``least_widening``, with room for a solver to work in."""
+        widening, limited = self.least_widening(floors, ceilings)
         if limited:
             widening = self.least_widening(floors, ceilings, _MODEST_COEFFICIENT).amount
         return widening + _ROOM * self.scale if widening > _RESOLUTION * self.scale else 0.0
@@ -184,10 +128,10 @@ class _Fits:
         self, floors: Vector, ceilings: Vector, largest: float = _LARGEST_COEFFICIENT
     ) -> _Widening:
         """The least t ≥ 0 with floor − t ≤ f ≤ ceiling + t, given both for every training row."""
-        scale, units = self.scale, self.problem.scales.centred(self.scale)
+        scale, centre = self.scale, self.problem.scale.centre
         floor, ceiling = np.full(len(self.distinct), -np.inf), np.full(len(self.distinct), np.inf)
-        np.maximum.at(floor, self.group, units.scaled(floors[self.rows]))
-        np.minimum.at(ceiling, self.group, units.scaled(ceilings[self.rows]))
+        np.maximum.at(floor, self.group, (floors[self.rows] - centre) / scale)
+        np.minimum.at(ceiling, self.group, (ceilings[self.rows] - centre) / scale)
         # Repeats of a row share one f, whatever the kernel.
         least = max(float((floor - ceiling).max()) / 2, 0.0)
         flat = floor.max() <= ceiling.min() if self.problem.fit_intercept else False
@@ -195,7 +139,7 @@ class _Fits:
             return _Widening(least * scale, limited=False)
         U, reach = self.span
         amount, limited = _minimax(
-            U, largest * reach * (self.problem.scales.span / scale), floor, ceiling, least, self.checkpoint
+            U, largest * reach * (self.problem.scale.span / scale), floor, ceiling, least, self.checkpoint
         )
         return _Widening(amount * scale, limited)
 

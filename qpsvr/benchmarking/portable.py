@@ -35,11 +35,11 @@ _INCIDENTAL = {
     "__firstlineno__", "__orig_bases__", "__parameters__", "__slotnames__", "__weakref__",
 }  # fmt: skip
 _DYNAMIC = {"__import__", "eval", "exec", "globals", "import_module"}
-_sent: WeakValueDictionary[str, Parcel] = WeakValueDictionary()
+_sent: WeakValueDictionary[str, PortableTask] = WeakValueDictionary()
 
 
 @dataclass(frozen=True, eq=False)
-class Parcel:
+class PortableTask:
     """It is called as the work is. Only if it is pickled is anything packed."""
 
     work: Callable[[], Any]
@@ -67,8 +67,8 @@ class _Packed:
 
     def __call__(self) -> Any:
         # In the sender's own process, unpacking would replace the methods of the user's classes.
-        if (parcel := _sent.get(self.label)) is not None:
-            return parcel()
+        if (original := _sent.get(self.label)) is not None:
+            return original()
         work = (stream := pickle.Unpickler(BytesIO(self.content))).load()
         while imported_late := stream.load():
             sys.modules.update(imported_late)

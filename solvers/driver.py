@@ -1,0 +1,217 @@
+"""The one loop of every solver: reduce, run a method, map back, certify, and retry.
+
+The methods that take the reduced form are tried in the order of their cost.
+After an answer that is not certified, the same method runs again:
+
+1. if a reduction made a wrong guess;
+2. if the method says that this is worthwhile;
+3. once those have stopped helping, if a reduction has a remedy.
+
+If all fail, or a limit is reached, the best answer is returned, or a simple one that is better.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Generic, NamedTuple
+
+import numpy as np
+
+from qpsvr.core.certificate.verdict import Verdict
+from qpsvr.core.form.standard import Point
+from qpsvr.core.outcome import CAUSES, SETTLED, Outcome, Result, Status, rank
+from qpsvr.core.reductions.base import Reduced, Reduction, Task
+from qpsvr.core.statement import Statement, UnsupportedError
+
+from .finishing import exact_points
+from .method import BRIEF_TRY, Job, Method, Run
+from .monitor import Halt, Monitor
+from .no_optimum.search import Search
+from .salvage import flat_if_better, shrunk_if_better
+
+#: A reduction may correct its guess this many times. A solve that needs more is reported as inaccurate.
+_MOST_CORRECTIONS = 12
+#: After these there is no time for another pass over K.
+_NO_TIME = Status.MAX_TIME, Status.STOPPED
+_LIMITS = (*_NO_TIME, Status.MAX_ITER)
+
+
+class _Found(NamedTuple):
+    """An answer, and what it came from."""
+
+    answer: Outcome
+    verdict: Verdict
+    run: Run
+    reduced: Reduced
+    #: The method's point, in the reduced form.
+    point: Point | None
+
+
+class Driver(Generic[Result]):
+    """One solve. Raises ``UnsupportedError`` if no method takes the form."""
+
+    def __init__(
+        self,
+        statement: Statement[Result],
+        reductions: Sequence[type[Reduction]],
+        methods: Sequence[Method],
+        monitor: Monitor,
+        tol: float,
+        solver: str,
+        start: Point | None = None,
+    ) -> None:
+        self._statement, self._reductions, self._monitor = statement, reductions, monitor
+        self._tol, self._solver, self._corrections = tol, solver, 0
+        self._first = Task(statement.form, start, known_sizes=statement.sizes)
+        self._reduced = Reduced.of(self._first, reductions)
+        form = self._reduced.task.form
+        costs = {method: method.cost(form) for method in methods if method.takes(form)}
+        if not costs:
+            raise UnsupportedError(f"{solver} {methods[0].refusal(form, statement)}")
+        self._costs = dict(sorted(costs.items(), key=lambda each: each[1]))
+        self._best: _Found | None = None
+        self._search = Search(statement, monitor, tol, solver)
+
+    def solve(self) -> Result:
+        first, run = self._reduced, Run(())
+        # Without an optimum the steps run away, which the certificate will show.
+        with self.watching(), np.errstate(over="ignore", invalid="ignore"):
+            self._search.test_if_rounded()
+            for method in self._costs:
+                if self._is_over(run):
+                    break
+                # A method that was only slow has made progress. One that failed may have ended anywhere.
+                if run.status is Status.STALLED and self._best:
+                    self._reduce_again(self._best.verdict.point)
+                else:
+                    self._reduced = first
+                run = self._attempts(method)
+            if run.status is Status.MAX_ITER:
+                self._test_for_an_optimum(thorough=False)
+            return self._search.report or self._search.explained(self._final(run))
+
+    def watching(self) -> AbstractContextManager[None]:
+        """While it lasts, steps that have gone on for long are interrupted by a test for an optimum."""
+        is_hard = self._reduced.task.form.dual.is_hard
+        return self._monitor.listening(self._search.test_if_due) if is_hard else nullcontext()
+
+    def _attempts(self, method: Method) -> Run:
+        """Run one method until it has nothing more to offer. Returns its last run."""
+        failures, least, is_stuck, budget = 0, math.inf, False, self._budget(method)
+        while True:
+            job = Job(self._reduced.task, self._monitor, self._tol, failures, budget, self._search.suspect)
+            try:
+                run = method.run(job)
+            except Halt as halt:
+                run = Run((), halt.status)
+            if run.status not in CAUSES:
+                raise ValueError(f"Only the certificate can find an answer {run.status}, and not a method.")
+            found = self._certified(run)
+            if found is not None:
+                self._best = _better(found, self._best)
+            if self._is_over(run):
+                return run
+
+            point = found and found.point
+            if self._corrections < _MOST_CORRECTIONS and self._reduced.is_at_fault(point):
+                self._corrections += 1
+            else:
+                self._test_for_an_optimum(thorough=True)
+                if self._search.is_hopeless or run.status is Status.STALLED:
+                    return run
+                shortfall = found.answer.certificate.shortfall if found else math.inf
+                has_gained = not failures or shortfall < least / 2
+                failures, least = failures + 1, min(least, shortfall)
+                if not method.is_worth_repeating(failures, has_gained):
+                    if is_stuck:
+                        return run
+                    is_stuck = True
+            self._reduce_again(point and self._reduced.invert(point), is_stuck)
+            if is_stuck and not self._reduced.has_remedy:
+                return run
+
+    def _certified(self, run: Run) -> _Found | None:
+        """The best of a run's points. One that is not certified is also tried with exact zeros and edges."""
+        best, reduced = None, self._reduced
+        for point in filter(_is_finite, run.points):
+            found = self._found(reduced.invert(point), run, point)
+            if not (found.answer.status in SETTLED or run.status in _NO_TIME or reduced.task.form.is_plain):
+                for exact in exact_points(found.verdict, self._first.sizes, found.answer.certificate):
+                    found = _better(found, self._found(exact, run, point))
+                    if found.answer.status in SETTLED:
+                        break
+            best = found if best is None else _better(best, found)
+            if best.answer.status in SETTLED or run.status in _NO_TIME:
+                break
+        return best
+
+    def _found(self, stated: Point, run: Run, point: Point | None) -> _Found:
+        verdict = self._statement.verdict(stated, self._tol)
+        if point is None or verdict.point is not stated:  # The method's evidence is not about this point.
+            run = run._replace(has_converged=False)
+        return _Found(self._view(verdict, run), verdict, run, self._reduced, point)
+
+    def _view(self, verdict: Verdict, run: Run) -> Any:
+        otherwise = Status.FEASIBLE if run.has_converged else run.status
+        return run.amend(self._statement.view(verdict, self._solver, otherwise))
+
+    def _final(self, last: Run) -> Any:
+        """The best answer, with the reason why the solve ended."""
+        form = self._statement.form
+        best = self._best or self._found(Point(np.zeros(form.n_rows), np.zeros(len(form.c))), last, None)
+        if _is_final(best.answer):
+            return best.answer
+        run = best.run
+        if self._search.is_hopeless:
+            run = run._replace(status=Status.INACCURATE)
+        elif last.status in _LIMITS:
+            run = run._replace(status=last.status)
+        if (simpler := self._simpler(best)) is not None:
+            return self._found(simpler, run, None).answer
+        return best.answer if run.status is best.run.status else self._view(best.verdict, run)
+
+    def _simpler(self, best: _Found) -> Point | None:
+        """A method that was cut short, or has diverged, can do worse than doing nothing."""
+        form = best.reduced.task.form
+        if form.is_plain:
+            shrunk = shrunk_if_better(form, best.point)
+            return shrunk and best.reduced.invert(shrunk)
+        return flat_if_better(best.verdict, self._first.sizes, best.answer.certificate)
+
+    def _is_over(self, run: Run) -> bool:
+        is_final = self._best is not None and _is_final(self._best.answer)
+        return is_final or run.status in _LIMITS or self._search.is_hopeless
+
+    def _test_for_an_optimum(self, *, thorough: bool) -> None:
+        if self._best is None or not self._best.answer.certificate.is_feasible_and_bounded:
+            self._search.test(thorough=thorough)
+
+    def _reduce_again(self, start: Point | None, is_stuck: bool = False) -> None:
+        earlier = self._best and self._best.verdict
+        task = Task(self._statement.form, start, True, earlier, is_stuck, self._first.sizes)
+        self._reduced = Reduced.of(task, self._reductions)
+
+    def _budget(self, method: Method) -> float:
+        """A method may cost as much as one of fixed cost would. If that has failed, it gets a brief try."""
+        own, order = self._costs[method], list(self._costs)
+        budgets = (
+            max(cost, BRIEF_TRY) if order.index(other) < order.index(method) else cost
+            for other, cost in self._costs.items()
+            if other.has_fixed_cost and other is not method
+        )
+        return min(budgets, default=math.inf) if own < math.inf else math.inf
+
+
+def _better(first: _Found, second: _Found | None) -> _Found:
+    return first if second is None or not rank(second.answer) < rank(first.answer) else second
+
+
+def _is_final(answer: Outcome) -> bool:
+    """No more work can help an answer whose loss has the wrong dual box."""
+    return answer.status in SETTLED or not answer.certificate.valid_dual
+
+
+def _is_finite(point: Point) -> bool:
+    return bool(np.isfinite(point.beta).all() and np.isfinite(point.u).all())
