@@ -103,11 +103,14 @@ class _Sheet:
             return False
         # In a calibration, all columns rise from row to row, and 10 + 20 is 30 in each of them.
         ranks = pd.DataFrame(self.numbers[:, filled]).corr("spearman").abs()
-        steps = np.diff(self.numbers[first : row + 2, filled], axis=0)  # After a subtotal they would fall.
+        steps = np.diff(self.numbers[first : row + 2, filled], axis=0)
+        # They would fall after a subtotal. So they do after a sweep, but its last two steps are alike.
+        own = steps[: row - first]
+        steps = own if np.isclose(own[-1], own[-2], atol=0).any() else steps
         is_sorted = ((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)).any()
         is_ramp = count > 1 and not is_last and is_sorted and (ranks > _RAMP).all(axis=None)
         # A second measurement of an extreme row has the extremes too.
-        return not (is_ramp or (self.numbers[first:stop] == self.numbers[row]).all(axis=1).any())
+        return not (is_ramp or (self.numbers[first:row] == self.numbers[row]).all(axis=1).any())
 
     @np.errstate(all="ignore")
     def _chances(self, j: int, first: int, stop: int, row: int) -> Vector:

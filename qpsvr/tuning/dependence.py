@@ -31,14 +31,15 @@ def repeats_in(X: Any, weights: Vector) -> Index | None:
     first, group = distinct_rows(points, rows)
     count, most = len(first), len(rows) / _ROWS_PER_VALUE
     is_few = count <= _FEW_VALUES or count < min(most, math.sqrt(2 * len(rows)))
-    if count == len(rows) or (is_few and _is_a_grid(points[rows[first]])):
+    if count == len(rows):
         return None
+    may_be_samples = count > _FEW_VALUES and not (is_few and _is_a_grid(points[rows[first]]))
     # Equal rows are no accident if they agree in columns that would give far more combinations.
     # Among few rows that takes more, since some columns may follow from one, as its sine does from an angle.
     combinations, enough = 1.0, max(most, count**3) if is_few else most
     for counts in _value_counts(points, rows):
         combinations *= len(rows) ** 2 / float(counts @ counts)
-        if count > _FEW_VALUES and max(combinations, count) > enough:
+        if may_be_samples and max(combinations, count) > enough:
             numbers = np.zeros(len(weights), dtype=np.intp)
             numbers[rows] = pd.factorize(group)[0]
             return numbers
@@ -77,7 +78,8 @@ def _as_numbers(X: Any) -> Points:
         table = table.reshape(len(table), -1)
         if table.dtype.kind in "fiub":
             return table
-        return np.column_stack([pd.factorize(column)[0] for column in table.T])
+        columns = (pd.Series(column).infer_objects() for column in table.T)
+        return np.column_stack([own if own.dtype.kind in "fiu" else own.factorize()[0] for own in columns])
     except (TypeError, ValueError):
         return np.arange(len(X))[:, None]
 

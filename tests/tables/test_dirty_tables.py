@@ -144,7 +144,10 @@ def test_a_total_need_not_be_the_exact_sum(source, kind):
         .to_csv(index=False),
         pd.DataFrame(np.outer([*range(200), 199], [1.5, 2.5, 3.5])).add_prefix("x").to_csv(index=False),
         pd.DataFrame(40 * np.eye(100, 6, dtype=int), columns=TABLE.columns).to_csv(index=False),
-        pd.DataFrame(np.outer([*range(10, 210, 10)] * 2, [1, 2.5, 3.5])).add_prefix("x").to_csv(index=False),
+        *(
+            pd.DataFrame(np.outer(loads, [10, 2.5, 13.7])).add_prefix("x").to_csv(index=False)
+            for loads in ([*range(1, 21)] * 2, [*range(1, 7)] * 2, [*range(1, 7), 0], [0, 1, 2, 3, 2, 1, 0])
+        ),
     ],
     ids=[
         "long doubling",
@@ -159,6 +162,9 @@ def test_a_total_need_not_be_the_exact_sum(source, kind):
         "the largest row twice",
         "rare counts",
         "a sweep that is run twice",
+        "a short sweep twice",
+        "a sweep and a blank",
+        "up and down",
     ],
 )
 def test_data_that_resemble_a_summary_are_data(read, text):

@@ -94,7 +94,16 @@ def test_a_warning_names_groups_where_x_cannot_show_what_its_rows_are(samples, r
 
 def test_columns_that_follow_from_the_hour_add_no_values():
     hour = np.arange(480) % 24
-    assert repeats_in(np.c_[hour, np.sin(np.outer(hour, [1, 2, 3, 4]) * np.pi / 12)], np.ones(480)) is None
+    with pytest.warns(UserWarning, match="only 24 different rows"):  # Samples along a trend look the same.
+        assert (
+            repeats_in(np.c_[hour, np.sin(np.outer(hour, [1, 2, 3, 4]) * np.pi / 12)], np.ones(480)) is None
+        )
+
+
+def test_numbers_of_a_nullable_type_are_grouped_as_floats_are():
+    sample = np.arange(450) // 30
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(15, 6))[sample]).convert_dtypes()
+    assert repeats_in(table, np.ones(450)).tolist() == sample.tolist()
 
 
 def test_a_sample_number_does_not_make_replicates_a_grid():
