@@ -21,7 +21,7 @@ import numpy as np
 
 from qpsvr.core.certificate.verdict import Verdict
 from qpsvr.core.form.standard import Point
-from qpsvr.core.outcome import CAUSES, SETTLED, Outcome, Result, Status, rank
+from qpsvr.core.outcome import CAUSES, SETTLED, Outcome, Result, Status, merit, rank
 from qpsvr.core.reductions.base import Reduced, Reduction, Task
 from qpsvr.core.statement import Statement, UnsupportedError
 
@@ -169,7 +169,9 @@ class Driver(Generic[Result]):
         elif last.status in _LIMITS:
             run = run._replace(status=last.status)
         if (simpler := self._simpler(best)) is not None:
-            return self._found(simpler, run, None).answer
+            simple = self._found(simpler, run, None).answer
+            if merit(simple) <= merit(best.answer):  # The form lacks any terms that no QP has.
+                return simple
         return best.answer if run.status is best.run.status else self._view(best.verdict, run)
 
     def _simpler(self, best: _Found) -> Point | None:

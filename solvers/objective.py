@@ -25,4 +25,5 @@ class Objective:
         form, along = self._form, float(beta @ self._shift)
         fitted, norm = G_beta - self._shift + form.in_rows(u), max(square - 2 * along + self._norm, 0.0)
         linear = along - self._norm + float(form.c @ u) + (tube and tube * form.dual.budget)
-        return form.measures(beyond(form.y - fitted, tube), fitted, norm / 2, linear)
+        r = beyond(form.y - fitted, tube)
+        return form.measures(r, form.length_at(r, fitted, u), norm / 2, linear)

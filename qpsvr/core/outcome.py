@@ -151,11 +151,16 @@ def rank(answer: Outcome) -> tuple[float, ...]:
     The gap says little of an answer that is far from certified, since its β may be the poor part.
     """
     proof = answer.certificate
-    nearly, violation = math.sqrt(proof.tol), proof.feasibility
+    nearly = math.sqrt(proof.tol)
     return (
         answer.status is not Status.OPTIMAL,
         answer.status is not Status.FEASIBLE,
         min(nearly, proof.shortfall) if math.isfinite(proof.gap) else nearly,
-        0.0 if violation.relative <= nearly else violation.value,
-        answer.objective,
+        *merit(answer),
     )
+
+
+def merit(answer: Outcome) -> tuple[float, float]:
+    """Its violation, unless that is slight, and its objective."""
+    violation, nearly = answer.certificate.feasibility, math.sqrt(answer.certificate.tol)
+    return 0.0 if violation.relative <= nearly else violation.value, answer.objective

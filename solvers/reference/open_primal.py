@@ -119,7 +119,9 @@ class OpenPrimal:
         problem, solution = self.problem, self.solution()
         if solution.status not in SETTLED and problem.form.dual.is_hard:
             # The problem alone may be the cause, and its report is in its own terms.
-            solution = infeasible_solution(problem, self._solver.tol, self._solver.name) or solution
+            own = infeasible_solution(problem, self._solver.tol, self._solver.name)
+            if own and (own.status is Status.INFEASIBLE or solution.status is not Status.INFEASIBLE):
+                solution = own
         return solution.warn_if_uncertified()
 
     def solution(self) -> Solution:
@@ -187,11 +189,12 @@ class OpenPrimal:
             answer = self._solver.solve(formulation)
         if answer.status is Status.UNBOUNDED:
             raise ValueError(answer.message)
-        if answer.status is Status.INFEASIBLE:
-            return Solution.infeasible(problem, answer.message, self._solver.tol, answer.solver)
+        is_infeasible = answer.status is Status.INFEASIBLE
         for stand_in, meaning in meanings:
             if isinstance(stand_in, _StandIn):
-                stand_in.save_value(np.asarray(answer.value(meaning)))
+                stand_in.save_value(None if is_infeasible else np.asarray(answer.value(meaning)))
+        if is_infeasible:
+            return Solution.infeasible(problem, answer.message, self._solver.tol, answer.solver)
         for own, solved in zip(self._shapes + self._added, added, strict=True):
             for multiplier, found in zip(own.dual_variables, solved.dual_variables, strict=True):
                 multiplier.save_value(found.value)
@@ -220,9 +223,7 @@ class OpenPrimal:
         found = np.concatenate([variables.fitted, *map(model.predict, self._points)])
         error = np.abs(found - np.concatenate([each.value for each in (self.fitted, *self._values)])).max()
         if not problem.tested_kernel().typical_shift:
-            certificate = certificate.violated_by(
-                float(error), verdict.form.scale.length_at(verdict.upper.r, verdict.upper.fitted)
-            )
+            certificate = certificate.violated_by(float(error), verdict.length)
         has_converged = answer.status in SETTLED
         solution = Solution.from_certificate(
             problem, variables, certificate, answer.solver, Status.INACCURATE

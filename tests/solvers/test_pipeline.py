@@ -220,3 +220,25 @@ def test_a_tube_that_is_out_of_reach_has_no_model(how):
         solution = CvxpyPrimal().formulate(Problem(points, y, RBF(1), HardTube(0.1))).solve()
     assert not solution.has_model
     assert solution.narrowest_epsilon > 1
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_an_unfinished_answer_to_a_convex_program_is_not_replaced_by_a_worse_constant():
+    f = Function(RBF(1))
+    model = Formulation(f.squared_norm / 2 + 10 * cp.sum(cp.abs(y - f(X) - cp.Variable()) ** 1.5))
+    assert CvxpyPrimal(max_iter=9).solve(model).objective < 1.1 * CvxpyPrimal().solve(model).objective
+
+
+def test_a_tube_that_far_targets_have_widened_does_not_let_their_losses_into_the_scale():
+    far = np.r_[1e20, 6e16, y[2:]]
+    solution = Hybrid().solve(Problem(X, far, RBF(1), NuTube(0.05), C=1e-4, fit_intercept=False))
+    assert solution.status is Status.OPTIMAL
+    assert solution.certificate.scale <= 1.001 * 1e-4 * 40 * 0.05 * solution.epsilon
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_contradiction_that_is_added_to_a_difficult_tube_is_still_infeasible():
+    model = CvxpyPrimal().formulate(Problem(X[:, :1], y, RBF(1), HardTube(0.1)))
+    model.subject_to(model.fitted[0] >= 1, model.fitted[0] <= 0)
+    assert model.solve().status is Status.INFEASIBLE
+    assert model.fitted.value is None

@@ -64,7 +64,7 @@ class Conditions:
         sides = (counted, counted) if dual is None else (dual.upper > 0, dual.lower < 0)
         self._edges = np.where(sides, self.epsilon, np.inf)
         # A hard tube makes f follow every target, so what f does cannot show which of them are far out.
-        self.length = scale.length if dual and dual.is_hard else scale.length_at(upper.r, upper.fitted)
+        self.length = scale.length if dual and dual.is_hard else verdict.length
         #: What the loss itself states, less what its dual box implies. The loss is what counts.
         self.box_error = np.zeros(n)
         if dual is None:

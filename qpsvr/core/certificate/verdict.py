@@ -76,8 +76,8 @@ class Feasibility:
         def sizes(terms: Vector) -> Vector:
             return np.asarray(np.minimum(terms, largest) + ERROR_MARGIN * EPS / self.tol * terms)
 
-        if coef is None:
-            return sizes(np.maximum(f.error / EPS, largest))  # Any of its weights may have cancelled.
+        if coef is None:  # Its weights may have cancelled. But one huge feature must not loosen its rows.
+            return sizes(np.maximum(f.error / EPS, np.minimum(largest, np.abs(f.variation).max())))
         # Summing the terms takes a pass over K. In most rows, the least or the most that they can be decides.
         least, most = (
             np.maximum(np.abs(coef * K.diagonal), np.abs(f.variation)),
@@ -153,18 +153,23 @@ class Verdict:
         return self.feasibility.tol
 
     @cached_property
+    def length(self) -> float:
+        """The range of y, with the far-out targets only as far as this answer follows them."""
+        return self.form.length_at(self.upper.r, self.upper.fitted, self.upper.u)
+
+    @cached_property
     def measures(self) -> list[Measure]:
         """The first has the objective's own weights. Usually it is the only one."""
         upper, form, norms = self.upper, self.form, self.upper.norms
         if not form.scale.has_outliers:
-            return form.measures(upper.r, upper.fitted, norms, upper.linear)
+            return form.measures(upper.r, self.length, norms, upper.linear)
         norms -= sum(
             part.weight * f.norm_error / 2 for part, f in zip(form.parts, upper.functions, strict=True)
         )
         # What the gap allows to be gained is part of what a model can change, however far out it lies.
         return [
             Measure(shares, min(size + float(np.sum(shares * np.abs(self.lower.terms))), abs(upper.value)))
-            for shares, size in form.measures(upper.r, upper.fitted, max(norms, 0.0), upper.linear)
+            for shares, size in form.measures(upper.r, self.length, max(norms, 0.0), upper.linear)
         ]
 
     @property
@@ -241,7 +246,7 @@ class Verdict:
         is_near = np.abs(upper.r) <= form.dual.epsilon + form.scale.length
         targets = ((self.lower.beta != 0) & is_near) * self.feasibility.targets
         linear = min(np.abs(form.c) @ largest_asked(form.B, targets), np.abs(self.lower.beta) @ targets)
-        counted = form.scale.changeable(upper.r, upper.fitted, upper.norms)[0].size
+        counted = form.scale.changeable(upper.r, self.length, upper.norms)[0].size
         terms = float(linear) + 2 * counted + self.cancelled
         return max(self.scale, self.worst_gap) <= ERROR_MARGIN * EPS * terms
 
@@ -253,7 +258,7 @@ class Verdict:
     def check_kernel_rounding(self) -> None:
         """Raise ``ValueError`` if the rounding in a K has noticeably changed this answer."""
         if rounding := KernelRounding.of(self.form):
-            rounding.check(self.point.beta, self.form.scale.length_at(self.upper.r, self.upper.fitted))
+            rounding.check(self.point.beta, self.length)
 
     @property
     def _hinges_on_rounding(self) -> bool:

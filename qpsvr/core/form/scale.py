@@ -113,9 +113,12 @@ class Scale:
         f, errors = fitted[self.has_target], np.abs(r[self.has_target])
         return max(self.length, _extent(errors, errors, centred=False), upper_decile(np.abs(f - median(f))))
 
-    def changeable(self, r: Vector, fitted: Vector, norms: float) -> list[Measure]:
-        """Σ½λ‖f‖² and the losses, as far as they count: as they are weighted, and then with no row heavy."""
-        dual, length = self.dual, self.length_at(r, fitted)
+    def changeable(self, r: Vector, length: float, norms: float) -> list[Measure]:
+        """Σ½λ‖f‖² and the losses, as far as they count: as they are weighted, and then with no row heavy.
+
+        A residual counts up to ``length`` beyond its tube.
+        """
+        dual = self.dual
         limit = dual.epsilon + length
         losses = dual.losses(np.where(self.has_target & self.has_far_targets, np.clip(r, -limit, limit), r))
         weightings: list[Vector | float] = [1.0] if self.shares is None else [1.0, self.shares]

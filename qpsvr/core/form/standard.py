@@ -245,7 +245,14 @@ class StandardForm:
         choices = rows & ~dual.hard_rows, rows & (dual.upper == -dual.lower)
         return next((choice for choice in choices if choice.any()), rows)
 
-    def measures(self, r: Vector, fitted: Vector, norms: float, linear: float) -> list[Measure]:
+    def length_at(self, r: Vector, fitted: Vector, u: Vector) -> float:
+        """``Scale.length_at``. A variable with a price, such as a tube's width, is no part of the model."""
+        if self.scale.has_far_targets and self.c.any():
+            priced = self.in_rows(u * (self.c != 0))
+            r, fitted = r + priced, fitted - priced
+        return self.scale.length_at(r, fitted)
+
+    def measures(self, r: Vector, length: float, norms: float, linear: float) -> list[Measure]:
         """What the gap is relative to, given Σ½λ‖f‖² and the linear terms. It is at most the objective.
 
         The constant is left out, unless the linear terms are large only because they cancel it.
@@ -257,7 +264,7 @@ class StandardForm:
         # Bᵀβ = c ties the prices to the weights, so they are reduced alike.
         return [
             Measure(shares, min(size + linear / float(np.mean(1 / shares)), objective))
-            for shares, size in self.scale.changeable(r, fitted, norms)
+            for shares, size in self.scale.changeable(r, length, norms)
         ]
 
     @property

@@ -43,7 +43,7 @@ class Task:
         if self.start is None:  # A constraint may make f follow them all the way.
             return scale.span / scale.length
         fitted = form.fitted(self.start)
-        return min(scale.length_at(form.y - fitted, fitted), scale.span) / scale.length
+        return min(form.length_at(form.y - fitted, fitted, self.start.u), scale.span) / scale.length
 
 
 class Reduction(ABC):
