@@ -60,7 +60,7 @@ class Coordinates(Method):
     def takes(self, form: StandardForm) -> bool:
         return form.is_plain and is_sparse(form.parts[0].points) and form.parts[0].tested.operator.is_linear
 
-    def cost(self, form: StandardForm) -> float:
+    def cost(self, form: StandardForm, effort: float = 0) -> float:
         return float(form.parts[0].points.nnz)
 
     def is_worth_repeating(self, failures: int, has_gained: bool) -> bool:
@@ -71,10 +71,12 @@ class Coordinates(Method):
         descent, entry_cost = _Descent(job), form.parts[0].tested.operator.entry_cost
         largest_factor = FreeFactor(job.monitor, self._factor_memory).capacity(np.float64)
 
+        start = job.monitor.work
+
         def patience(free: int) -> float:
             rows = free if free <= largest_factor else form.n_rows
             by_kernel = rows**3 + 3 * rows**2 * entry_cost + BRIEF_TRY / 10
-            return min(by_kernel, descent.longest_wait, job.budget * _FEW_STEPS)
+            return min(by_kernel, descent.longest_wait, (job.budget() - start) * _FEW_STEPS)
 
         try:
             descent.run(job.tol / 2 / 16**job.failures, patience)

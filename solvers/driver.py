@@ -3,7 +3,7 @@
 The methods that take the reduced form are tried in the order of their cost.
 After an answer that is not certified, the same method runs again:
 
-1. if a reduction made a wrong guess;
+1. if a reduction has to be corrected (if it has to be given up, the methods are chosen anew);
 2. if the method says that this is worthwhile;
 3. once those have stopped helping, if a reduction has a remedy.
 
@@ -13,7 +13,7 @@ If all fail, or a limit is reached, the best answer is returned, or a simple one
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic, NamedTuple
 
@@ -65,29 +65,33 @@ class Driver(Generic[Result]):
         self._statement, self._reductions, self._monitor = statement, reductions, monitor
         self._tol, self._solver, self._corrections = tol, solver, 0
         self._first = Task(statement.form, start, known_sizes=statement.sizes)
-        self._reduced = Reduced.of(self._first, reductions)
-        form = self._reduced.task.form
-        costs = {method: method.cost(form) for method in methods if method.takes(form)}
-        if not costs:
-            raise UnsupportedError(f"{solver} {methods[0].refusal(form, statement)}")
-        self._costs = dict(sorted(costs.items(), key=lambda each: each[1]))
+        self._methods = methods
+        self._plan()
+        if not self._costs:
+            raise UnsupportedError(f"{solver} {methods[-1].refusal(self._reduced.task.form, statement)}")
         self._best: _Found | None = None
         self._search = Search(statement, monitor, tol, solver)
 
+    def _plan(self) -> None:
+        self._reduced = self._planned = Reduced.of(self._first, self._reductions)
+        form = self._planned.task.form
+        #: The cost of each method that has not run yet, and the effort with which it was found.
+        self._costs = {method: method.cost(form) for method in self._methods if method.takes(form)}
+        self._effort = BRIEF_TRY
+
     def solve(self) -> Result:
-        first, run = self._reduced, Run(())
+        run = Run(())
         # Without an optimum the steps run away, which the certificate will show.
         with self.watching(), np.errstate(over="ignore", invalid="ignore"):
             self._search.test_if_rounded()
-            for method in self._costs:
-                if self._is_over(run):
-                    break
+            while self._costs and not self._is_over(run):
+                method = self._cheapest()
                 # A method that was only slow has made progress. One that failed may have ended anywhere.
                 if run.status is Status.STALLED and self._best:
                     self._reduce_again(self._best.verdict.point)
                 else:
-                    self._reduced = first
-                run = self._attempts(method)
+                    self._reduced = self._planned
+                run = self._attempts(method, self._budget())
             if run.status is Status.MAX_ITER:
                 self._test_for_an_optimum(thorough=False)
             return self._search.report or self._search.explained(self._final(run))
@@ -97,9 +101,9 @@ class Driver(Generic[Result]):
         is_hard = self._reduced.task.form.dual.is_hard
         return self._monitor.listening(self._search.test_if_due) if is_hard else nullcontext()
 
-    def _attempts(self, method: Method) -> Run:
+    def _attempts(self, method: Method, budget: Callable[[], float]) -> Run:
         """Run one method until it has nothing more to offer. Returns its last run."""
-        failures, least, is_stuck, budget = 0, math.inf, False, self._budget(method)
+        failures, least, is_stuck = 0, math.inf, False
         while True:
             job = Job(self._reduced.task, self._monitor, self._tol, failures, budget, self._search.suspect)
             try:
@@ -115,7 +119,12 @@ class Driver(Generic[Result]):
                 return run
 
             point = found and found.point
-            if self._corrections < _MOST_CORRECTIONS and self._reduced.is_at_fault(point):
+            fault = self._reduced.at_fault(point)
+            if fault and fault.is_guess:
+                self._reductions = [each for each in self._reductions if each is not type(fault)]
+                self._plan()
+                return Run(())
+            if fault and self._corrections < _MOST_CORRECTIONS:
                 self._corrections += 1
             else:
                 self._test_for_an_optimum(thorough=True)
@@ -195,15 +204,31 @@ class Driver(Generic[Result]):
         task = Task(self._statement.form, start, True, earlier, is_stuck, self._first.sizes)
         self._reduced = Reduced.of(task, self._reductions)
 
-    def _budget(self, method: Method) -> float:
-        """A method may cost as much as one of fixed cost would. If that has failed, it gets a brief try."""
-        own, order = self._costs[method], list(self._costs)
-        budgets = (
-            max(cost, BRIEF_TRY) if order.index(other) < order.index(method) else cost
-            for other, cost in self._costs.items()
-            if other.has_fixed_cost and other is not method
-        )
-        return min(budgets, default=math.inf) if own < math.inf else math.inf
+    def _cheapest(self) -> Method:
+        """One that cannot be cut short by a budget first has its cost found more exactly."""
+        method = min(self._costs, key=self._costs.__getitem__)
+        if method.has_fixed_cost and self._effort < self._costs[method] < math.inf:
+            self._find_costs(self._costs[method])
+            method = min(self._costs, key=self._costs.__getitem__)
+        del self._costs[method]
+        return method
+
+    def _find_costs(self, effort: float) -> None:
+        self._effort = effort
+        self._costs = {method: method.cost(self._planned.task.form, effort) for method in self._costs}
+
+    def _budget(self) -> Callable[[], float]:
+        """A method may cost as much as one of fixed cost would, which loses at most a factor of two."""
+        monitor, start = self._monitor, self._monitor.work
+
+        def budget() -> float:
+            if monitor.work > 2 * self._effort:
+                self._find_costs(monitor.work)
+            return start + min(
+                (c for each, c in self._costs.items() if each.has_fixed_cost), default=math.inf
+            )
+
+        return budget
 
 
 def _better(first: _Found, second: _Found | None) -> _Found:

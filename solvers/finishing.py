@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Mask, Vector
+from qpsvr._numerics.arrays import EPS, Mask, Vector
 from qpsvr.core.certificate.bounds import ERROR_MARGIN, UpperBound
 from qpsvr.core.certificate.report import Bound
 from qpsvr.core.certificate.verdict import Verdict
@@ -24,6 +24,7 @@ from qpsvr.core.row_losses import RowLosses
 _MOST_ROUNDS = 4
 #: The share of its size by which a variable moves as readily as one that is far smaller moves all the way.
 _SMALL_MOVE = 1e-4
+_NOISE = ERROR_MARGIN * EPS
 
 
 def exact_points(verdict: Verdict, sizes: Sizes, proof: Bound) -> Iterator[Point]:
@@ -35,6 +36,9 @@ def exact_points(verdict: Verdict, sizes: Sizes, proof: Bound) -> Iterator[Point
         u = on_edges(form, point, edges, sizes.variables)
         if not (np.array_equal(u, point.u) and np.array_equal(multipliers, point.beta)):
             yield Point(multipliers, u, form.fits(point))
+        # Where more edges meet than there are variables, only an exact 0 may satisfy them all.
+        if (is_noise := (u != 0) & (np.abs(u) < _NOISE * sizes.variables)).any():
+            yield Point(multipliers, np.where(is_noise, 0.0, u), form.fits(point))
     # No gap is small beside an optimum of 0, so such an answer must be exact: with f = 0, and no loss at all.
     if proof.scale < proof.tol * sizes.cheapest_move(form):
         flat = form.flattened(point)
@@ -75,7 +79,7 @@ def on_edges(
         has_only_u &= (part.row_norms == 0) | (isinstance(f, np.ndarray) and not f.any())
     flat, anywhere = replace(form, functions=()), RowLosses.filled(len(u), -np.inf, np.inf)
     chosen, one_edge = has_only_u & (False if chosen is None else chosen), dual.one_edge
-    is_equality = has_only_u & dual.hard_rows & (dual.upper == -dual.lower) & (dual.epsilon == 0)
+    is_equality = has_only_u & dual.is_equality
     for round_number in range(_MOST_ROUNDS):
         upper = UpperBound(flat, u, [])
         crossed = has_only_u & ~chosen & (upper.violations() > 0)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from .coordinate import Coordinates
-from .interior.method import Interior
+from .interior.method import InteriorByColumns, InteriorByRows
 from .method import Job, Method
 from .newton.finish import NewtonFinish
 from .smo.descent import Descent, Finish
@@ -44,8 +44,9 @@ class Hybrid(SMO):
         factor_memory = self._memory(_FACTOR_SHARE)
         return [
             Steps(self._descent, memory, passes),
-            Interior(factor_memory),
             Coordinates(factor_memory),
+            InteriorByColumns(factor_memory),
+            InteriorByRows(factor_memory),
         ]
 
     def _descent(self, job: Job, finish: Finish | None = None) -> Descent:

@@ -28,8 +28,8 @@ class Job:
     tol: float
     #: How many of this method's answers have not been certified.
     failures: int = 0
-    #: The operations after which another method would have been the cheaper one.
-    budget: float = math.inf
+    #: Gives the ``monitor.work`` at which another method would have been the cheaper one. It may fall.
+    budget: Callable[[], float] = lambda: math.inf
     #: Call it if there seems to be no optimum. It raises ``Halt`` if that can be shown.
     suspect: Callable[[], None] = lambda: None
 
@@ -58,8 +58,11 @@ class Method(ABC):
         """Why it does not take this form, in words that follow the solver's name."""
         return "cannot take this problem."
 
-    def cost(self, form: StandardForm) -> float:
-        """In operations, as in ``qpsvr._numerics.costs``. The cheapest goes first, and ∞ is a last resort."""
+    def cost(self, form: StandardForm, effort: float = 0) -> float:
+        """In operations, as in ``qpsvr._numerics.costs``. The cheapest goes first, and ∞ is a last resort.
+
+        ``effort`` is what other methods have spent. A small share of it may go into finding the cost.
+        """
         return math.inf
 
     @abstractmethod

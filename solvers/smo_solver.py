@@ -118,8 +118,8 @@ class SMO:
 
         ``start`` is an earlier ``Solution`` or ``Answer`` with the same rows, or for a ``Problem`` just a β.
         It need not be feasible, and is not used for a loss without a dual box. Raises ``ValueError`` for a
-        formulation outside the fast class or a kernel that the workers cannot load, and ``ConnectionError``
-        if the ``scheduler`` cannot be used.
+        formulation that it does not take (see ``Formulation``) or a kernel that the workers cannot load, and
+        ``ConnectionError`` if the ``scheduler`` cannot be used.
         """
         monitor = Monitor(self.max_iter, self.max_time)
         if needs_translation(problem):
@@ -151,7 +151,7 @@ class SMO:
 
     def _stated(self, problem: Any) -> Statement[Any]:
         if is_formulation(problem):
-            statement: Statement[Any] = problem.lowered().within_fast_class(self.name)
+            statement: Statement[Any] = problem.lowered().with_dual(self.name)
             return statement
         problem.tested_kernel(self.test_memory)  # Refuses an indefinite kernel.
         return StatedProblem(problem)

@@ -1,4 +1,4 @@
-"""Random formulations of the fast class, each also stated in raw CVXPY with no code of qpsvr."""
+"""Random formulations that every solver takes, each also stated in raw CVXPY with no code of qpsvr."""
 
 import warnings
 from contextlib import suppress

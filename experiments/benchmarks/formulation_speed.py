@@ -25,8 +25,6 @@ _WORK = {
     "trend, constraints that the data follow": 3,
     "trend, constraints against the data": 2,
 }
-#: ``Hybrid`` takes all but ``LPSVR``.
-_VARIANTS = [name for name in variants.__all__ if name != "LPSVR"]
 
 
 def _stated(X: Any, y: Any, feature: int | None) -> Formulation:
@@ -96,7 +94,7 @@ def tasks(quick: bool) -> list[Task]:
     large, small, repeats, budget = (200, 40, 1, 0) if quick else (20_000, 2000, 5, 2)
     return [
         *grid(beside_a_plain_fit, work=_WORK, rows=[large], repeats=[repeats]),
-        *grid(variant, work=_VARIANTS, rows=[small], method=["hybrid", "primal"], budget=[budget]),
+        *grid(variant, work=variants.__all__, rows=[small], method=["hybrid", "primal"], budget=[budget]),
     ]
 
 

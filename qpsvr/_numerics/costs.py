@@ -56,6 +56,12 @@ ROUND_OVERHEAD, SOLVE_OVERHEAD = 5e7, 1e7
 #: What a step of coordinate descent spends on each stored value of its row, and on itself.
 VALUE_COST, ROW_COST = 200.0, 4000.0
 
+# Interior-point steps.
+#: One operation in LAPACK on one thread, and in a sparse product or factorisation.
+LAPACK_COST, SPARSE_FACTOR_COST = 4.0, 200.0
+#: What a step spends on each stored value of a sparse matrix, and on the Python around it.
+SPARSE_ENTRY_COST, SPARSE_STEP_OVERHEAD = 1e4, 6e8
+
 # Threads.
 #: The least work that pays for waking a thread: for kernel tiles, and for a ``wavefront``.
 SMALLEST_TILE_TASK, SMALLEST_WAVE_TASK = 1.5e7, 1e7

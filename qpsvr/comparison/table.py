@@ -163,7 +163,7 @@ def compare(
 
 def _kind(problem: Any, solver: Solver, run: Attempt) -> str:
     """By class and not by name, which anybody may choose."""
-    # To refuse a formulation outside the fast class is not a failure.
+    # To refuse a formulation, such as one that is not a QP, is not a failure.
     if run.status == REFUSED and is_formulation(problem):
         return "other"
     if isinstance(solver, Hybrid | SMO):

@@ -100,6 +100,15 @@ class RowLosses:
     def hard_rows(self) -> Mask:
         return frozen(np.isinf(self.upper - self.lower) & (self.diagonal == 0))
 
+    @property
+    def is_smooth(self) -> Mask:
+        """The rows whose β has no bound and no kink: squares and equalities."""
+        return np.asarray((self.lower == -np.inf) & (self.upper == np.inf) & (self.epsilon == 0))
+
+    @property
+    def is_equality(self) -> Mask:
+        return np.asarray(self.is_smooth & (self.diagonal == 0))
+
     @cached_property
     def counted(self) -> Mask:
         """The rows that have a loss or a constraint. A row of weight 0 has neither."""

@@ -1,7 +1,8 @@
-"""An interior-point method, which ``Hybrid`` uses for kernels with few explicit features.
+"""An interior-point method on the standard form: ``Hybrid``'s safety net, whose cost is known in advance.
 
-- ``method``: the steps and their equations.
-- ``feature_matrix``: the features, centred, and rotated if they are nearly dependent.
-- ``stopping``: when the steps stop, and which α are put at 0 or at their bound.
-- ``route``: the cost and memory of a solve, and its answer. That keeps its own w, which is what predicts.
+- ``method``: the cost and memory of a solve, and its answer.
+- ``steps``: the steps. ``stopping``: when they stop, and which α are put at 0 or at their bound.
+- ``equations``: the linear equations of a step, which are solved ``by_columns`` or ``by_rows``.
+- ``feature_matrix``: dense features, centred, and rotated if they are nearly dependent.
+- ``low_rank``: a thin factor of K, which then serves as features.
 """

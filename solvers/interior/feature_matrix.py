@@ -12,7 +12,7 @@ import numpy as np
 from qpsvr._numerics.arrays import Index, Matrix, Points, Vector, is_sparse
 from qpsvr._numerics.cholesky import Cholesky, weighted_square
 from qpsvr._numerics.orthogonal import principal_axes, triangle
-from qpsvr._numerics.threads import for_each, map_in_order, pieces
+from qpsvr._numerics.threads import check, for_each, map_in_order, pieces
 from qpsvr.core.kernels.features import Monomials
 
 #: Entries in a piece, and pieces whose results are held at once.
@@ -29,11 +29,7 @@ class FeatureMatrix:
     Cholesky factorisation. It also leaves no more columns than there are rows.
     """
 
-    def __init__(
-        self, features: Monomials, X: Points, centred: bool, memory: float, checkpoint: Callable[[], object]
-    ) -> None:
-        #: Is called between pieces of work, and may raise.
-        self.checkpoint = checkpoint
+    def __init__(self, features: Monomials, X: Points, centred: bool, memory: float) -> None:
         self._features, self._X, rows = features, X, X.shape[0]
         self.centre = features.mean(X) if centred else np.zeros(features.size)
         self._rows = pieces(
@@ -47,7 +43,7 @@ class FeatureMatrix:
         #: What is still to be applied to each piece.
         self._pending_turn = None if self._kept else self._turn
         for number, piece in enumerate(self._kept):
-            checkpoint()
+            check()
             self._kept[number] = _times(piece, self._turn)
         #: The mean of ‖φ‖² over the rows.
         self.mean_square = float(self._sum(lambda piece, _: np.vdot(piece, piece))) / rows
@@ -78,7 +74,7 @@ class FeatureMatrix:
         def square(piece: Matrix, rows: slice) -> Matrix:
             return weighted_square(_times(piece, self._pending_turn), more_columns[rows], weights[rows])
 
-        if L := Cholesky.of_square(self._sum(square), diagonal, _LEAST_PIVOT, self.checkpoint):
+        if L := Cholesky.of_square(self._sum(square), diagonal, _LEAST_PIVOT, check):
             return L
         # A few rows outweigh the rest so far that the square has lost the others. A QR never forms it.
         blocks = (scaled(self._piece(number), rows) for number, rows in enumerate(self._rows))
@@ -88,7 +84,7 @@ class FeatureMatrix:
         return _times(self._features(self._X[positions]) - self.centre, self._turn)
 
     def _piece(self, number: int) -> Matrix:
-        self.checkpoint()
+        check()
         if self._kept:
             return self._kept[number]
         return np.subtract(self._features(self._X[self._rows[number]]), self.centre, order="C")
@@ -106,19 +102,19 @@ class FeatureMatrix:
         square = self._sum(lambda piece, _: _square(piece))
         lengths = square.diagonal()
         square[np.diag_indices_from(square)] = np.where(lengths > 0, lengths * (1 - 1e-6), 1.0)
-        return Cholesky.of(square, checkpoint=self.checkpoint) is None
+        return Cholesky.of(square) is None
 
     def _orthogonal_axes(self) -> Matrix:
         """Forming ΦᵀΦ would lose the small ones, so they come from Φ itself or from its QR."""
         size, blocks = self._features.size, map(self._piece, range(len(self._rows)))
         is_wide = self._X.shape[0] <= size
         reduced = np.vstack(list(blocks)) if is_wide else self._triangle(np.empty((0, size)), blocks)
-        return principal_axes(reduced, self.checkpoint)
+        return principal_axes(reduced, check)
 
     def _triangle(self, first: Matrix, blocks: Iterable[Matrix]) -> Matrix:
         """The R of a QR factorisation of all these rows."""
         for block in blocks:
-            first = triangle(np.vstack([block, first]), self.checkpoint)
+            first = triangle(np.vstack([block, first]), check)
         return first
 
 

@@ -1,13 +1,13 @@
-"""A primal-dual interior-point method for kernels with explicit features, at O(n·features²) per step.
+"""A primal-dual interior-point method. Unlike SMO, it is not slowed by a large C or by bad scaling.
 
-Unlike SMO, it is not slowed by badly scaled columns. It keeps w as a variable of its own, which is far more
-accurate than Σβφ(x). It solves (14) in α∧ and α∨, stacked as the two rows of ``alpha``, by Mehrotra's
-predictor and corrector. With s = +1 for ∧ and −1 for ∨, the conditions are
+It solves the dual in α∧ and α∨, stacked as the two rows of ``alpha``, by Mehrotra's predictor and corrector.
+With s = +1 for ∧ and −1 for ∨, the conditions are
 
     w = Φᵀβ (9),    Bᵀβ = c (10),    s·(f + dβ − y) + ε + ξ − room = 0,    α·room = (C − α)·ξ = μ → 0
 
-where ``room`` is the bracket of (15–16), ξ the slack of (5), and f = Φw + Bu. With an intercept, B is a
-column of ones.
+where ``room`` is the bracket of (15–16), ξ the slack of (5), and f = Gβ + Φw + Bu. Explicit features keep w
+as a variable of its own, which is far more accurate than Σβφ(x). The β of a square or an equality has no
+bound and no kink, and so is not split.
 """
 
 from __future__ import annotations
@@ -16,28 +16,31 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from qpsvr._numerics.arrays import Mask, Matrix, Vector
 from qpsvr._numerics.jit import compiled
 from qpsvr._numerics.simd import greatest_of
-from qpsvr.core.row_losses import RowLosses
 
-from .feature_matrix import FeatureMatrix
+from ..objective import Objective
+from .equations import Change, Equations
 
 #: How much of the way to the boundary a step may go.
 _STEP_SHARE = 0.995
 _MOST_STEPS = 400
+#: A start with too small an α allows only short steps, and one with too large an α costs one more.
+_AMPLE = 10
 
 
 @dataclass(frozen=True)
 class Iterate:
     """An iterate, or a direction. The ν budget has a multiplier ``tube`` and a slack ``unspent``."""
 
-    w: Vector
-    u: Vector
+    #: w and u.
+    x: Vector
+    #: The β that are not split, and 0 in the other rows.
+    whole: Vector
     #: α, room, spare and ξ, each with its two rows. The spare is C − α, which must stay accurate near 0.
     sides: Matrix
     tube: float
@@ -61,32 +64,34 @@ class Iterate:
 
     @cached_property
     def beta(self) -> Vector:
-        return np.asarray(self.alpha[0] - self.alpha[1])
+        return np.asarray(self.alpha[0] - self.alpha[1] + self.whole)
 
     def moved(self, by: Iterate, length: float) -> Iterate:
         sides = length * by.sides
         sides += self.sides
         budget = self.tube + length * by.tube, self.unspent + length * by.unspent
-        return Iterate(self.w + length * by.w, self.u + length * by.u, sides, *budget)
+        return Iterate(self.x + length * by.x, self.whole + length * by.whole, sides, *budget)
 
 
 class InteriorPoint:
     """Rows must have room to move: ``lower < upper``. A side without a bound has no ξ, and one whose bound
     is 0 has no α. Those entries hold harmless constants, and the masks keep them fixed."""
 
-    def __init__(
-        self, features: FeatureMatrix, y: Vector, dual: RowLosses, B: Matrix, c: Vector, length: float
-    ) -> None:
-        self.features, self.y, self.dual, self.B, self.c = features, y, dual, B, c
+    def __init__(self, equations: Equations, length: float) -> None:
+        form, rows = equations.form, equations.rows
+        self.equations, self.objective = equations, Objective(form)
+        self.y = y = self.objective.y if rows is None else self.objective.y[rows]
+        self.dual = dual = form.dual.take(np.arange(form.n_rows) if rows is None else rows)
         #: The size of the targets that are not far out.
         self.length = min(length, float(np.abs(y).max()) or length)
-        self.bound = np.stack([dual.upper, -dual.lower])
+        self.budgeted = math.isfinite(dual.budget)
+        self.is_split: Mask = ~dual.is_smooth | self.budgeted
+        self.bound = np.where(self.is_split, [dual.upper, -dual.lower], 0.0)
         self.live: Mask = self.bound > 0
         self.capped: Mask = self.live & np.isfinite(self.bound)
         # At ε = 0 nothing keeps α∧ and α∨ from both staying positive, and β is lost in their rounding. Under
         # a quadratic loss a tiny tube prevents that, and costs only its square.
         self._epsilon = np.maximum(dual.epsilon, 1e-12 * self.length * (dual.diagonal > 0))
-        self.budgeted = math.isfinite(dual.budget)
         self.pairs = int(self.live.sum() + self.capped.sum()) + self.budgeted
 
     def iterates(self) -> Iterator[Iterate]:
@@ -99,7 +104,7 @@ class InteriorPoint:
                     point = self._step(point)
             except (FloatingPointError, ZeroDivisionError):
                 return
-            if not math.isfinite(self.complementarity(point) + point.w @ point.w):
+            if not math.isfinite(self.complementarity(point) + point.x @ point.x):
                 return
 
     def complementarity(self, point: Iterate) -> float:
@@ -108,10 +113,17 @@ class InteriorPoint:
         return float(products) + point.tube * point.unspent
 
     def _start(self) -> Iterate:
+        """For losses alone, x = 0 and the middle of the box are feasible."""
+        if (
+            self.equations.c.any()
+            or self.dual.is_hard
+            or not (self.is_split.all() or self.equations.form.is_plain)
+        ):
+            return self._start_by_least_squares()
         size = float(np.abs(self.y).max()) or 1.0
         # Where no bound gives α a size, take the one that would move f, or the loss's slope, by that of y.
         natural = size / np.where(
-            self.dual.diagonal > 0, self.dual.diagonal, self.features.mean_square or 1.0
+            self.dual.diagonal > 0, self.dual.diagonal, self.equations.mean_square or 1.0
         )
         share = min(1.0, self.dual.budget / float(self.bound.sum())) / 2 if self.budgeted else 0.5
         alpha = np.where(self.capped, share * self.bound, natural) * self.live
@@ -119,11 +131,30 @@ class InteriorPoint:
         tube, unspent = (size, self.dual.budget - float(alpha.sum())) if self.budgeted else (0.0, 1.0)
         room, xi = np.full_like(alpha, size), np.where(self.capped, size, 0.0)
         sides = np.array([alpha, room, spare, xi])
-        return Iterate(np.zeros(self.features.size), np.zeros(len(self.c)), sides, tube, unspent)
+        return Iterate(np.zeros(len(self.equations.c)), np.zeros(len(self.y)), sides, tube, unspent)
+
+    def _start_by_least_squares(self) -> Iterate:
+        """Newton's equations with squares for losses show how large the residuals and the α will be."""
+        equations, d, signs = self.equations, self.dual.diagonal, np.array([[1], [-1]])
+        asked = float(np.max(np.abs(equations.c) / np.sqrt(equations.squares), initial=0))
+        natural = self.length / asked if asked else equations.mean_square or 1.0
+        # A distant limit must not draw the answer to itself.
+        D = d + self.is_split * natural * np.maximum(np.abs(self.y) / self.length, 1) ** 2
+        found = equations.factor(D, natural)(self.y, -equations.c)
+        beyond = signs * (self.y - found.fitted - d * found.beta) - self._epsilon
+        size = max(float((beyond * self.live).max()), self.length)
+        force = _AMPLE * max(float((signs * found.beta * self.live).max()), self.length / natural)
+        room = np.maximum(-beyond, 0) + size
+        alpha = np.minimum(force * size / room, self.bound / 2) * self.live
+        spare = np.where(self.capped, self.bound - alpha, 1.0)
+        sides = np.array([alpha, room, spare, np.where(self.capped, alpha * room / spare, 0.0)])
+        return Iterate(found.x, found.beta * ~self.is_split, sides, 0.0, 1.0)
 
     def _step(self, point: Iterate) -> Iterate:
         direction, now = self._linearise(point), self.complementarity(point)
         predictor = direction(0.0, point, 0.0)
+        if not self.pairs:
+            return point.moved(predictor, 1.0)
         reached = self.complementarity(point.moved(predictor, _longest(point, predictor)))
         corrector = direction((max(reached, 0.0) / now) ** 3 * now / self.pairs, predictor, 1.0)
         return point.moved(corrector, _STEP_SHARE * _longest(point, corrector))
@@ -132,44 +163,43 @@ class InteriorPoint:
         """Factor Newton's equations. The result gives the direction to a μ, less a share of the second-order
         terms of an earlier direction.
 
-        Eliminating all else leaves Δα = push − give·(s·(Δf + dΔβ) + Δtube) in each row, and then a small
-        system in Δw, Δu and Δtube.
+        Eliminating all else leaves Δα = push − give·(s·(Δf + dΔβ) + Δtube) in each row, and so the
+        ``Equations`` with D = d + 1/(give∧ + give∨).
         """
-        d, beta, size = self.dual.diagonal, point.beta, self.features.size
+        equations, d, beta = self.equations, self.dual.diagonal, point.beta
         # ``give`` is how far an α yields to a unit of force. It is huge if α is free, and tiny if not.
         give, push = np.empty((2, *self.live.shape))
         inverses, wanted = np.empty((2, 2, *self.live.shape))
         _set_give(give, inverses, point.sides, self.live)
-        both, net = give[0] + give[1], give[0] - give[1]
-        softening = 1 / (1 + d * both)
-        columns = np.column_stack([self.B, net / both]) if self.budgeted else self.B
-        diagonal = np.concatenate([np.ones(size), np.zeros(columns.shape[1])])
-        if self.budgeted:
-            diagonal[-1] = 4 * (give[0] / both) @ give[1] + point.unspent / point.tube
-        L = self.features.weighted_factor(both * softening, columns, diagonal)
-        error = self.features.times(point.w) + self.B.dot(point.u) + d * beta - self.y
+        firmness = np.divide(1, give[0] + give[1], out=np.zeros(len(d)), where=self.is_split)
+        force = float(np.abs(beta).max() or point.alpha.max() or 1.0)
+        solve = equations.factor(d + firmness, self.length / force)
+        error, excess = equations.fitted(beta, point.x) + d * beta - self.y, equations.excess(beta, point.x)
         edges = self._epsilon + point.tube
+        if self.budgeted:
+            # A wider tube moves each row's target by its ``sign``, which is ±1 where only one α is free.
+            sign = (give[0] - give[1]) * firmness
+            widening = solve(-sign, 0 * excess)
+            saving = 4 * (give[0] * firmness) @ give[1] + point.unspent / point.tube - sign @ widening.beta
 
         def direction(mu: float, earlier: Iterate, share: float) -> Iterate:
             _set_wanted(wanted, point.sides, self.live, self.capped, mu, earlier.sides, share)
-            for_budget = mu - point.tube * point.unspent - share * earlier.tube * earlier.unspent
             _set_push(push, point.sides, give, inverses, wanted, error, edges)
-            target = beta + softening * (push[0] - push[1])
-            right: list[Any] = [self.features.transposed_times(target) - point.w, target @ self.B - self.c]
+            change = solve(np.where(self.is_split, (push[0] - push[1]) * firmness, -error), excess)
+            tube = unspent = 0.0
             if self.budgeted:
-                overspent = point.alpha.sum() + point.unspent - self.dual.budget
-                right.append([push.sum() + overspent + for_budget / point.tube])
-            solved = L.solve_transposed(L.solve(np.concatenate(right)))
-            w, u = solved[:size], solved[size : size + len(self.c)]
-            tube = float(solved[-1]) if self.budgeted else 0.0
-            f = self.features.times(w) + self.B.dot(u)
-            beta_change = target - beta - softening * (both * f + net * tube)
-            forces, sides = f + d * beta_change, np.empty(point.sides.shape)
+                for_budget = mu - point.tube * point.unspent - share * earlier.tube * earlier.unspent
+                spent = (
+                    point.alpha.sum() + 2 * (push * give[::-1]).sum(axis=0) @ firmness + sign @ change.beta
+                )
+                tube = float(spent + point.unspent - self.dual.budget + for_budget / point.tube) / saving
+                unspent = (for_budget - point.unspent * tube) / point.tube
+                change = Change(*(own + tube * more for own, more in zip(change, widening, strict=True)))
+            forces, sides = change.fitted + d * change.beta, np.empty(point.sides.shape)
             _set_changes(
-                sides, point.sides, self.capped, give, inverses, wanted, push, forces, tube, beta_change
+                sides, point.sides, self.capped, give, inverses, wanted, push, forces, tube, change.beta
             )
-            unspent = (for_budget - point.unspent * tube) / point.tube if self.budgeted else 0.0
-            return Iterate(w, u, sides, tube, unspent)
+            return Iterate(change.x, change.beta * ~self.is_split, sides, tube, unspent)
 
         return direction
 

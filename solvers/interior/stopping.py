@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
-from qpsvr._numerics.arrays import Mask, Vector
+from qpsvr._numerics.arrays import EPS, Mask, Vector
+from qpsvr.core.certificate.bounds import ERROR_MARGIN, growth
 from qpsvr.core.outcome import Status
 
 from ..monitor import Halt, Monitor
+from ..smo.kkt import KKTState
 from .steps import InteriorPoint, Iterate
 
 #: Steps without a better gap after which to stop.
@@ -21,22 +22,20 @@ _ROUGH = 0.1
 _OVERSHOOT = 1e-4
 
 
-def iterate(
-    method: InteriorPoint, monitor: Monitor, tol: float, distance: Callable[[Iterate], tuple[float, float]]
-) -> tuple[Iterate, Status]:
+def iterate(method: InteriorPoint, monitor: Monitor, tol: float) -> tuple[Iterate, Status]:
     """The iterate with the least gap, and the status to give if it cannot be certified."""
     points = method.iterates()
     best = point = next(points)
     best_gap, idle, earlier = math.inf, 0, math.inf
     try:
         while True:
-            gap, violation = distance(point)
+            gap, violation = _distance(method, point)
             best, best_gap, idle = (point, gap, 0) if gap <= best_gap else (best, best_gap, idle + 1)
             # On the way to a tiny optimum, the objective falls as fast as the gap does.
             products = method.complementarity(point)
             idle, earlier = idle * (best_gap < _ROUGH or products > earlier / 2), min(earlier, products)
             if monitor.listeners:
-                free = int(snapped(method, point)[1].sum())
+                free = int(_snapped(method, point)[1].sum())
                 monitor.report(gap, violation, free, len(method.y), "interior")
             if gap <= _OVERSHOOT * tol or idle > (2 if best_gap < tol else _PATIENCE):
                 break
@@ -50,10 +49,45 @@ def iterate(
     return best, Status.INACCURATE
 
 
-def snapped(method: InteriorPoint, point: Iterate) -> tuple[Vector, Mask]:
+def _distance(method: InteriorPoint, point: Iterate) -> tuple[float, float]:
+    """The relative gap of an iterate, and its largest violation."""
+    equations, dual, beta, length = method.equations, method.dual, point.beta, method.length
+    G_beta, of_all_rows = equations.functions(beta, point.x), equations.of_all_rows
+    r = method.y - G_beta - equations.variables(point.x)
+    kkt = KKTState.of(beta, dual.diagonal * beta - r, dual, False, 0.0, point.tube)
+    excess, count = equations.excess(beta, point.x), equations.n_weights
+    mismatch, unbalanced = excess[:count], excess[count:] / np.sqrt(equations.squares[count:])
+    common = float(mismatch @ mismatch) / 2 + math.sqrt(unbalanced @ unbalanced * len(r)) * length
+    square = float(beta @ G_beta - mismatch @ point.x[:count])
+    measures = method.objective.measures(
+        of_all_rows(beta), of_all_rows(G_beta), square, equations.u(point.x), point.tube
+    )
+    worst, row_gaps = kkt.infeasibility / length, of_all_rows(kkt.row_gaps)
+    # No gap is small beside an objective that is 0 but for rounding.
+    may_be_zero = worst <= ERROR_MARGIN * EPS and not (equations.form.is_plain or equations.c.any())
+    if may_be_zero and measures[0].size <= growth(dual, 0 * beta, r, np.full(len(r), EPS * length)).sum():
+        return worst, kkt.violation
+    for measure in measures:
+        gap = max(measure.total(row_gaps) + common, method.complementarity(point))
+        worst = max(worst, gap / (measure.size or EPS * gap or 1.0))
+    return worst, kkt.violation
+
+
+def exact_beta(method: InteriorPoint, point: Iterate) -> Vector:
+    """With exact zeros and bounds. The rows with the most room are the first to make up for that."""
+    dual, (beta, is_free) = method.dual, _snapped(method, point)
+    room, free = (
+        np.minimum.reduce([np.abs(beta), dual.upper - beta, beta - dual.lower]),
+        np.flatnonzero(is_free),
+    )
+    is_spent = method.budgeted and point.unspent * method.length < point.tube * dual.budget
+    return method.equations.restored(beta, point.x, free[np.argsort(-room[free], kind="stable")], is_spent)
+
+
+def _snapped(method: InteriorPoint, point: Iterate) -> tuple[Vector, Mask]:
     """β with each α put at 0 or its bound where that is the smaller of its pair, and the free rows."""
     alpha_size = np.minimum(method.bound, point.alpha.max())
     at_zero = ~method.live | (point.alpha * method.length < point.room * alpha_size)
     at_bound = method.capped & (point.spare * method.length < point.xi * alpha_size)
     alpha = np.where(at_zero, 0.0, np.where(at_bound, method.bound, point.alpha))
-    return alpha[0] - alpha[1], ~(at_zero | at_bound).all(axis=0)
+    return alpha[0] - alpha[1] + point.whole, ~((at_zero | at_bound).all(axis=0) & method.is_split)

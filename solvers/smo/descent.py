@@ -16,6 +16,7 @@ is as large as y, or the steps stall. One block does if ν-SVR's violation is be
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -85,7 +86,7 @@ class Descent:
     ) -> None:
         self.monitor, self.finish = monitor, finish
         #: The work at which another method becomes the cheaper one.
-        self.work_limit = math.inf
+        self.work_limit: Callable[[], float] = lambda: math.inf
         self.second_order, self.shrinking, self.plain = second_order, shrinking, plain
         self._working_sets = WorkingSets(max(512, math.isqrt(int(block_memory / 8))))
         self._phase = "smo"
@@ -158,7 +159,7 @@ class Descent:
             if sub.cache.is_float32 and (is_slow or sub.drift > sub.context.length):
                 sub.distrust_gradient()
                 return kkt.violation
-            if monitor.work > min(work_at_best + self._patience, self.work_limit):
+            if monitor.work > min(work_at_best + self._patience, self.work_limit()):
                 raise Halt(Status.STALLED)
             monitor.check_limits()
 

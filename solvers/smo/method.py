@@ -19,8 +19,8 @@ from .cache import KernelCache
 from .descent import Descent
 from .multipliers import Multipliers
 
-#: Passes over K that an easy problem takes.
-_FEW_PASSES = 3
+#: Passes over K that an easy problem takes, if it has the shape of (14) and if it has not.
+_FEW_PASSES, _GENERAL_PASSES = 3, 30
 #: After this many slow rounds of the method of multipliers, there may be no optimum.
 _SLOW_ROUNDS = 4
 
@@ -45,14 +45,15 @@ class Steps(Method):
         return (
             f"takes at most {MOST_VARIABLES} variables, not counting simple slacks and those with a squared "
             f"cost. This formulation has {_variables(form):,}, among {statement.name_variables()}. "
-            "Use CvxpyPrimal."
+            "Use Hybrid."
         )
 
-    def cost(self, form: StandardForm) -> float:
-        """Without a function, only the method of multipliers gives the dual any curvature, which is slow."""
-        if not (form.parts and form.n_rows):
+    def cost(self, form: StandardForm, effort: float = 0) -> float:
+        """It is slow if the method of multipliers has to supply all curvature, or to keep many equalities."""
+        if not (form.parts and form.n_rows) or len(form.c) > MOST_VARIABLES:
             return math.inf
-        return _FEW_PASSES * form.n_rows**2 * self._cache_of(form).entry_cost
+        passes = _FEW_PASSES if form.is_plain else _GENERAL_PASSES
+        return passes * form.n_rows**2 * self._cache_of(form).entry_cost
 
     def is_worth_repeating(self, failures: int, has_gained: bool) -> bool:
         """Rounding drifts the running gradient, and a retry starts from a fresh one."""
@@ -68,7 +69,7 @@ class Steps(Method):
             cache.expect_passes(self._passes)
         if self._descent is None or self._descent.monitor is not monitor:
             self._descent, self._growth = self._new_descent(job), 1.0
-        self._descent.work_limit = monitor.work + job.budget
+        self._descent.work_limit = job.budget
         # A large σ magnifies rounding, and in a retry u has little left to move.
         state, status = Multipliers(job.task, cache, math.sqrt(self._growth)), Status.INACCURATE
         nearest, slow_rounds = _Nearest(state), 0

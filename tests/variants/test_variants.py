@@ -288,13 +288,13 @@ def test_an_estimator_of_ones_own_is_svr_and_its_row_data_can_be_routed(tmp_path
         save(model, tmp_path / "model")
 
 
-def test_the_default_solver_turns_to_the_primal_outside_the_fast_class():
-    class Minimax(Mine):
+def test_the_default_solver_turns_to_the_primal_if_the_formulation_is_not_a_qp():
+    class SquareRoot(Mine):
         def formulate(self, X, y):
             f, b = Function(RBF(GAMMA)), cp.Variable()
-            return Formulation(f.squared_norm + 9 * cp.norm_inf(y - f(X) - b)), {"f": f, "b": b}
+            return Formulation(f.squared_norm + 9 * cp.norm(y - f(X) - b)), {"f": f, "b": b}
 
-    assert Minimax().fit(X, y).certificate_.certified
+    assert SquareRoot().fit(X, y).status_ == "feasible"
 
 
 def test_a_variant_inside_a_table_estimator_is_saved(tmp_path):

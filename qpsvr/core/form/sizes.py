@@ -24,6 +24,10 @@ from .standard import Part, Sparse, StandardForm
 _RANGE = 4
 #: A few hundred roundings, which is about what a solver can reach.
 _ROUNDING = 1e-13
+#: The sweeps of Ruiz's iteration.
+_SWEEPS = 10
+#: A term that is this small beside the rest of its row has too few digits left for a solver.
+_LOST = 1e-10
 #: u has taken up the targets if it leaves less than this share of their size.
 _ABSORBED = 2e-3
 #: An origin must bring more than this share of a variable's rows nearer to their targets.
@@ -52,8 +56,27 @@ class Sizes:
                 np.full(form.n_rows, scale.length),
             )
         sizes = cls._around(form, _intercepts(form))
+        if not form.functions and sizes._are_at_odds(form):
+            # If these are no better, the cause is a tiny coefficient, and not a limit.
+            if not (equilibrated := cls._equilibrated(form))._are_at_odds(form):
+                return equilibrated
         origin = _least_squares(form, sizes)
         return sizes if origin is None else cls._around(form, origin)
+
+    @classmethod
+    def _equilibrated(cls, form: StandardForm) -> Sizes:
+        """By Ruiz's iteration, which makes the largest term of each row and of each variable alike."""
+        M = abs(form.B).tocoo()
+        is_shared = np.diff(form.B.indptr)[M.row] > 1  # A bound says nothing of the other variables' units.
+        units = np.ones(M.shape[1])
+        for _ in range(_SWEEPS):
+            terms = M.data * units[M.col]
+            rows = _largest(terms, M.row, form.n_rows)
+            units = units / np.sqrt(_largest(is_shared * terms / rows[M.row], M.col, len(units)))
+        rows = _largest(M.data * units[M.col], M.row, form.n_rows)
+        distances, room = (each / rows for each in _distances(form, 0 * units))
+        size = max(distances.max(), median(room[room > 0]))
+        return cls(0 * units, np.zeros(0), size * units, size * rows)
 
     @classmethod
     def _around(cls, form: StandardForm, origin: Vector) -> Sizes:
@@ -66,6 +89,18 @@ class Sizes:
             units, rows = spread_sizes(M, np.append(units[:count], limits), count)
         return cls(origin, units[:count], units[count:], rows)
 
+    def _are_at_odds(self, form: StandardForm) -> bool:
+        """Whether a variable would be lost in the rounding of a constraint, or most limits be out of sight.
+
+        A computed limit is often 1e-16 where it should be 0, and then says nothing of a size.
+        """
+        entries, is_hard = abs(form.B).tocoo(), form.dual.hard_rows
+        is_lost = entries.data * self.variables[entries.col] < _LOST * self.rows[entries.row]
+        limits = (np.abs(form.y) / self.rows)[is_hard & (form.y != 0)]
+        return bool(
+            len(limits) and ((is_lost & is_hard[entries.row]).any() or _LOST * upper_decile(limits) > 1)
+        )
+
     def cheapest_move(self, form: StandardForm) -> float:
         """The least that it typically costs to move a function, a variable or a residual by its size."""
         costs = [
@@ -77,6 +112,13 @@ class Sizes:
             if each.any()
         ]
         return float(min(costs, default=np.inf))
+
+
+def _largest(values: Vector, owners: Index, count: int) -> Vector:
+    """The largest value of each owner, or 1 if that is 0."""
+    largest = np.zeros(count)
+    np.maximum.at(largest, owners, values)
+    return np.where(largest > 0, largest, 1.0)
 
 
 def value_size(part: Part) -> float:

@@ -282,7 +282,7 @@ class StandardForm:
         return float(sum(np.sum((p.c * p.tested.operator.sizes) ** 2) / p.weight for p in self.parts))
 
     @cached_property
-    def _single_rows(self) -> Index:
+    def single_rows(self) -> Index:
         """The rows that have one variable and nothing else."""
         return np.flatnonzero(
             sum((2 * np.diff(part.A.indptr) for part in self.parts), np.diff(self.B.indptr)) == 1
@@ -297,7 +297,7 @@ class StandardForm:
         beta, B, dual = np.zeros(self.n_rows), self.B, self.dual
         if not self.c.any() or any(part.c.any() for part in self.parts):
             return None if self.has_linear_terms else beta
-        rows = self._single_rows
+        rows = self.single_rows
         rows = rows[
             (dual.hard_rows & (self.y == 0) & (dual.epsilon == 0))[rows] & (B.data[B.indptr[rows]] != 0)
         ]
@@ -310,7 +310,7 @@ class StandardForm:
     @cached_property
     def penalties(self) -> tuple[Index, Index]:
         """The rows that charge one variable for moving either way, and those variables."""
-        B, dual, rows = self.B, self.dual, self._single_rows
+        B, dual, rows = self.B, self.dual, self.single_rows
         rows = rows[((dual.lower < 0) & (dual.upper > 0) & ~dual.hard_rows)[rows]]
         return rows, B.indices[B.indptr[rows]].astype(np.intp)
 

@@ -30,19 +30,12 @@ class Formulation:
     Nor may data and unknowns of the shapes (n, 1) and (n,) be broadcast to a square, as a column y would be
     against ``f(X)``. To combine every pair, write the vector as ``v[None, :]``.
 
-    ``CvxpyPrimal`` takes any formulation, but gives a gap only for a QP or LP. ``CvxpyDual`` takes any QP or
-    LP. ``SMO`` and ``Hybrid`` take the *fast class*:
+    ``CvxpyPrimal`` takes any formulation, but gives a gap only for a QP or LP. ``CvxpyDual`` and ``Hybrid``
+    take any QP or LP that fits in their memory. ``SMO`` takes at most 500 variables, not counting these:
 
-    - Weighted squared norms of the functions, linear terms, and linear constraints such as ``abs(r) <= t``.
-    - Weighted sums of ``pos``, ``neg``, ``abs``, ``maximum``, ``minimum``, ``square`` and ``huber`` of affine
-      expressions, also nested. ``sum_squares``, ``norm1`` and ``quad_form`` are such sums. ``max``,
-      ``norm_inf`` and ``sum_largest`` are not.
-    - Any number of slacks with linear or squared costs. One that lies above a single expression, or above the
-      two edges of a tube, costs no time. Any other must occur in at most 32 rows, and share none of them with
-      another such variable.
-    - Any number of variables that an equality defines, or that have a squared cost of their own.
-    - At most 500 other variables. A ``cumsum`` of over 500 variables counts as that many, if most of its
-      entries are used.
+    - Simple slacks, with linear or squared costs. One must lie above a single expression or the two edges of
+      a tube, or else occur in at most 32 rows and share none of them with another such variable.
+    - Variables that an equality defines, or that have a squared cost of their own.
     """
 
     def __init__(self, objective: Any, constraints: Iterable[Expression] = ()) -> None:

@@ -64,14 +64,6 @@ class Lowered(Statement[Answer]):
             )
         return self
 
-    def within_fast_class(self, solver: str) -> Lowered:
-        """Raises ``ValueError`` at a term outside the fast class, which ``Formulation`` defines."""
-        if names := self.with_dual(solver).lowering.terms.beyond_fast_class:
-            raise UnsupportedError(
-                f"{solver} cannot take {names[0]}, which is outside the fast class. Use CvxpyPrimal."
-            )
-        return self
-
     def name_rows(self, rows: Index) -> str:
         lowering, tubes, edges = self.lowering, self.lowering.tubes, self.lowering.presolved.rows
         used = np.append(tubes.edges[rows[rows < len(tubes.y)]], tubes.lowers[np.isin(tubes.paired, rows)])

@@ -1,4 +1,4 @@
-"""``quad_form(x, P)`` as a weighted sum of squares, by the eigenvalues of P scaled to a unit diagonal."""
+"""``quad_form(x, P)`` as a weighted sum of squares: by the edges of a graph, or by the eigenvalues of P."""
 
 from __future__ import annotations
 
@@ -14,8 +14,10 @@ from qpsvr._numerics.rank import DEPENDENT
 
 from ..certificate.bounds import NEGLIGIBLE
 from ..form.balance import EXACT, balanced
+from ..form.standard import stack
 from ..program import Expression
 from ..row_losses import RowLosses
+from .sums import FEW
 
 
 class Squares(NamedTuple):
@@ -33,6 +35,8 @@ class Squares(NamedTuple):
         diagonal = P.diagonal()
         if (P != 0).sum() == np.count_nonzero(diagonal):
             return cls(node, sign * np.maximum(diagonal, 0) @ cp.square(x), bool((diagonal >= 0).all()))
+        if (by_edges := _by_edges(P, x)) is not None:
+            return cls(node, sign * by_edges[0], True, by_edges[1])
         P = dense(P)
         used = np.flatnonzero(P.any(axis=0))
         # Without this, a column in small units would be lost in the rounding of the others.
@@ -59,6 +63,26 @@ class Squares(NamedTuple):
         return bool(
             is_exact.all() and (abs(P) @ (np.abs(found.beta - change) - NEGLIGIBLE * sizes) <= 0).all()
         )
+
+
+def _by_edges(P: Any, x: Expression) -> tuple[Expression, bool] | None:
+    """If P is sparse and its diagonal dominates, as a graph Laplacian's does: one square for each entry.
+
+    xᵀPx = Σ |Pᵢⱼ|(xᵢ ± xⱼ)² + Σ excessᵢ·xᵢ². It also returns whether some excess was taken for 0.
+    """
+    diagonal, count = P.diagonal(), (P != 0).sum()
+    if count > FEW * len(diagonal):
+        return None
+    edges, identity = sparse.triu(sparse.csr_array(P), 1), sparse.eye_array(len(diagonal), format="csr")
+    weights = np.abs(edges.data)
+    excess = diagonal - np.bincount(np.append(edges.row, edges.col), np.tile(weights, 2), len(diagonal))
+    if (excess < -DEPENDENT * diagonal).any():
+        return None
+    own = np.flatnonzero(excess > DEPENDENT * diagonal)
+    pairs = identity[edges.row] + sparse.diags_array(np.sign(edges.data)) @ identity[edges.col]
+    # Each excess gives up its own rounding, as an eigenvalue does.
+    weights = np.append(weights, (excess - 4 * EPS * diagonal)[own])
+    return weights @ cp.square(stack([pairs, identity[own]]) @ x), len(own) < len(diagonal)
 
 
 def _convex_matrix(node: Expression) -> Any:

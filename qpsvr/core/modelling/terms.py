@@ -79,8 +79,7 @@ class Terms:
         self.translated: dict[int, tuple[Expression, Expression]] = {}
         #: The constraints on those variables.
         self.translation: list[Expression] = []
-        #: The names of those atoms, and of whatever keeps the formulation from being a QP.
-        self.beyond_fast_class: list[str] = []
+        #: The names of whatever keeps the formulation from being a QP.
         self.beyond_qp: list[str] = []
         #: Each ``quad_form``, as squares.
         self.quadratics: list[Squares] = []
@@ -171,7 +170,6 @@ class Terms:
         bound = cp.Variable(node.shape, name=describe(node))
         constraints = _by_cvxpy(node, bound)
         if all(isinstance(each, LINEAR_CONSTRAINTS) and is_linear(each.expr) for each in constraints):
-            self.beyond_fast_class.append(describe(node))
             self.translated[id(node)] = bound, node
             self.translation += constraints
             for constraint in constraints:

@@ -7,6 +7,7 @@ from .base import Reduction
 from .far_targets import FarTargets
 from .features import ExplicitFeatures, FewerVariables
 from .inside import Inside
+from .one_edge import OneEdge
 from .repair import Repair
 from .scaling import Centring, Scaling
 from .width import Width
@@ -14,6 +15,7 @@ from .width import Width
 #: Those of ``SMO`` and ``Hybrid``, in the order in which they are applied.
 REDUCTIONS: list[type[Reduction]] = [
     Repair,
+    OneEdge,
     Width,
     FarTargets,
     Inside,

@@ -54,6 +54,8 @@ class Reduction(ABC):
     sizes: Sizes | None = None
     #: Whether it is a reason for one more attempt when the task ``is_stuck``.
     is_remedy: ClassVar[bool] = False
+    #: Whether it has to be given up once it ``is_at_fault``, and cannot be corrected.
+    is_guess: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod
@@ -98,12 +100,12 @@ class Reduced:
             point = step.invert(point)
         return point
 
-    def is_at_fault(self, point: Point | None) -> bool:
+    def at_fault(self, point: Point | None) -> Reduction | None:
         for step in reversed(self.applied):
             if step.is_at_fault(point):
-                return True
+                return step
             point = None if point is None else step.invert(point)
-        return False
+        return None
 
     @property
     def has_remedy(self) -> bool:

@@ -87,7 +87,7 @@ class Squared:
 
     def __init__(self, form: StandardForm) -> None:
         dual, (rows, columns) = form.dual, form.penalties
-        is_square = (np.isinf(dual.lower) & np.isinf(dual.upper) & (dual.epsilon == 0))[rows]
+        is_square = dual.is_smooth[rows]
         columns, first = np.unique(columns[is_square], return_index=True)
         # A method needs at least one row.
         count = len(columns) if len(columns) < form.n_rows else 0

@@ -148,7 +148,7 @@ def slack_that_is_rewarded(r, f):
 
 
 SMOOTHER = np.exp(-(np.subtract.outer(np.arange(n), np.arange(n)) ** 2) / 200)
-FAST = {
+SUMS = {
     "matrix slacks": matrix_slacks,
     "negative slack": negative_slack,
     "chain of definitions": chain_of_definitions,
@@ -175,9 +175,9 @@ FAST = {
 
 
 @every_solver
-@pytest.mark.parametrize("name", FAST)
-def test_other_formulations_of_the_fast_class(name, solver):
-    model, optimum = both(with_loss(FAST[name]))
+@pytest.mark.parametrize("name", SUMS)
+def test_sums_of_piecewise_quadratic_terms_reach_the_optimum(name, solver):
+    model, optimum = both(with_loss(SUMS[name]))
     answer = solver.solve(model)
     assert answer.status is Status.OPTIMAL
     assert answer.objective == pytest.approx(optimum, rel=1e-7)
@@ -198,24 +198,22 @@ def test_multipliers_are_those_of_cvxpy():
         assert found == pytest.approx(raw.dual_value, abs=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("loss", "name"),
-    [
-        (lambda r, f: 9 * cp.norm_inf(r), "norm_inf"),
-        (lambda r, f: cp.sum_largest(cp.abs(r), 5), "sum_largest"),
-        (lambda r, f: cp.square(cp.max(cp.abs(r))), "max"),
-        (lambda r, f: (0, [cp.norm1(r) <= 6]), "norm1"),
-        (lambda r, f: cp.sum(cp.cummax(cp.abs(r))), "cummax"),
-    ],
-)
-def test_a_qp_outside_the_fast_class_gets_a_gap_and_is_refused_by_name(loss, name):
-    model, optimum = both(with_loss(loss))
-    for solver in SOLVERS[:2]:
-        answer = solver.solve(model)
-        assert (answer.status, answer.objective) == (Status.OPTIMAL, pytest.approx(optimum, rel=1e-7))
-    for solver in SOLVERS[2:]:
-        with pytest.raises(ValueError, match=rf"{name}.*CvxpyPrimal"):
-            solver.solve(model)
+WORST_CASES = {
+    "norm_inf": lambda r, f: 9 * cp.norm_inf(r),
+    "sum_largest": lambda r, f: cp.sum_largest(cp.abs(r), 5),
+    "cvar": lambda r, f: 9 * cp.cvar(cp.abs(r), 0.6),
+    "max": lambda r, f: cp.square(cp.max(cp.abs(r))),
+    "summed loss in a constraint": lambda r, f: (0, [cp.norm1(r) <= 6]),
+    "cummax": lambda r, f: cp.sum(cp.cummax(cp.abs(r))),
+}
+
+
+@every_solver
+@pytest.mark.parametrize("name", WORST_CASES)
+def test_terms_that_are_not_sums_over_rows_reach_the_optimum(name, solver):
+    model, optimum = both(with_loss(WORST_CASES[name]))
+    answer = solver.solve(model)
+    assert (answer.status, answer.objective) == (Status.OPTIMAL, pytest.approx(optimum, rel=1e-7))
 
 
 @pytest.mark.parametrize(
@@ -238,15 +236,17 @@ def test_another_convex_formulation_is_feasible_with_its_objective(loss, name):
             solve(model)
 
 
-def test_many_variables_need_a_squared_cost_or_the_reference():
+def test_only_smo_needs_a_squared_cost_on_many_variables():
     columns, w = sparse.random_array((n, 700), density=0.2, rng=0).tocsr(), cp.Variable(700, name="weights")
     loss = cp.norm1(y - columns @ w - cp.Variable())
     ridge = Formulation(cp.sum_squares(w - 0.01) + 0.1 * cp.sum(w) + loss)
-    assert Hybrid().solve(ridge).objective == pytest.approx(raw_optimum(ridge.objective), rel=1e-7)
+    for solver in (Hybrid(), SMO()):
+        assert solver.solve(ridge).objective == pytest.approx(raw_optimum(ridge.objective), rel=1e-7)
     lasso = Formulation(cp.norm1(w) + loss)
-    assert CvxpyPrimal().solve(lasso).objective == pytest.approx(raw_optimum(lasso.objective), rel=1e-7)
-    with pytest.raises(ValueError, match=r"at most 500 .*weights.*CvxpyPrimal"):
-        Hybrid().solve(lasso)
+    for solver in (Hybrid(), CvxpyPrimal()):
+        assert solver.solve(lasso).objective == pytest.approx(raw_optimum(lasso.objective), rel=1e-7)
+    with pytest.raises(ValueError, match=r"at most 500 .*weights.*Hybrid"):
+        SMO().solve(lasso)
 
 
 def test_a_large_formulation_needs_neither_cvxpys_solvers_nor_the_whole_matrix(monkeypatch):
@@ -460,9 +460,9 @@ def test_the_derived_dual_of_5_is_14():
     assert dual.latex().isascii()
 
 
-@pytest.mark.parametrize("name", FAST)
+@pytest.mark.parametrize("name", SUMS)
 def test_a_derived_dual_has_no_page_of_numbers(name):
-    dual = Formulation(*with_loss(FAST[name])(Function(KERNEL))).dual()
+    dual = Formulation(*with_loss(SUMS[name])(Function(KERNEL))).dual()
     assert len(repr(dual)) < 1500
     assert dual.latex().isascii()
 

@@ -1,0 +1,146 @@
+"""Newton's equations where G is dense and M is sparse. The dense part has one row for each distinct row of G.
+
+Where rows share their values of f, as a tube's two edges do, G is SĜSᵀ. Then γ = Sᵀβ and v = Ĝγ are unknowns
+too, and only γ meets Ĝ. A linear kernel's features are columns of M.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from qpsvr._numerics.arrays import Index, Matrix, Vector
+from qpsvr._numerics.quasidefinite import Quasidefinite
+from qpsvr.core.form.gram import gram
+from qpsvr.core.form.standard import Fit, Part, Point, Sparse, StandardForm
+from qpsvr.core.kernels.derivatives import Functionals
+from qpsvr.core.kernels.features import Monomials
+from qpsvr.core.models import FeatureModel
+
+from .equations import REGULARISATION, Change, Equations, Solve
+
+#: Iterative refinement undoes the regularisation. It ends when this share of the right-hand side is left.
+_MOST_REFINEMENTS, _REFINED = 8, 1e-10
+#: The share of the regularisation that is also taken of Gⱼⱼ, which is a few roundings.
+_OF_CURVATURE = 1e-3
+
+
+class ByRows(Equations):
+    """Making it costs no kernel entries, and shows what ``matrix`` will cost."""
+
+    def __init__(self, form: StandardForm) -> None:
+        super().__init__(form)
+        form = form if self.rows is None else form.take(self.rows)
+        linear = [p.A @ sparse.csr_array(p.points) / math.sqrt(p.weight) for p in form.parts if is_linear(p)]
+        self._Phi = sparse.hstack([sparse.csr_array((form.n_rows, 0)), *linear], format="csr")
+        self._B, self._M = form.B, (M := sparse.hstack([self._Phi, form.B], format="csr"))
+        self.n_weights, self.c = self._Phi.shape[1], np.append(np.zeros(self._Phi.shape[1]), form.c)
+        self.squares = M.power(2).sum(axis=0)
+        self.squares[self.squares == 0] = 1.0
+        self._curvatures, self.mean_square = form.curvatures, float(form.curvatures.mean())
+        self._lambdas, self._share = 1.0 * (np.arange(M.shape[1]) < self.n_weights), REGULARISATION
+
+        first, self._S = distinct_values(form)
+        self._distinct = replace(form, functions=tuple(p for p in form.parts if not is_linear(p))).take(first)
+        self._M_transposed, self._S_transposed = M.T.tocsr(), self._S.T.tocsr()
+        S, is_pivot = self._S, np.append(~form.dual.is_equality, self._lambdas > 0)
+        if S.nnz > len(first):
+            minus = -sparse.eye_array(len(first))
+            links = sparse.block_array(
+                [
+                    [None, M, S, None],
+                    [M.T, None, None, None],
+                    [S.T, None, None, minus],
+                    [None, None, minus, None],
+                ]
+            )
+            self._order, is_pivot = np.arange(links.shape[0]), np.pad(is_pivot, (0, 2 * len(first)))
+        else:
+            links = sparse.block_array([[None, M], [M.T, None]])
+            self._order = np.append(np.delete(np.arange(links.shape[0]), first), first)
+        self.matrix = Quasidefinite(
+            links.tocsr()[self._order][:, self._order], is_pivot[self._order], len(first)
+        )
+
+    @cached_property
+    def _G(self) -> Matrix:
+        rows = np.arange(self._distinct.n_rows)
+        return gram(self._distinct).block(rows, rows) if len(rows) else np.zeros((0, 0))
+
+    def functions(self, beta: Vector, x: Vector) -> Vector:
+        return np.asarray(self._S @ (self._G @ (self._S_transposed @ beta)) + self._Phi @ x[: self.n_weights])
+
+    def variables(self, x: Vector) -> Vector:
+        return np.asarray(self._B @ self.u(x))
+
+    def pulls(self, beta: Vector) -> Vector:
+        return np.asarray(self._M_transposed @ beta)
+
+    def factor(self, D: Vector, natural: float) -> Solve:
+        (n, m), order = self._M.shape, self._order
+        while True:
+            rows = D + self._share * (natural + _OF_CURVATURE * self._curvatures)
+            columns = self._lambdas + self._share / natural * self.squares / n
+            diagonal = np.concatenate([rows, -columns, np.repeat([-0.0, 0.0], (len(order) - n - m) // 2)])
+            if roughly := self.matrix.factor(diagonal[order], self._G):
+                break
+            if self._share > 1:
+                raise FloatingPointError("The matrix cannot be factored.")
+            self._share *= 10
+        units = np.sqrt(np.append(1 / (D + natural), natural / self.squares))
+
+        def solve(h: Vector, e: Vector) -> Change:
+            z, left = np.zeros((2, len(order)))
+            left[: n + m] = wanted = np.append(h, -e)
+            found, errors = [], [math.inf]
+            for _ in range(_MOST_REFINEMENTS):
+                z[order] += roughly(left[order])
+                beta, x = z[:n].copy(), z[n : n + m].copy()
+                found.append(Change(x, beta, fitted := self.fitted(beta, x)))
+                left[: n + m] = wanted - np.append(fitted + D * beta, self.pulls(beta) - self._lambdas * x)
+                errors.append(np.abs(units * left[: n + m]).max())
+                if not _REFINED * np.abs(units * wanted).max() < errors[-1] < errors[-2] / 2:
+                    break
+            return found[int(np.argmin(errors[1:]))]
+
+        return solve
+
+    def u(self, x: Vector) -> Vector:
+        return x[self.n_weights :]
+
+    def point(self, beta: Vector, x: Vector) -> Point:
+        beta, parts = self.of_all_rows(beta), self.form.parts
+        own: list[Fit] = []
+        for part in parts:
+            if is_linear(part):
+                w, x = np.split(x, [part.points.shape[1]])
+                own.append(FeatureModel(Monomials(len(w)), np.zeros(len(w)), w / math.sqrt(part.weight), 0.0))
+            else:
+                own.append(part.coefficients(beta))
+        return Point(beta, x, own if self.n_weights else None)
+
+
+def is_linear(part: Part) -> bool:
+    """Whether its points serve as its features."""
+    features = None if isinstance(part.points, Functionals) or part.c.any() else part.features
+    return features is not None and features.is_identity
+
+
+def distinct_values(form: StandardForm) -> tuple[Index, Sparse]:
+    """One of each set of rows whose parts of G are multiples of each other, and the S that gives them all."""
+    own = (part.A for part in form.parts if not is_linear(part))
+    A = sparse.hstack([sparse.csr_array((form.n_rows, 0)), *own], format="csr")
+    A.eliminate_zeros()
+    A.sort_indices()
+    rows = np.flatnonzero(counts := np.diff(A.indptr))
+    leading = A.data[A.indptr[rows]]
+    A.data = A.data / np.repeat(leading, counts[rows])
+    # Only equal rows agree in two random projections.
+    keys = (A @ np.random.default_rng(0).random((A.shape[1], 2)))[rows] @ [1, 1j]
+    _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+    S = sparse.csr_array((leading / leading[first][group], (rows, group)), shape=(form.n_rows, len(first)))
+    return rows[first], S
