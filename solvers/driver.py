@@ -1,12 +1,14 @@
 """The one loop of every solver: reduce, run a method, map back, certify, and retry.
 
-The methods that take the reduced form are tried in the order of their cost.
+The methods that take the reduced form are tried in the order of their cost. Each may spend what a method
+of fixed cost would, which then takes over. If that fails too, the first goes on from its answer.
 After an answer that is not certified, the same method runs again:
 
 1. if a reduction has to be corrected (if it has to be given up, the methods are chosen anew);
 2. if the method says that this is worthwhile;
 3. once those have stopped helping, if a reduction has a remedy.
 
+No costly method is begun once the gap is near its own rounding.
 If all fail, or a limit is reached, the best answer is returned, or a simple one that is better.
 """
 
@@ -19,6 +21,7 @@ from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
+from qpsvr.core.certificate.bounds import NEGLIGIBLE
 from qpsvr.core.certificate.verdict import Verdict
 from qpsvr.core.form.standard import Point
 from qpsvr.core.outcome import CAUSES, SETTLED, Outcome, Result, Status, merit, rank
@@ -33,6 +36,8 @@ from .salvage import flat_if_better, shrunk_if_better
 
 #: A reduction may correct its guess this many times. A solve that needs more is reported as inaccurate.
 _MOST_CORRECTIONS = 12
+#: A gap within this many times its own rounding is as small as a method can expect.
+_NEAR_ROUNDING = 100
 #: After these there is no time for another pass over K.
 _NO_TIME = Status.MAX_TIME, Status.STOPPED
 _LIMITS = (*_NO_TIME, Status.MAX_ITER)
@@ -78,6 +83,8 @@ class Driver(Generic[Result]):
         #: The cost of each method that has not run yet, and the effort with which it was found.
         self._costs = {method: method.cost(form) for method in self._methods if method.takes(form)}
         self._effort = BRIEF_TRY
+        #: Those that a budget has stopped. They go on from the answer of the method that took over.
+        self._cut_short: dict[Method, float] = {}
 
     def solve(self) -> Result:
         run = Run(())
@@ -85,13 +92,21 @@ class Driver(Generic[Result]):
         with self.watching(), np.errstate(over="ignore", invalid="ignore"):
             self._search.test_if_rounded()
             while self._costs and not self._is_over(run):
-                method = self._cheapest()
+                method, cost = self._cheapest()
+                if self._is_near_rounding() and cost > self._monitor.work + BRIEF_TRY:
+                    break
                 # A method that was only slow has made progress. One that failed may have ended anywhere.
-                if run.status is Status.STALLED and self._best:
+                if self._best and (run.status is Status.STALLED or method in self._cut_short):
                     self._reduce_again(self._best.verdict.point)
                 else:
                     self._reduced = self._planned
-                run = self._attempts(method, self._budget())
+                run = self._attempts(method, budget := self._budget())
+                if run.status is Status.STALLED and self._monitor.work > budget():
+                    self._cut_short[method] = cost
+                elif method.has_fixed_cost:
+                    self._costs |= self._cut_short
+                else:
+                    self._cut_short.pop(method, None)
             if run.status is Status.MAX_ITER:
                 self._test_for_an_optimum(thorough=False)
             return self._search.report or self._search.explained(self._final(run))
@@ -195,6 +210,13 @@ class Driver(Generic[Result]):
         is_final = self._best is not None and _is_final(self._best.answer)
         return is_final or run.status in _LIMITS or self._search.is_hopeless
 
+    def _is_near_rounding(self) -> bool:
+        """Then only luck can help another method, unless there are explicit features for it to use."""
+        if self._best is None or any(part.features for part in self._statement.form.parts):
+            return False
+        proof = self._best.answer.certificate
+        return bool(proof.shortfall < min(_NEAR_ROUNDING * proof.rounding, NEGLIGIBLE))
+
     def _test_for_an_optimum(self, *, thorough: bool) -> None:
         if self._best is None or not self._best.answer.certificate.is_feasible_and_bounded:
             self._search.test(thorough=thorough)
@@ -204,14 +226,13 @@ class Driver(Generic[Result]):
         task = Task(self._statement.form, start, True, earlier, is_stuck, self._first.sizes)
         self._reduced = Reduced.of(task, self._reductions)
 
-    def _cheapest(self) -> Method:
+    def _cheapest(self) -> tuple[Method, float]:
         """One that cannot be cut short by a budget first has its cost found more exactly."""
         method = min(self._costs, key=self._costs.__getitem__)
         if method.has_fixed_cost and self._effort < self._costs[method] < math.inf:
             self._find_costs(self._costs[method])
             method = min(self._costs, key=self._costs.__getitem__)
-        del self._costs[method]
-        return method
+        return method, self._costs.pop(method)
 
     def _find_costs(self, effort: float) -> None:
         self._effort = effort

@@ -24,6 +24,7 @@ from qpsvr.core.row_losses import RowLosses
 _MOST_ROUNDS = 4
 #: The share of its size by which a variable moves as readily as one that is far smaller moves all the way.
 _SMALL_MOVE = 1e-4
+#: A variable below this share of its size may be the rounding of a 0.
 _NOISE = ERROR_MARGIN * EPS
 
 

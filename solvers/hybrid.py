@@ -1,7 +1,7 @@
 """The default solver: SMO, and a second-order method wherever that is cheaper.
 
-Explicit features go straight to ``interior`` if that costs less than three passes over K. Otherwise SMO is
-tried first, for as much work as those steps would take.
+A form goes straight to ``interior`` if that costs less than a few passes over K. Otherwise SMO is tried
+first, for as much work as those steps would take.
 """
 
 from __future__ import annotations
@@ -24,14 +24,14 @@ _FACTOR_SHARE = 0.5
 class Hybrid(SMO):
     """SMO with extrapolation and a Newton finish, and with the same options.
 
-    A linear or polynomial kernel with few features goes to an interior-point method instead. With many,
-    SMO is tried first, until it has cost as much as that method would. A linear kernel on sparse data is
-    given to coordinate descent before either.
+    It takes any QP or LP. An interior-point method takes over once SMO has cost as much as that would. It
+    goes first where it is cheap, as for a linear kernel with few features, and where the variables are too
+    many for SMO. A linear kernel on sparse data is given to coordinate descent before either.
 
     Half of ``cache_size`` is for the Newton factor. By default that holds 16,100 free variables in float32
     and 11,400 in float64, and a larger free set is left to SMO. The same half, but at least 32 MB, is for
-    explicit features: by default 3,300 of them, or more on few rows. Interior-point steps do not use
-    ``start``.
+    interior-point steps. By default that holds 3,300 explicit features, or the kernel matrix of 9,300
+    points. Those steps do not use ``start``.
 
     ``max_iter`` counts SMO steps, extrapolations, Newton rounds, interior-point steps, and rounds of
     coordinate descent, each of which is several passes over the rows.

@@ -25,7 +25,7 @@ from .base import Formulated, TubeVariant
 class LPSVR(TubeVariant):
     """SVR with an L1 penalty on the coefficients in the place of ½‖w‖².
 
-    Each row has its own variable, so ``Hybrid`` takes fewer than 500 rows, and ``CvxpyPrimal`` 4,000.
+    It holds the whole kernel matrix, and so takes at most 4,000 rows.
     """
 
     def formulate(self, X: Points, y: Vector, sample_weight: Any = None, epsilon: Any = None) -> Formulated:

@@ -17,6 +17,9 @@ from ..equalities import orthonormal
 from .equations import REGULARISATION, Change, Equations, Solve
 from .feature_matrix import FeatureMatrix
 
+#: A few hundred roundings, as a share of K's diagonal.
+_ROUNDING_OF_K = 1e-13
+
 
 class ByColumns(Equations):
     """``features`` are a plain form's explicit ones, or else a factor of each K/λ. ``memory`` is in bytes."""
@@ -26,6 +29,7 @@ class ByColumns(Equations):
         self._squared = None if form.is_plain else Squared(form)
         super().__init__(form := self._squared.rest if self._squared else form)
         self._explicit = features if isinstance(features, Monomials) else None
+        self._has_factors = self._explicit is None and bool(form.parts)
         if isinstance(features, Monomials):
             X, is_centred = form.parts[0].points, form.parts[0].has_intercept
         else:
@@ -49,15 +53,18 @@ class ByColumns(Equations):
         return np.concatenate([self._Phi.transposed_times(beta), beta @ self._Q])
 
     def factor(self, D: Vector, natural: float) -> Solve:
-        W = 1 / np.where(D > 0, D, REGULARISATION * natural)
-        L = self._Phi.weighted_factor(W, self._Q, np.where(np.arange(len(self.c)) < self.n_weights, 1.0, 0.0))
+        # A factor of K is no better than K's rounding, so a D below that would buy nothing with its QR.
+        floor = _ROUNDING_OF_K * self.mean_square * self._has_factors
+        W = 1 / (np.where(D > 0, D, REGULARISATION * natural) + floor)
+        lambdas = np.where(np.arange(len(self.c)) < self.n_weights, 1.0, 0.0)
+        L = self._Phi.weighted_factor(W, self._Q, lambdas, is_refined=self._has_factors)
 
         def solve(h: Vector, e: Vector) -> Change:
             x = L.solve_transposed(L.solve(self.pulls(W * h) + e))
             fitted = self.fitted(h, x)
             return Change(x, W * (h - fitted), fitted)
 
-        return solve
+        return self.refined(solve, D, natural) if self._has_factors else solve
 
     def u(self, x: Vector) -> Vector:
         return self._T @ x[self.n_weights :]

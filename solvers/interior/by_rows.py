@@ -23,8 +23,6 @@ from qpsvr.core.models import FeatureModel
 
 from .equations import REGULARISATION, Change, Equations, Solve
 
-#: Iterative refinement undoes the regularisation. It ends when this share of the right-hand side is left.
-_MOST_REFINEMENTS, _REFINED = 8, 1e-10
 #: The share of the regularisation that is also taken of Gⱼⱼ, which is a few roundings.
 _OF_CURVATURE = 1e-3
 
@@ -91,23 +89,15 @@ class ByRows(Equations):
             if self._share > 1:
                 raise FloatingPointError("The matrix cannot be factored.")
             self._share *= 10
-        units = np.sqrt(np.append(1 / (D + natural), natural / self.squares))
 
         def solve(h: Vector, e: Vector) -> Change:
-            z, left = np.zeros((2, len(order)))
-            left[: n + m] = wanted = np.append(h, -e)
-            found, errors = [], [math.inf]
-            for _ in range(_MOST_REFINEMENTS):
-                z[order] += roughly(left[order])
-                beta, x = z[:n].copy(), z[n : n + m].copy()
-                found.append(Change(x, beta, fitted := self.fitted(beta, x)))
-                left[: n + m] = wanted - np.append(fitted + D * beta, self.pulls(beta) - self._lambdas * x)
-                errors.append(np.abs(units * left[: n + m]).max())
-                if not _REFINED * np.abs(units * wanted).max() < errors[-1] < errors[-2] / 2:
-                    break
-            return found[int(np.argmin(errors[1:]))]
+            z = np.zeros(len(order))
+            z[:n], z[n : n + m] = h, -e
+            z[order] = roughly(z[order])
+            beta, x = z[:n], z[n : n + m]
+            return Change(x, beta, self.fitted(beta, x))
 
-        return solve
+        return self.refined(solve, D, natural)
 
     def u(self, x: Vector) -> Vector:
         return x[self.n_weights :]

@@ -10,6 +10,7 @@ where λ is 1 for a weight and 0 for a variable, and e = Mᵀβ − λx − c is
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
@@ -21,6 +22,8 @@ from qpsvr.core.form.standard import Point, StandardForm
 
 #: No diagonal entry is less than this share of its natural size.
 REGULARISATION = 1e-12
+#: Iterative refinement undoes the regularisation. It ends when this share of the right-hand side is left.
+_MOST_REFINEMENTS, _REFINED = 8, 1e-10
 
 
 class Change(NamedTuple):
@@ -28,6 +31,9 @@ class Change(NamedTuple):
     beta: Vector
     #: GΔβ + MΔx.
     fitted: Vector
+
+    def plus(self, other: Change, times: float = 1.0) -> Change:
+        return Change(*(own + times * more for own, more in zip(self, other, strict=True)))
 
 
 #: Given h and e.
@@ -84,9 +90,27 @@ class Equations(ABC):
     def fitted(self, beta: Vector, x: Vector) -> Vector:
         return self.functions(beta, x) + self.variables(x)
 
-    def excess(self, beta: Vector, x: Vector) -> Vector:
-        """e."""
-        excess = self.pulls(beta) - self.c
+    def refined(self, roughly: Solve, D: Vector, natural: float) -> Solve:
+        """Given the solve of a regularised matrix, that of the true one."""
+        units = np.sqrt(np.append(1 / (D + natural), natural / self.squares))
+
+        def solve(h: Vector, e: Vector) -> Change:
+            change, found, errors = roughly(h, e), [], [math.inf]
+            wanted = _REFINED * np.abs(units * np.append(h, e)).max()
+            for _ in range(_MOST_REFINEMENTS):
+                left = h - change.fitted - D * change.beta, e + self.excess(change.beta, change.x, 0)
+                found.append(change)
+                errors.append(np.abs(units * np.append(*left)).max())
+                if not wanted < errors[-1] < errors[-2] / 2:
+                    break
+                change = change.plus(roughly(*left))
+            return found[int(np.argmin(errors[1:]))]
+
+        return solve
+
+    def excess(self, beta: Vector, x: Vector, c: Vector | float) -> Vector:
+        """e, or with c = 0 its change."""
+        excess = self.pulls(beta) - c
         excess[: self.n_weights] -= x[: self.n_weights]
         return excess
 

@@ -61,8 +61,13 @@ class FeatureMatrix:
     def transposed_times(self, beta: Vector) -> Vector:
         return _times(self._sum(lambda piece, rows: beta[rows] @ piece), self._pending_turn)
 
-    def weighted_factor(self, weights: Vector, more_columns: Matrix, diagonal: Vector) -> Cholesky:
-        """A Cholesky factor of Aᵀ diag(weights) A + diag(diagonal), where A = [Φ, more_columns]."""
+    def weighted_factor(
+        self, weights: Vector, more_columns: Matrix, diagonal: Vector, is_refined: bool
+    ) -> Cholesky:
+        """A Cholesky factor of Aᵀ diag(weights) A + diag(diagonal), where A = [Φ, more_columns].
+
+        If its solves will be refined, any factor will do.
+        """
 
         def scaled(piece: Matrix, rows: slice) -> Matrix:
             block = np.empty((len(piece), len(diagonal)))
@@ -74,7 +79,7 @@ class FeatureMatrix:
         def square(piece: Matrix, rows: slice) -> Matrix:
             return weighted_square(_times(piece, self._pending_turn), more_columns[rows], weights[rows])
 
-        if L := Cholesky.of_square(self._sum(square), diagonal, _LEAST_PIVOT, check):
+        if L := Cholesky.of_square(self._sum(square), diagonal, 0 if is_refined else _LEAST_PIVOT, check):
             return L
         # A few rows outweigh the rest so far that the square has lost the others. A QR never forms it.
         blocks = (scaled(self._piece(number), rows) for number, rows in enumerate(self._rows))

@@ -24,7 +24,7 @@ from qpsvr._numerics.jit import compiled
 from qpsvr._numerics.simd import greatest_of
 
 from ..objective import Objective
-from .equations import Change, Equations
+from .equations import Equations
 
 #: How much of the way to the boundary a step may go.
 _STEP_SHARE = 0.995
@@ -174,7 +174,8 @@ class InteriorPoint:
         firmness = np.divide(1, give[0] + give[1], out=np.zeros(len(d)), where=self.is_split)
         force = float(np.abs(beta).max() or point.alpha.max() or 1.0)
         solve = equations.factor(d + firmness, self.length / force)
-        error, excess = equations.fitted(beta, point.x) + d * beta - self.y, equations.excess(beta, point.x)
+        error = equations.fitted(beta, point.x) + d * beta - self.y
+        excess = equations.excess(beta, point.x, equations.c)
         edges = self._epsilon + point.tube
         if self.budgeted:
             # A wider tube moves each row's target by its ``sign``, which is ±1 where only one α is free.
@@ -194,7 +195,7 @@ class InteriorPoint:
                 )
                 tube = float(spent + point.unspent - self.dual.budget + for_budget / point.tube) / saving
                 unspent = (for_budget - point.unspent * tube) / point.tube
-                change = Change(*(own + tube * more for own, more in zip(change, widening, strict=True)))
+                change = change.plus(widening, tube)
             forces, sides = change.fitted + d * change.beta, np.empty(point.sides.shape)
             _set_changes(
                 sides, point.sides, self.capped, give, inverses, wanted, push, forces, tube, change.beta

@@ -55,7 +55,7 @@ def _distance(method: InteriorPoint, point: Iterate) -> tuple[float, float]:
     G_beta, of_all_rows = equations.functions(beta, point.x), equations.of_all_rows
     r = method.y - G_beta - equations.variables(point.x)
     kkt = KKTState.of(beta, dual.diagonal * beta - r, dual, False, 0.0, point.tube)
-    excess, count = equations.excess(beta, point.x), equations.n_weights
+    excess, count = equations.excess(beta, point.x, equations.c), equations.n_weights
     mismatch, unbalanced = excess[:count], excess[count:] / np.sqrt(equations.squares[count:])
     common = float(mismatch @ mismatch) / 2 + math.sqrt(unbalanced @ unbalanced * len(r)) * length
     square = float(beta @ G_beta - mismatch @ point.x[:count])

@@ -57,8 +57,9 @@ class Sizes:
             )
         sizes = cls._around(form, _intercepts(form))
         if not form.functions and sizes._are_at_odds(form):
+            equilibrated = cls._equilibrated(form)
             # If these are no better, the cause is a tiny coefficient, and not a limit.
-            if not (equilibrated := cls._equilibrated(form))._are_at_odds(form):
+            if not equilibrated._are_at_odds(form):
                 return equilibrated
         origin = _least_squares(form, sizes)
         return sizes if origin is None else cls._around(form, origin)

@@ -11,9 +11,11 @@ from qpsvr.solvers import SMO, CvxpyDual, CvxpyPrimal, Hybrid
 DRAWS = int(os.environ.get("QPSVR_DRAWS", "80"))
 #: The unit and the offset of y.
 UNITS = (1.0, 0.0), (1e6, 1e9), (1e-6, 0.0), (1.0, 1e4)
+#: More edges meet at this draw's optimum than it has variables.
+DEGENERATE = 2472
 
 
-@pytest.mark.parametrize("seed", range(DRAWS))
+@pytest.mark.parametrize("seed", sorted({*range(DRAWS), DEGENERATE}))
 def test_every_solver_finds_the_optimum_of_the_raw_statement(seed):
     unit, offset = UNITS[seed % len(UNITS)]
     model, optimum = draw(seed, unit, offset)

@@ -1,0 +1,83 @@
+"""``Hybrid`` takes every QP, however it is written. The optima are from raw CVXPY or from a formula."""
+
+import cvxpy as cp
+import numpy as np
+import pytest
+from formulations import raw_optimum
+from scipy import sparse
+from sklearn.isotonic import isotonic_regression
+
+from experiments.catalogue import CATALOGUE, kernel_function, raw_function
+from experiments.workloads import friedman
+from qpsvr import RBF, SVR, Formulation, Function
+from qpsvr.solvers import Hybrid
+
+
+def assert_optimum(answer, optimum):
+    assert (answer.status, answer.objective) == ("optimal", pytest.approx(optimum, rel=1e-7))
+
+
+@pytest.mark.parametrize("name", CATALOGUE)
+def test_both_spellings_of_a_published_formulation_have_its_optimum(name):
+    X, y = friedman(60)
+    optimum = raw_optimum(*CATALOGUE[name](X, y, raw_function, False))
+    for other in False, True:
+        assert_optimum(Hybrid().solve(Formulation(*CATALOGUE[name](X, y, kernel_function, other))), optimum)
+
+
+def test_thousands_of_variables_in_a_chain_match_the_pooling_of_violators():
+    y = np.linspace(0, 3, 3000) + np.random.default_rng(0).normal(size=3000)
+    v, pooled = cp.Variable(len(y)), isotonic_regression(y)
+    answer = Hybrid().solve(Formulation(cp.sum_squares(y - v), [cp.diff(v) >= 0]))
+    assert_optimum(answer, np.sum((y - pooled) ** 2))
+    # The objective is strongly convex, so the gap bounds the squared distance.
+    assert np.sum((answer.value(v) - pooled) ** 2) <= 1e-8 * answer.objective
+
+
+def test_an_assignment_lp_reaches_the_cost_of_the_sorted_matching():
+    a, b = np.random.default_rng(0).normal(size=(2, 30))
+    plan = cp.Variable((30, 30), nonneg=True)
+    cost = cp.sum(cp.multiply(np.subtract.outer(a, b) ** 2, plan))
+    answer = Hybrid().solve(Formulation(cost, [cp.sum(plan, axis=0) == 1, cp.sum(plan, axis=1) == 1]))
+    assert_optimum(answer, np.sum((np.sort(a) - np.sort(b)) ** 2))
+
+
+def test_a_sparse_laplacian_in_quad_form_gives_the_linear_solve():
+    y = np.random.default_rng(0).normal(size=900)
+    edges = sparse.eye_array(899, 900) - sparse.eye_array(899, 900, k=1)
+    laplacian, v = (edges.T @ edges).tocsc(), cp.Variable(900)
+    smooth = np.linalg.solve(np.eye(900) + laplacian, y)
+    answer = Hybrid().solve(Formulation(cp.sum_squares(y - v) + cp.quad_form(v, cp.psd_wrap(laplacian))))
+    assert_optimum(answer, y @ (y - smooth))
+
+
+@pytest.mark.parametrize("nu", [0.4, 1.5])
+def test_a_free_width_may_end_negative(nu):
+    """At ν > 1 the tube turns inside out, so points lie beyond both edges. The square stops it."""
+    X, y = friedman(60)
+
+    def stated(functions):
+        (values, flatness), width = functions(X), cp.Variable()
+        losses = cp.pos(cp.abs(y - values - cp.Variable()) - width)
+        return flatness + nu * len(y) * width + 20 * cp.square(width) + cp.sum(losses), width
+
+    objective, width = stated(kernel_function)
+    answer = Hybrid().solve(Formulation(objective))
+    assert_optimum(answer, raw_optimum(stated(raw_function)[0]))
+    assert (answer.value(width) < 0) == (nu > 1)
+
+
+def test_a_formulation_beyond_the_memory_is_refused_with_what_it_needs():
+    X, y = friedman(4000)
+    f, v = Function(RBF(0.1)), cp.Variable(len(y))
+    model = Formulation(f.squared_norm + cp.norm1(y - f(X) - v) + cp.norm1(cp.diff(v)))
+    with pytest.raises(ValueError, match=r"needs [\d,]+ MB.*cache_size"):
+        Hybrid(cache_size=10).solve(model)
+
+
+def test_noise_free_data_at_a_large_c_is_fitted_to_the_width_of_its_tube():
+    X = np.random.default_rng(0).uniform(-1.7, 1.7, (1700, 2))
+    y = np.sin(2 * X[:, 0]) * X[:, 1]
+    model = SVR(C=1e4, gamma=0.5, epsilon=1e-4, tol=1e-6).fit(X[:1500], y[:1500])
+    assert model.certificate_.certified
+    assert np.std(model.predict(X[1500:]) - y[1500:]) < 2e-4
