@@ -61,6 +61,8 @@ VALUE_COST, ROW_COST = 200.0, 4000.0
 LAPACK_COST, SPARSE_FACTOR_COST = 4.0, 200.0
 #: What a step spends on each stored value of a sparse matrix, and on the Python around it.
 SPARSE_ENTRY_COST, SPARSE_STEP_OVERHEAD = 1e4, 6e8
+#: Finding from a sample whether K's rank is below r costs this times r².
+RANK_SAMPLE_COST = 1e4
 
 # Threads.
 #: The least work that pays for waking a thread: for kernel tiles, and for a ``wavefront``.

@@ -10,7 +10,13 @@ from typing import Any
 import numpy as np
 
 from qpsvr._numerics.arrays import is_sparse
-from qpsvr._numerics.costs import LAPACK_COST, READ_COST, SPARSE_ENTRY_COST, SPARSE_STEP_OVERHEAD
+from qpsvr._numerics.costs import (
+    LAPACK_COST,
+    RANK_SAMPLE_COST,
+    READ_COST,
+    SPARSE_ENTRY_COST,
+    SPARSE_STEP_OVERHEAD,
+)
 from qpsvr._numerics.threads import checking
 from qpsvr.core.form.standard import FEW_FEATURES, Point, StandardForm
 from qpsvr.core.kernels.features import Monomials
@@ -28,6 +34,8 @@ from .stopping import exact_beta, iterate
 
 #: The steps that a typical problem takes, and the passes over a stored G in each.
 _TYPICAL_STEPS, _PASSES = 20, 16
+#: The share of the effort that a sample of K may cost. Most fits gain nothing from it.
+_SAMPLE_SHARE = 0.02
 #: Bytes that are allowed under any budget, since SMO is no substitute on a few badly scaled features.
 _LEAST_MEMORY = 2**25
 
@@ -83,7 +91,8 @@ class InteriorByColumns(_Interior):
 
     def _rank_within(self, form: StandardForm, effort: float) -> float:
         """The columns of the factors, or ∞ until a sample shows that the steps cost at most ``effort``."""
-        most = int(min(math.sqrt(effort / _TYPICAL_STEPS / form.n_rows), self._most_columns(form)))
+        per_square = max(_TYPICAL_STEPS * form.n_rows, RANK_SAMPLE_COST / _SAMPLE_SHARE)
+        most = int(min(math.sqrt(effort / per_square), self._most_columns(form)))
         if self._rank == math.inf and most > max(1.25 * self._tried, FEW_FEATURES):
             self._tried, random = most, np.random.default_rng(0)
             samples = ((part, random.permutation(len(part.c))[: 3 * most // 2]) for part in form.parts)
