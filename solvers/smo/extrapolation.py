@@ -6,8 +6,8 @@ products KΔβⱼ give the minimum β + Σ wⱼΔβⱼ over their span. This is 
 A few variables cannot go there, and differ from it by r. The step's product with K is Σ wⱼKΔβⱼ + Kr, so only
 those few need entries of K.
 
-That saves many rounds where thousands of variables are free, and millions of steps under dependent
-constraints. While many variables still reach or leave a bound, it does harm, and so it waits.
+That saves many rounds where too many variables are free for the Newton finish, and millions of steps under
+dependent constraints. While many variables still reach or leave a bound, it does harm, and so it waits.
 """
 
 from __future__ import annotations

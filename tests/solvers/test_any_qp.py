@@ -81,3 +81,24 @@ def test_noise_free_data_at_a_large_c_is_fitted_to_the_width_of_its_tube():
     model = SVR(C=1e4, gamma=0.5, epsilon=1e-4, tol=1e-6).fit(X[:1500], y[:1500])
     assert model.certificate_.certified
     assert np.std(model.predict(X[1500:]) - y[1500:]) < 2e-4
+
+
+def test_a_degenerate_qp_in_mixed_units_that_needs_a_retry_reaches_its_planted_optimum():
+    """The last variable looks like the slack of a tube, and the retry needs the rows that this removes."""
+    A = np.array(
+        [[0, 4, 0, 3, -5], [0, 0, 5, -3, -2], [-4, -4, 2, -5, 0], [-2, -5, -5, 3, 0], [0, 0, 0, 0, -3]]
+    )
+    F, best, multipliers = (
+        np.array([[4, 0, -3, 0, 0]]),
+        np.array([-7, 8, 2, -1, 7]),
+        np.array([0, 2, 1, 0, 0]),
+    )
+    h, c = A @ best + [1e9, 0, 0, 0, 1e9], -F.T @ F @ best - A.T @ multipliers
+    columns, rows, x = (
+        2.0 ** np.array([-2, -10, 3, 2, 3]),
+        2.0 ** np.array([-5, -6, 12, 7, 13]),
+        cp.Variable(5),
+    )
+    objective = (cp.sum_squares((F * columns) @ x) / 2 + (c * columns) @ x) / 32
+    answer = Hybrid().solve(Formulation(objective, [(rows[:, None] * A * columns) @ x <= rows * h]))
+    assert_optimum(answer, (np.sum((F @ best) ** 2) / 2 + c @ best) / 32)

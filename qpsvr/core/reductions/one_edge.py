@@ -47,7 +47,8 @@ class OneEdge(Reduction):
     @classmethod
     def of(cls, task: Task) -> Self | None:
         form, dual = task.form, task.form.dual
-        if form.is_plain or not (form.c.any() and dual.is_hard):
+        # The remedy for a task that is stuck reads the earlier verdict, and so needs the rows as stated.
+        if task.is_stuck or form.is_plain or not (form.c.any() and dual.is_hard):
             return None
         B = form.B.tocsc()
         slacks = np.flatnonzero((np.diff(B.indptr) == 3) & (form.c != 0))
