@@ -46,9 +46,9 @@ class SMO:
 
     - ``tol`` is the relative duality gap to certify.
     - ``max_iter`` limits the steps and ``max_time`` the seconds. Certifying the point reached takes one or
-      two more passes over K, and the test of an unknown kernel is never cut short. If f is then worse than
-      the best constant, w and β are shrunk until it is not. Unless the problem has the shape of (5), f = 0 is
-      returned if that is better.
+      two more passes over K. The test of an unknown kernel, and the translation and scaling of a formulation,
+      are never cut short. If f is then worse than the best constant, w and β are shrunk until it is not.
+      Unless the problem has the shape of (5), f = 0 is returned if that is feasible and better.
     - ``cache_size`` is the memory in MB for stored kernel entries, the working block and factors together. A
       solve also holds a few copies of X, some vectors of length n, one tile per thread, and one copy of a
       precomputed kernel. It may always use 2 MB for a block and 4 MB to test a kernel.

@@ -242,3 +242,14 @@ def test_a_contradiction_that_is_added_to_a_difficult_tube_is_still_infeasible()
     model.subject_to(model.fitted[0] >= 1, model.fitted[0] <= 0)
     assert model.solve().status is Status.INFEASIBLE
     assert model.fitted.value is None
+
+
+def test_a_width_of_zero_stays_zero_when_b_takes_up_the_trend_of_a_kernel():
+    draw = np.random.default_rng(137)
+    rows, C = draw.integers(10, 40), 10 ** draw.uniform(-1, 2)
+    points, weights = draw.normal(size=(rows, 3)), draw.uniform(0.5, 2, rows)
+    targets = np.sin(points[:, 0]) + 0.3 * draw.normal(size=rows) + 5
+    targets[0], weights[1] = 1e6, 1e4 * weights[1]
+    solution = Hybrid().solve(Problem(points, targets, minus_distance, NuTube(0.4), C, sample_weight=weights))
+    assert solution.status is Status.OPTIMAL
+    assert solution.epsilon >= 0

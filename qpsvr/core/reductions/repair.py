@@ -49,4 +49,7 @@ class Repair(Reduction):
             own.append(f)
         largest = form.abs_B.max(axis=1).toarray().ravel() if form.B.nnz else np.zeros(form.n_rows)
         weights = np.divide(1, largest**2, out=np.zeros(form.n_rows), where=largest > 0)
-        return own, least_squares(form.B, trend, weights) if weights.any() else 0 * point.u
+        change = least_squares(form.B, trend, weights) if weights.any() else 0 * point.u
+        # A variable with a row of its own takes no trend, and rounding would push it past its bound.
+        change[form.B[form.single_rows].indices] = 0
+        return own, change
