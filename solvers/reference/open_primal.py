@@ -193,11 +193,11 @@ class OpenPrimal:
         for stand_in, meaning in meanings:
             if isinstance(stand_in, _StandIn):
                 stand_in.save_value(None if is_infeasible else np.asarray(answer.value(meaning)))
-        if is_infeasible:
-            return Solution.infeasible(problem, answer.message, self._solver.tol, answer.solver)
         for own, solved in zip(self._shapes + self._added, added, strict=True):
             for multiplier, found in zip(own.dual_variables, solved.dual_variables, strict=True):
-                multiplier.save_value(found.value)
+                multiplier.save_value(None if is_infeasible else found.value)
+        if is_infeasible:
+            return Solution.infeasible(problem, answer.message, self._solver.tol, answer.solver)
         return self._as_solution(answer, model_of(answer), answer.multiplier(residuals), y)
 
     def _as_solution(self, answer: Answer, model: Model, beta: Vector, y: Vector) -> Solution:

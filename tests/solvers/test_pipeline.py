@@ -253,3 +253,27 @@ def test_a_width_of_zero_stays_zero_when_b_takes_up_the_trend_of_a_kernel():
     solution = Hybrid().solve(Problem(points, targets, minus_distance, NuTube(0.4), C, sample_weight=weights))
     assert solution.status is Status.OPTIMAL
     assert solution.epsilon >= 0
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("loss", [outside, cp.pos], ids=["tube", "one side"])
+def test_a_price_on_b_does_not_let_the_offset_of_y_into_the_scale(loss):
+    def solved(solver, offset):
+        f, b, targets = Function(RBF(1)), cp.Variable(), np.r_[1e11, y[1:]] + offset
+        losses = 10 * cp.sum(loss(targets - f(X) - b))
+        return solver.solve(Formulation(f.squared_norm / 2 + 20.5 * (b - offset) + losses))
+
+    assert solved(SMO(max_iter=30), 1e9).status is not Status.OPTIMAL
+    centred, moved = solved(Hybrid(), 0.0), solved(Hybrid(), 1e4)
+    assert centred.status is moved.status is Status.OPTIMAL
+    assert moved.certificate.scale == pytest.approx(centred.certificate.scale, rel=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_an_infeasible_open_model_keeps_no_multiplier_of_an_earlier_solve():
+    model = CvxpyPrimal().formulate(Problem(X, y, RBF(1)))
+    high = model.fitted[0] >= 3
+    model.subject_to(high).solve()
+    assert high.dual_value > 0
+    assert model.subject_to(model.fitted[0] <= 0).solve().status is Status.INFEASIBLE
+    assert high.dual_value is None

@@ -246,11 +246,16 @@ class StandardForm:
         return next((choice for choice in choices if choice.any()), rows)
 
     def length_at(self, r: Vector, fitted: Vector, u: Vector) -> float:
-        """``Scale.length_at``. A variable with a price, such as a tube's width, is no part of the model."""
-        if self.scale.has_far_targets and self.c.any():
+        """``Scale.length_at``, with the variables that have a price or without them, whichever is less.
+
+        Such a variable may be a part of the model, as b is, or not, as a tube's width is. The wrong reading
+        makes the errors look large, and the smaller length gives the stricter verdict.
+        """
+        length = self.scale.length_at(r, fitted)
+        if length > self.scale.length and self.c.any():
             priced = self.in_rows(u * (self.c != 0))
-            r, fitted = r + priced, fitted - priced
-        return self.scale.length_at(r, fitted)
+            return min(length, self.scale.length_at(r + priced, fitted - priced))
+        return length
 
     def measures(self, r: Vector, length: float, norms: float, linear: float) -> list[Measure]:
         """What the gap is relative to, given Σ½λ‖f‖² and the linear terms. It is at most the objective.
