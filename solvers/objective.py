@@ -26,4 +26,4 @@ class Objective:
         fitted, norm = G_beta - self._shift + form.in_rows(u), max(square - 2 * along + self._norm, 0.0)
         linear = along - self._norm + float(form.c @ u) + (tube and tube * form.dual.budget)
         r = beyond(form.y - fitted, tube)
-        return form.measures(r, form.length_at(r, fitted, u), norm / 2, linear)
+        return form.measures(r, u, form.length_at(r, fitted, u), norm / 2, linear)

@@ -162,14 +162,14 @@ class Verdict:
         """The first has the objective's own weights. Usually it is the only one."""
         upper, form, norms = self.upper, self.form, self.upper.norms
         if not form.scale.has_outliers:
-            return form.measures(upper.r, self.length, norms, upper.linear)
+            return form.measures(upper.r, upper.u, self.length, norms, upper.linear)
         norms -= sum(
             part.weight * f.norm_error / 2 for part, f in zip(form.parts, upper.functions, strict=True)
         )
         # What the gap allows to be gained is part of what a model can change, however far out it lies.
         return [
             Measure(shares, min(size + float(np.sum(shares * np.abs(self.lower.terms))), abs(upper.value)))
-            for shares, size in form.measures(upper.r, self.length, max(norms, 0.0), upper.linear)
+            for shares, size in form.measures(upper.r, upper.u, self.length, max(norms, 0.0), upper.linear)
         ]
 
     @property

@@ -31,6 +31,7 @@ from ..kernels.items import distinct_rows
 from ..models import FeatureModel, KernelModel, Model
 from ..row_losses import RowLosses, middle
 from .scale import Measure, Scale
+from .slacks import Slacks
 
 #: A CSR array.
 Sparse: TypeAlias = Any
@@ -232,6 +233,10 @@ class StandardForm:
         has_offset = len(self.c) > 0 and (self.is_plain or len(self.c) > len(np.unique(self.penalties[1])))
         return Scale.of(self.y, self.dual, self._has_target(), curvatures, has_offset)
 
+    @cached_property
+    def _slacks(self) -> Slacks | None:
+        return Slacks.of(self.abs_B, self.scale, has_function=bool(self.functions))
+
     def _has_target(self) -> Mask:
         """The rows of the losses, without the penalties. If there are none, those of the constraints."""
         dual, rows = self.dual, self.dual.counted
@@ -257,13 +262,18 @@ class StandardForm:
             return min(length, self.scale.length_at(r + priced, fitted - priced))
         return length
 
-    def measures(self, r: Vector, length: float, norms: float, linear: float) -> list[Measure]:
+    def measures(self, r: Vector, u: Vector, length: float, norms: float, linear: float) -> list[Measure]:
         """What the gap is relative to, given Σ½λ‖f‖² and the linear terms. It is at most the objective.
 
         The constant is left out, unless the linear terms are large only because they cancel it.
         """
         whole = norms + float(self.dual.losses(r).sum())
-        objective, linear = abs(self.constant + linear + whole), min(abs(linear), abs(linear + self.constant))
+        objective, readings = abs(self.constant + linear + whole), [linear]
+        if not self.is_plain and self._slacks:
+            short, r = self._slacks.shortened(u, r)
+            readings.append(linear - float(self.c @ u) + float(self.c @ short))
+            whole = norms + float(self.dual.losses(r).sum())
+        linear = min(min(abs(each), abs(each + self.constant)) for each in readings)
         if not self.scale.has_outliers:
             return [Measure(1.0, min(whole + linear, objective))]
         # Bᵀβ = c ties the prices to the weights, so they are reduced alike.
