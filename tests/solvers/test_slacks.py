@@ -31,22 +31,48 @@ LOSSES = {
 }
 
 
-def stated(loss, far, count, has_function=True):
-    f, w = Function(RBF(1)), cp.Variable(2)
+OTHER_TERMS = {
+    "none": lambda b, r: 0,
+    "prior": lambda b, r: cp.square(b - 1),
+    "loss on near rows": lambda b, r: cp.sum(cp.abs(r[30:])),
+    "loss on all rows": lambda b, r: cp.sum(cp.huber(r, 0.5)),
+}
+
+
+def stated(loss, far, count, has_function=True, other="none"):
+    f, w, b = Function(RBF(1)), cp.Variable(2), cp.Variable()
     values, norm = (f(X), f.squared_norm) if has_function else (X @ w, cp.sum_squares(w))
-    r = y + far * (np.arange(40) < count) - values - cp.Variable()
-    return Formulation(norm / 2 + 10 * LOSSES[loss](r))
+    r = y + far * (np.arange(40) < count) - values - b
+    return Formulation(norm / 2 + 10 * LOSSES[loss](r) + OTHER_TERMS[other](b, r))
 
 
 @pytest.mark.parametrize("has_function", [True, False])
-@pytest.mark.parametrize("count", [1, 6])
+@pytest.mark.parametrize(("count", "other"), [(1, "none"), (6, "none"), (6, "loss on near rows")])
 @pytest.mark.parametrize("loss", LOSSES)
-def test_moving_far_targets_further_out_does_not_change_the_scale(loss, count, has_function):
-    near, far = (Hybrid().solve(stated(loss, size, count, has_function)) for size in (1e4, 1e5))
+def test_moving_far_targets_further_out_does_not_change_the_scale(loss, count, other, has_function):
+    near, far = (Hybrid().solve(stated(loss, size, count, has_function, other)) for size in (1e4, 1e5))
     assert near.status is far.status is Status.OPTIMAL
     assert far.certificate.scale == pytest.approx(near.certificate.scale, rel=0.01)
 
 
+@pytest.mark.parametrize("other", OTHER_TERMS)
 @pytest.mark.parametrize("count", [1, 6])
-def test_a_rough_answer_beside_far_targets_is_not_optimal(count):
-    assert SMO(max_iter=100).solve(stated("free width", 1e11, count)).status is Status.MAX_ITER
+def test_a_rough_answer_beside_far_targets_is_not_optimal(count, other):
+    assert SMO(max_iter=100).solve(stated("free width", 1e11, count, other=other)).status is Status.MAX_ITER
+
+
+x = np.linspace(-2, 2, 40)
+BASES = {
+    "powers": np.vander(x, 6),
+    "hats": np.c_[np.maximum(1 - np.abs(2 * x[:, None] - np.arange(-4, 5)), 0)[:, 1:], np.ones(40)],
+}
+
+
+@pytest.mark.parametrize("basis", BASES)
+@pytest.mark.parametrize("sharpness", [10, 20])
+@pytest.mark.parametrize("loss", [lambda r: cp.sum_largest(cp.abs(r), 10), cp.norm_inf, LOSSES["pairs"]])
+def test_the_tails_of_a_peak_do_not_set_the_scale(loss, sharpness, basis):
+    r = np.exp(-sharpness * x**2) - BASES[basis] @ cp.Variable(BASES[basis].shape[1])
+    answer = Hybrid().solve(Formulation(loss(r)))
+    assert answer.status is Status.OPTIMAL
+    assert answer.certificate.scale > answer.objective / 100

@@ -66,8 +66,6 @@ class Scale:
     shares: Vector | None = None
     #: The typical Gᵢᵢ, or 0 if the norms count in full.
     curvature: float = 0.0
-    #: At most ``length``: it leaves out the far-out targets even where they are in constraints.
-    near: float = 1.0
 
     @classmethod
     def of(cls, y: Vector, every: RowLosses, has_target: Mask, curvatures: Vector, centred: bool) -> Scale:
@@ -80,7 +78,7 @@ class Scale:
         y, dual = y[has_target], every if has_target.all() else every.take(has_target)
         centre, span = _centre(y, dual) if centred else 0.0, _span(y, dual, centred)
         deviations, curvature = np.abs(y - centre), 0.0
-        length = reach = near = min(_extent(y, deviations, centred), span)
+        length = reach = min(_extent(y, deviations, centred), span)
         if length < span:
             epsilon, curvatures = median(dual.epsilon), curvatures[has_target]
             one_beta = median(dual.bounds) * float(curvatures.max()) if curvatures.any() else math.inf
@@ -95,8 +93,9 @@ class Scale:
             # with over a tenth of the targets far out, those may be a peak and the others only its tails.
             if not dual.is_hard and (dual.epsilon.any() or upper_decile(deviations) <= length):
                 curvature = median(curvatures)
-        shares = _shares(dual, has_target, length)
-        return cls(every, has_target, centre, span, length, reach, shares, curvature, near or length)
+        return cls(
+            every, has_target, centre, span, length, reach, _shares(dual, has_target, length), curvature
+        )
 
     @property
     def has_far_targets(self) -> bool:
@@ -111,13 +110,8 @@ class Scale:
         """``length``, or more if an answer follows the far-out targets in more than a tenth of the rows."""
         if not self.has_far_targets:
             return self.length
-        f = fitted[self.has_target]
-        return max(self.length, self.ordinary_error(r), upper_decile(np.abs(f - median(f))))
-
-    def ordinary_error(self, r: Vector) -> float:
-        """The largest error that is not far out among the others, and at least ``near``."""
-        errors = np.abs(r[self.has_target])
-        return max(self.near, _extent(errors, errors, centred=False))
+        f, errors = fitted[self.has_target], np.abs(r[self.has_target])
+        return max(self.length, _extent(errors, errors, centred=False), upper_decile(np.abs(f - median(f))))
 
     def changeable(self, r: Vector, length: float, norms: float) -> list[Measure]:
         """Σ½λ‖f‖² and the losses, as far as they count: as they are weighted, and then with no row heavy.

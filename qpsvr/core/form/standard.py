@@ -230,25 +230,34 @@ class StandardForm:
         for f in self.functions:
             if isinstance(f, Weights) and f.weight:
                 curvatures = curvatures + self.B[:, f.columns].power(2).sum(axis=1) / f.weight
-        has_offset = len(self.c) > 0 and (self.is_plain or len(self.c) > len(np.unique(self.penalties[1])))
-        return Scale.of(self.y, self.dual, self._has_target(), curvatures, has_offset)
+        # The scale is set by the losses. If there are none, it is set by the constraints.
+        dual, rows = self.dual, self._with_targets
+        choices = () if self.is_plain else (rows & ~dual.hard_rows, rows & (dual.upper == -dual.lower))
+        rows = next((choice for choice in choices if choice.any()), rows)
+        return Scale.of(self.y, dual, rows, curvatures, self._has_offset)
 
     @cached_property
     def _slacks(self) -> Slacks | None:
-        return Slacks.of(self.abs_B, self.scale, has_function=bool(self.functions))
+        return Slacks.of(self.B, self.y, self.dual, self._with_targets, self._value_counts, self._has_offset)
 
-    def _has_target(self) -> Mask:
-        """The rows of the losses, without the penalties. If there are none, those of the constraints."""
-        dual, rows = self.dual, self.dual.counted
-        if self.is_plain:
+    @property
+    def _has_offset(self) -> bool:
+        return len(self.c) > 0 and (self.is_plain or len(self.c) > len(np.unique(self.penalties[1])))
+
+    @property
+    def _value_counts(self) -> Index:
+        """How many values of functions each row has."""
+        return sum((np.diff(part.A.indptr) for part in self.parts), np.zeros(self.n_rows, np.intp))
+
+    @cached_property
+    def _with_targets(self) -> Mask:
+        """The rows of the losses and constraints, without the penalties."""
+        rows = self.dual.counted
+        if self.is_plain or self.y.all():
             return rows
         # A row with y = 0 has a target too, if a row with another y has as many values and as many variables.
-        if not self.y.all():
-            values = sum(np.diff(part.A.indptr).astype(np.intp) for part in self.parts)
-            kinds = values * (len(self.c) + 1) + np.diff(self.B.indptr)
-            rows = rows & np.isin(kinds, kinds[rows & (self.y != 0)])
-        choices = rows & ~dual.hard_rows, rows & (dual.upper == -dual.lower)
-        return next((choice for choice in choices if choice.any()), rows)
+        kinds = self._value_counts * (len(self.c) + 1) + np.diff(self.B.indptr)
+        return rows & np.isin(kinds, kinds[rows & (self.y != 0)])
 
     def length_at(self, r: Vector, fitted: Vector, u: Vector) -> float:
         """``Scale.length_at``, with the variables that have a price or without them, whichever is less.
