@@ -76,3 +76,21 @@ def test_the_tails_of_a_peak_do_not_set_the_scale(loss, sharpness, basis):
     answer = Hybrid().solve(Formulation(loss(r)))
     assert answer.status is Status.OPTIMAL
     assert answer.certificate.scale > answer.objective / 100
+
+
+@pytest.mark.parametrize("basis", [BASES["powers"], BASES["hats"][:, :-1], np.eye(3)[np.arange(40) % 3]])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        LOSSES["three pieces"],
+        free_width,
+        lambda r: cp.norm_inf(r) + cp.norm1(r),
+        lambda r: cp.max(r) + cp.norm1(r),
+    ],
+)
+def test_sparse_weights_and_a_shared_slack_do_not_hide_a_far_target(loss, basis):
+    w = cp.Variable(basis.shape[1])
+    r = np.sin(2 * x) + 1e6 * (np.arange(40) == 20) - basis @ w
+    answer = Hybrid().solve(Formulation(cp.sum_squares(w) / 2 + 10 * loss(r)))
+    assert answer.status is Status.OPTIMAL
+    assert answer.certificate.scale < answer.objective / 1e3

@@ -22,31 +22,26 @@ class Slacks:
     B: sparse.csr_array
     abs_B: sparse.csr_array
     y: Vector
-    #: That of the constraints in which a slack holds the model's error, as if they were losses.
+    #: The scale that the constraints with a slack would have if they were losses.
     scale: Scale
     #: The most that one unit of each slack moves a row. It is 0 for the other variables.
     units: Vector
 
     @classmethod
     def of(
-        cls, B: sparse.csr_array, y: Vector, dual: RowLosses, has_target: Mask, values: Index, centred: bool
+        cls, B: sparse.csr_array, y: Vector, dual: RowLosses, has_target: Mask, n_values: Index, centred: bool
     ) -> Slacks | None:
-        """``None`` unless a constraint with a slack and a part of the model has a far-out target.
+        """``None`` unless a constraint with a slack and a part of a model has a far-out target.
 
-        The model is the ``values`` of functions, and the variables that are in most of the constraints with
-        a constant, such as b. A program with no model fits nothing, so all of its objective counts.
+        ``n_values`` counts each row's values of functions. A program with no model fits nothing, so all of
+        its objective counts.
         """
-        rows = has_target & dual.hard_rows & (values + np.diff(B.indptr) > 1)
+        # A bound on one variable is no target.
+        rows = has_target & dual.hard_rows & (n_values + np.diff(B.indptr) > 1)
         if not rows.any():
             return None
-        abs_B, signs, with_constant = abs(B), B.sign(), rows & (y != 0)
-        is_in = abs(signs)
-        is_shared = 2 * (is_in.T @ with_constant) > with_constant.sum()
-        rows &= values + is_in @ is_shared > 0
-        # A spline's weight is in few rows too, but it tightens some of them while it loosens others.
-        edges = rows * dual.one_edge
-        is_slack = ~is_shared & (np.abs(signs.T @ edges) == is_in.T @ np.abs(edges))
-        rows &= is_in @ is_slack > 0
+        abs_B, (is_slack, shows_model) = abs(B), _roles(B.sign(), rows & (y != 0), dual.one_edge)
+        rows &= (abs_B @ is_slack > 0) & (n_values + abs_B @ shows_model > 0)
         scale = Scale.of(y, RowLosses.filled(len(y), -1.0, 1.0), rows, np.zeros(len(y)), centred)
         if not scale.has_far_targets:
             return None
@@ -59,3 +54,14 @@ class Slacks:
         shares = limit / np.maximum(self.units * np.abs(u), limit)
         is_moved = ~self.scale.has_target & (self.abs_B @ (shares < 1) > 0)
         return u * shares, np.where(is_moved, np.clip(r, -limit, limit), r)
+
+
+def _roles(signs: sparse.csr_array, rows: Mask, edges: Vector) -> tuple[Mask, Mask]:
+    """The variables that may be slacks, and those that show a model in these rows.
+
+    A slack loosens every inequality that it is in. A weight or an intercept also tightens some. With limits
+    from one side only, a variable in most rows may be either, so it has both roles.
+    """
+    in_row, edges = abs(signs).T, rows * edges
+    is_slack = np.abs(signs.T @ edges) == in_row @ np.abs(edges)
+    return is_slack, ~is_slack | (2 * (in_row @ rows) > rows.sum())

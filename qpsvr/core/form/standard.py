@@ -238,6 +238,8 @@ class StandardForm:
 
     @cached_property
     def _slacks(self) -> Slacks | None:
+        if self.is_plain:
+            return None
         return Slacks.of(self.B, self.y, self.dual, self._with_targets, self._value_counts, self._has_offset)
 
     @property
@@ -275,10 +277,11 @@ class StandardForm:
         """What the gap is relative to, given Σ½λ‖f‖² and the linear terms. It is at most the objective.
 
         The constant is left out, unless the linear terms are large only because they cancel it.
+        What a far-out target adds through a slack is left out too. That must never make the scale larger.
         """
         whole = norms + float(self.dual.losses(r).sum())
         objective, readings = abs(self.constant + linear + whole), [linear]
-        if not self.is_plain and self._slacks:
+        if self._slacks:
             short, r = self._slacks.shortened(u, r)
             readings.append(linear - float(self.c @ u) + float(self.c @ short))
             whole = norms + float(self.dual.losses(r).sum())
