@@ -94,3 +94,53 @@ def test_sparse_weights_and_a_shared_slack_do_not_hide_a_far_target(loss, basis)
     answer = Hybrid().solve(Formulation(cp.sum_squares(w) / 2 + 10 * loss(r)))
     assert answer.status is Status.OPTIMAL
     assert answer.certificate.scale < answer.objective / 1e3
+
+
+def epigraph(r):
+    total = cp.Variable()
+    return total, [cp.sum(three_pieces(r)) <= total]
+
+
+def budget(r):
+    slacks = cp.Variable(40)
+    return cp.sum(slacks), [three_pieces(r) <= slacks, cp.sum(slacks) <= 1e7]
+
+
+NESTED = {
+    "epigraph": epigraph,
+    "budget": budget,
+    "one side": lambda r: (cp.sum(cp.maximum(r, 2 * r - 1, 0)), []),
+}
+
+
+@pytest.mark.parametrize("model", ["kernel", "line", "groups"])
+@pytest.mark.parametrize("loss", NESTED)
+def test_a_slack_in_a_second_constraint_does_not_hide_a_far_target(loss, model):
+    def solved(far):
+        f, basis = Function(RBF(1)), np.vander(x, 2) if model == "line" else np.eye(4)[np.arange(40) // 10]
+        w = cp.Variable(basis.shape[1])
+        values, norm = (
+            (f(x[:, None]), f.squared_norm) if model == "kernel" else (basis @ w, cp.sum_squares(w))
+        )
+        cost, constraints = NESTED[loss](np.where(np.arange(40) == 22, far, np.sin(2 * x)) - values)
+        return Hybrid().solve(Formulation(norm / 2 + 10 * cost, constraints)), values.value
+
+    # These losses are linear far out, so the distance of the target does not change the minimiser.
+    (near, expected), (far, fitted) = solved(100), solved(1e6)
+    assert near.status is far.status is Status.OPTIMAL
+    assert far.certificate.scale < far.objective / 1e3
+    assert fitted == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("far", [1e3, 1e8, 1e12])
+@pytest.mark.parametrize("degree", [1, 3])
+def test_a_rough_fit_under_nested_slacks_is_not_optimal(degree, far):
+    def stated_at(target):
+        values = np.vander(x, degree + 1) @ (w := cp.Variable(degree + 1))
+        r = np.where(np.arange(40) == 22, target, np.sin(2 * x) + y / 10) - values
+        return cp.sum_squares(w) / 2 + 10 * cp.sum_largest(cp.pos(cp.abs(r) - 0.1), 20), values
+
+    (near, expected), (objective, fitted) = stated_at(100), stated_at(far)
+    cp.Problem(cp.Minimize(near)).solve(cp.CLARABEL, tol_gap_rel=1e-12, tol_gap_abs=1e-12)
+    answer = Hybrid().solve(Formulation(objective))
+    assert answer.status is not Status.OPTIMAL or fitted.value == pytest.approx(expected.value, abs=1e-3)

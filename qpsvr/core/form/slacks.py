@@ -16,6 +16,9 @@ from qpsvr._numerics.arrays import Index, Mask, Vector
 from ..row_losses import RowLosses
 from .scale import Scale
 
+#: Slacks are followed through this many layers. A recurrence would otherwise take a pass for each step.
+_NESTING = 4
+
 
 @dataclass(frozen=True, eq=False)
 class Slacks:
@@ -29,7 +32,14 @@ class Slacks:
 
     @classmethod
     def of(
-        cls, B: sparse.csr_array, y: Vector, dual: RowLosses, has_target: Mask, n_values: Index, centred: bool
+        cls,
+        B: sparse.csr_array,
+        y: Vector,
+        dual: RowLosses,
+        has_target: Mask,
+        n_values: Index,
+        penalised: Index,
+        centred: bool,
     ) -> Slacks | None:
         """``None`` unless a constraint with a slack and a part of a model has a far-out target.
 
@@ -40,8 +50,9 @@ class Slacks:
         rows = has_target & dual.hard_rows & (n_values + np.diff(B.indptr) > 1)
         if not rows.any():
             return None
-        abs_B, (is_slack, shows_model) = abs(B), _roles(B.sign(), rows & (y != 0), dual.one_edge)
-        rows &= (abs_B @ is_slack > 0) & (n_values + abs_B @ shows_model > 0)
+        abs_B = abs(B)
+        is_slack, has_model = _roles(B.sign(), rows & (y != 0), dual.one_edge, n_values > 0, penalised)
+        rows &= (abs_B @ is_slack > 0) & has_model
         scale = Scale.of(y, RowLosses.filled(len(y), -1.0, 1.0), rows, np.zeros(len(y)), centred)
         if not scale.has_far_targets:
             return None
@@ -56,12 +67,27 @@ class Slacks:
         return u * shares, np.where(is_moved, np.clip(r, -limit, limit), r)
 
 
-def _roles(signs: sparse.csr_array, rows: Mask, edges: Vector) -> tuple[Mask, Mask]:
-    """The variables that may be slacks, and those that show a model in these rows.
+def _roles(
+    signs: sparse.csr_array, rows: Mask, edges: Vector, has_values: Mask, penalised: Index
+) -> tuple[Mask, Mask]:
+    """The variables that may be slacks, and the rows that hold a part of a model.
 
-    A slack loosens every inequality that it is in. A weight or an intercept also tightens some. With limits
-    from one side only, a variable in most rows may be either, so it has both roles.
+    A slack acts one way in the inequalities that hold the model's error. Elsewhere it may act the other way:
+    in a budget, or under an outer slack, as a ≥ |r| does in s ≥ 2a − 1. Every other variable is a weight.
+    Under a one-sided loss a weight acts one way too, so a variable can have both roles.
     """
-    in_row, edges = abs(signs).T, rows * edges
-    is_slack = np.abs(signs.T @ edges) == in_row @ np.abs(edges)
-    return is_slack, ~is_slack | (2 * (in_row @ rows) > rows.sum())
+    is_in = abs(signs)
+
+    def acts_one_way(chosen: Mask) -> Mask:
+        return np.asarray(np.abs(signs.T @ (chosen * edges)) == is_in.T @ np.abs(chosen * edges))
+
+    # A model shows in a function, in a variable that most rows share, or failing those in a penalty.
+    has_model = has_values | (is_in @ (2 * (is_in.T @ rows) > rows.sum()) > 0)
+    if not (rows & has_model).any():
+        has_model = np.diff(is_in[:, penalised].indptr) > 0
+    errors = rows & has_model
+    is_slack = acts_one_way(rows) | (acts_one_way(errors) & (is_in.T @ errors > 0))
+    for _ in range(_NESTING):
+        outer = rows & (is_in @ is_slack > 0)
+        is_slack |= acts_one_way(outer) & acts_one_way(rows & ~outer)
+    return is_slack, has_model | (is_in @ ~is_slack > 0)

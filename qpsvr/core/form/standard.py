@@ -240,7 +240,15 @@ class StandardForm:
     def _slacks(self) -> Slacks | None:
         if self.is_plain:
             return None
-        return Slacks.of(self.B, self.y, self.dual, self._with_targets, self._value_counts, self._has_offset)
+        return Slacks.of(
+            self.B,
+            self.y,
+            self.dual,
+            self._with_targets,
+            self._value_counts,
+            self.penalties[1],
+            self._has_offset,
+        )
 
     @property
     def _has_offset(self) -> bool:
@@ -277,7 +285,7 @@ class StandardForm:
         """What the gap is relative to, given Σ½λ‖f‖² and the linear terms. It is at most the objective.
 
         The constant is left out, unless the linear terms are large only because they cancel it.
-        What a far-out target adds through a slack is left out too. That must never make the scale larger.
+        What a far-out target adds through a slack is left out too, if that makes the scale smaller.
         """
         whole = norms + float(self.dual.losses(r).sum())
         objective, readings = abs(self.constant + linear + whole), [linear]
