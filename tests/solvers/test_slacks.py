@@ -144,3 +144,20 @@ def test_a_rough_fit_under_nested_slacks_is_not_optimal(degree, far):
     cp.Problem(cp.Minimize(near)).solve(cp.CLARABEL, tol_gap_rel=1e-12, tol_gap_abs=1e-12)
     answer = Hybrid().solve(Formulation(objective))
     assert answer.status is not Status.OPTIMAL or fitted.value == pytest.approx(expected.value, abs=1e-3)
+
+
+def test_a_residual_split_into_two_parts_does_not_hide_a_far_target():
+    w, (above, below) = cp.Variable(8), (cp.Variable(40, nonneg=True) for _ in range(2))
+    r = np.where(np.arange(40) == 22, 1e6, np.sin(2 * x)) - BASES["hats"][:, :-1] @ w
+    loss = cp.sum(cp.maximum(above + below, 2 * (above + below) - 1))
+    answer = Hybrid().solve(Formulation(10 * cp.sum_squares(cp.diff(w)) + 2 * loss, [above - below == r]))
+    assert answer.status is Status.OPTIMAL
+    assert answer.certificate.scale < answer.objective / 1e3
+
+
+@pytest.mark.parametrize("demand", [1e5, 1e8])
+def test_a_covering_problem_with_a_penalty_counts_its_whole_objective(demand):
+    u, needed = cp.Variable(20), np.where(np.arange(19) == 9, demand, np.linspace(1, 2, 19))
+    answer = Hybrid().solve(Formulation(cp.sum_squares(u), [u[1:] + u[:-1] >= needed]))
+    assert answer.status is Status.OPTIMAL
+    assert answer.certificate.scale == pytest.approx(demand**2 / 2)

@@ -81,13 +81,17 @@ def _roles(
     def acts_one_way(chosen: Mask) -> Mask:
         return np.asarray(np.abs(signs.T @ (chosen * edges)) == is_in.T @ np.abs(chosen * edges))
 
-    # A model shows in a function, in a variable that most rows share, or failing those in a penalty.
+    # A model shows in a function, or in a variable that most rows share.
     has_model = has_values | (is_in @ (2 * (is_in.T @ rows) > rows.sum()) > 0)
     if not (rows & has_model).any():
-        has_model = np.diff(is_in[:, penalised].indptr) > 0
+        # Failing those it shows in a penalty, if the row has another variable to be its slack.
+        n_penalised = np.diff(is_in[:, np.unique(penalised)].indptr)
+        has_model = (n_penalised > 0) & (n_penalised < np.diff(is_in.indptr))
     errors = rows & has_model
     is_slack = acts_one_way(rows) | (acts_one_way(errors) & (is_in.T @ errors > 0))
+    # The layers can take in a weight too, so the weights are read first.
+    has_model = has_model | (is_in @ ~is_slack > 0)
     for _ in range(_NESTING):
         outer = rows & (is_in @ is_slack > 0)
         is_slack |= acts_one_way(outer) & acts_one_way(rows & ~outer)
-    return is_slack, has_model | (is_in @ ~is_slack > 0)
+    return is_slack, has_model
