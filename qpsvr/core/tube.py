@@ -37,6 +37,8 @@ _LARGEST_COEFFICIENT = 1e7
 _MODEST_COEFFICIENT = 10.0
 #: Fractions of the range of y: what the linear program resolves, and the room left in a reported tube.
 _RESOLUTION, _ROOM = 1e-10, 2e-9
+#: HiGHS's interior-point method takes tens of steps. If it stalls, it has no limit of its own.
+_MOST_INTERIOR_STEPS = 300
 
 
 @dataclass(frozen=True)
@@ -224,11 +226,10 @@ def _minimax(
         chosen[joining[np.argsort(beyond[joining])[-most:]]] = True
         at = np.flatnonzero(chosen)
         A = np.column_stack([np.where(at < count, -unit, unit)[:, None] * U[at % count], -np.ones(len(at))])
-        for method in "highs-ipm", "highs-ds":
-            program = partial(
-                linprog, np.eye(rank + 1)[-1], A, -edges[at], bounds=bounds, method=method, options=options
-            )
-            result = interruptibly(program, checkpoint)
+        program = partial(linprog, np.eye(rank + 1)[-1], A, -edges[at], bounds=bounds)
+        for method, steps in ("highs-ipm", _MOST_INTERIOR_STEPS), ("highs-ds", None):
+            attempt = partial(program, method=method, options=options | {"maxiter": steps})
+            result = interruptibly(attempt, checkpoint)
             if result.success:
                 break
         else:

@@ -37,6 +37,8 @@ LEAST_SETTLED = {Hybrid: 0.85, SMO: 0.78}
 JUST_INSIDE_THE_MARGIN = 9940
 #: A draw on a rounded Gram matrix, in which Newton rounds go round in a circle after meeting ``tol``.
 CIRCLING = 15468
+#: An infeasible draw, for whose narrowest tube HiGHS's interior-point method never ends.
+STALLING = 7325
 
 
 def draw(seed):
@@ -188,3 +190,8 @@ def test_a_certified_bound_is_not_blurred_by_the_rounding_of_the_objective():
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_polishing_ends_when_it_gains_nothing():
     assert len(Hybrid(trace=True).solve(dirty(CIRCLING)[0]).trace) < 100
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_the_advice_on_an_infeasible_tube_does_not_hang():
+    assert "epsilon=" in Hybrid(max_time=60).solve(dirty(STALLING)[0]).message
