@@ -108,11 +108,14 @@ def coefficients(problem, model):
     return coef
 
 
-def gap_and_size(problem, solution, planted=()):
-    """primal − dual for the model as it is stored, and the primal without the losses of the planted rows."""
+def gap_and_size(problem, solution, planted=(), beta=None):
+    """primal − dual for the model as it is stored, and the primal without the losses of the planted rows.
+
+    The dual is taken at ``beta``, by default the solution's own. It is first made exactly feasible.
+    """
     with localcontext(prec=80):
         rows, loss, model = np.flatnonzero(problem.sample_weight), problem.loss, solution.model
-        X, y, beta = map(exact, (problem.X, problem.y, solution.beta))
+        X, y, beta = map(exact, (problem.X, problem.y, solution.beta if beta is None else beta))
         costs = exact(problem.C * problem.sample_weight)
         K = X if isinstance(problem.kernel, Precomputed) else kernel_matrix(problem.kernel, X)
         if isinstance(model, FeatureModel):

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from qpsvr._numerics.arrays import EPS
 from qpsvr.core.form.gram import gram
 from qpsvr.core.form.standard import Point, StandardForm
 from qpsvr.core.outcome import Progress, Status
@@ -109,6 +110,9 @@ class _Nearest:
             self._last = progress.violation
             if self._last < self._least / 2:
                 self._least, self._point = self._last, self._state.point()
+            # Once y is lost in the rounding of f, the steps would only go on until they overflow.
+            if form.is_plain and 0 < abs(form.y).max() < EPS * self._last:
+                raise Halt(Status.INACCURATE)
 
     def points(self) -> Iterator[Point]:
         """The last point, and then that one if it was better."""

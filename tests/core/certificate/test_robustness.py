@@ -26,6 +26,7 @@ from qpsvr import (
     Status,
     certify,
 )
+from qpsvr.core.certificate.compute import certify_answer
 from qpsvr.solvers import SMO, Hybrid
 
 DRAWS = int(os.environ.get("QPSVR_DRAWS", "200"))
@@ -39,6 +40,10 @@ JUST_INSIDE_THE_MARGIN = 9940
 CIRCLING = 15468
 #: An infeasible draw, for whose narrowest tube HiGHS's interior-point method never ends.
 STALLING = 7325
+#: A hard tube on which the steps diverge.
+DIVERGING = 16909
+#: Beside targets of 1e17, the last digits of the solver's β give a poor bound. The certificate moves them.
+MOVED = (12616, Hybrid), (19377, Hybrid), (16884, SMO)
 
 
 def draw(seed):
@@ -118,6 +123,11 @@ def dirty(seed):
     return Problem(X, y, kernel, problem.loss, problem.C, **options), planted
 
 
+def beta_of_the_proof(problem, solution):
+    verdict = certify_answer(problem, solution.beta, w=solution.model, epsilon=solution.epsilon)[0]
+    return problem.beta_and_mu(verdict.lower.beta)[0]
+
+
 def outcome(seed, kind):
     """The status, once the answer has been checked as far as that claims anything."""
     (problem, planted), rounds = dirty(seed), iter(range(MOST_ROUNDS[kind], -1, -1))
@@ -132,7 +142,10 @@ def outcome(seed, kind):
         assert solution.message, f"draw {seed}"
         return solution.status
     proof, (gap, size) = solution.certificate, gap_and_size(problem, solution, planted)
-    assert gap <= proof.tol * min(proof.scale, proof.primal_objective), f"draw {seed}"
+    allowed = proof.tol * min(proof.scale, proof.primal_objective)
+    if gap > allowed:
+        gap = gap_and_size(problem, solution, planted, beta_of_the_proof(problem, solution))[0]
+    assert gap <= allowed, f"draw {seed}"
     assert proof.scale <= size + allowance(problem, solution, planted), f"draw {seed}"
     if isinstance(problem.kernel, Precomputed):
         # Rounding can leave several local optima, and none may beat the bound.
@@ -195,3 +208,14 @@ def test_polishing_ends_when_it_gains_nothing():
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_the_advice_on_an_infeasible_tube_does_not_hang():
     assert "epsilon=" in Hybrid(max_time=60).solve(dirty(STALLING)[0]).message
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_steps_that_diverge_end_long_before_they_overflow():
+    assert len(Hybrid(trace=True).solve(dirty(DIVERGING)[0]).trace) < MOST_ROUNDS[Hybrid] / 2
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(("seed", "kind"), MOVED)
+def test_a_bound_from_a_moved_beta_holds_in_exact_arithmetic(seed, kind):
+    assert outcome(seed, kind) in (Status.OPTIMAL, Status.INACCURATE)
