@@ -102,6 +102,8 @@ class _Nearest:
     def __init__(self, state: Multipliers) -> None:
         self._state, self._least, self._last = state, math.inf, math.inf
         self._point: Point | None = None
+        #: The size of y, or the first violation if a start makes that larger.
+        self._size = 0.0
 
     def note(self, progress: Progress) -> None:
         form = self._state.form
@@ -110,8 +112,9 @@ class _Nearest:
             self._last = progress.violation
             if self._last < self._least / 2:
                 self._least, self._point = self._last, self._state.point()
-            # Once y is lost in the rounding of f, the steps would only go on until they overflow.
-            if form.is_plain and 0 < abs(form.y).max() < EPS * self._last:
+            self._size = self._size or max(float(abs(form.y).max()), self._last)
+            # Once that is lost in the rounding of f, the steps would only go on until they overflow.
+            if form.is_plain and self._size < EPS * self._last:
                 raise Halt(Status.INACCURATE)
 
     def points(self) -> Iterator[Point]:

@@ -161,3 +161,12 @@ def test_a_covering_problem_with_a_penalty_counts_its_whole_objective(demand):
     answer = Hybrid().solve(Formulation(cp.sum_squares(u), [u[1:] + u[:-1] >= needed]))
     assert answer.status is Status.OPTIMAL
     assert answer.certificate.scale == pytest.approx(demand**2 / 2)
+
+
+def test_a_slack_with_a_price_and_a_penalty_does_not_hide_a_far_target():
+    w, s, groups = cp.Variable(4), cp.Variable(40, nonneg=True), np.arange(40) // 10
+    r = np.where(np.arange(40) == 22, 1e9, np.sin(2 * x)) - np.eye(4)[groups] @ w
+    cost = cp.sum_squares(w) / 2 + 10 * cp.sum(s) + cp.sum_squares(s)
+    answer = Hybrid().solve(Formulation(cost, [s >= r, s >= 2 * r - 1]))
+    # The groups are independent, and no weight gains from going beyond its own largest target.
+    assert answer.status is not Status.OPTIMAL or np.abs(w.value[[0, 1, 3]]).max() <= 1 + 1e-6

@@ -43,8 +43,8 @@ class Slacks:
     ) -> Slacks | None:
         """``None`` unless a constraint with a slack and a part of a model has a far-out target.
 
-        ``n_values`` counts each row's values of functions. A program with no model fits nothing, so all of
-        its objective counts.
+        ``n_values`` counts each row's values of functions. The ``penalised`` variables have a penalty of
+        their own and no price. A program with no model fits nothing, so all of its objective counts.
         """
         # A bound on one variable is no target.
         rows = has_target & dual.hard_rows & (n_values + np.diff(B.indptr) > 1)
@@ -85,7 +85,7 @@ def _roles(
     has_model = has_values | (is_in @ (2 * (is_in.T @ rows) > rows.sum()) > 0)
     if not (rows & has_model).any():
         # Failing those it shows in a penalty, if the row has another variable to be its slack.
-        n_penalised = np.diff(is_in[:, np.unique(penalised)].indptr)
+        n_penalised = np.diff(is_in[:, penalised].indptr)
         has_model = (n_penalised > 0) & (n_penalised < np.diff(is_in.indptr))
     errors = rows & has_model
     is_slack = acts_one_way(rows) | (acts_one_way(errors) & (is_in.T @ errors > 0))

@@ -240,13 +240,14 @@ class StandardForm:
     def _slacks(self) -> Slacks | None:
         if self.is_plain:
             return None
+        penalised = np.setdiff1d(self.penalties[1], np.flatnonzero(self.c))
         return Slacks.of(
             self.B,
             self.y,
             self.dual,
             self._with_targets,
             self._value_counts,
-            self.penalties[1],
+            penalised,
             self._has_offset,
         )
 

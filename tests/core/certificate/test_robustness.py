@@ -218,4 +218,10 @@ def test_steps_that_diverge_end_long_before_they_overflow():
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize(("seed", "kind"), MOVED)
 def test_a_bound_from_a_moved_beta_holds_in_exact_arithmetic(seed, kind):
-    assert outcome(seed, kind) in (Status.OPTIMAL, Status.INACCURATE)
+    assert outcome(seed, kind) is Status.OPTIMAL
+
+
+def test_a_huge_start_is_not_taken_for_divergence():
+    X = np.random.default_rng(0).uniform(-2, 2, (40, 2))
+    problem = Problem(X, np.sin(X[:, 0]) + X[:, 1], RBF(1), HardTube(0.1), 10)
+    assert SMO().solve(problem, 1e18 * np.sign(np.arange(40) - 19.5)).status is Status.OPTIMAL
