@@ -11,21 +11,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from qpsvr._numerics.arrays import EPS, Mask, Vector
+from qpsvr._numerics.arrays import Mask, Vector
+from qpsvr._numerics.compensated import exact_excess
+from qpsvr._numerics.threads import check
 from qpsvr.core.certificate.bounds import ERROR_MARGIN, UpperBound
 from qpsvr.core.certificate.report import Bound
 from qpsvr.core.certificate.verdict import Verdict
 from qpsvr.core.form.balance import balanced
 from qpsvr.core.form.sizes import Sizes
-from qpsvr.core.form.standard import Point, StandardForm
+from qpsvr.core.form.standard import Point, StandardForm, identity, stack
 from qpsvr.core.row_losses import RowLosses
 
+from .simplex import FEW_ENTRIES, RESOLUTION, least_move
+
 #: Moving onto some edges may cross others, which then join them.
-_MOST_ROUNDS = 4
+_MOST_ROUNDS = 6
 #: The share of its size by which a variable moves as readily as one that is far smaller moves all the way.
 _SMALL_MOVE = 1e-4
-#: A variable below this share of its size may be the rounding of a 0.
-_NOISE = ERROR_MARGIN * EPS
 
 
 def exact_points(verdict: Verdict, sizes: Sizes, proof: Bound) -> Iterator[Point]:
@@ -37,9 +39,12 @@ def exact_points(verdict: Verdict, sizes: Sizes, proof: Bound) -> Iterator[Point
         u = on_edges(form, point, edges, sizes.variables)
         if not (np.array_equal(u, point.u) and np.array_equal(multipliers, point.beta)):
             yield Point(multipliers, u, form.fits(point))
-        # Where more edges meet than there are variables, only an exact 0 may satisfy them all.
-        if (is_noise := (u != 0) & (np.abs(u) < _NOISE * sizes.variables)).any():
-            yield Point(multipliers, np.where(is_noise, 0.0, u), form.fits(point))
+    # Where more edges meet than there are variables, a simplex method has to choose among them.
+    mended = _within_limits(form, point._replace(u=u), sizes.variables)
+    if mended is not u:
+        yield Point(beta, mended, form.fits(point))
+    if (beta_mended := _rebalanced(verdict.upper, point.beta, sizes.rows)) is not None:
+        yield Point(beta_mended, mended, form.fits(point))
     # No gap is small beside an optimum of 0, so such an answer must be exact: with f = 0, and no loss at all.
     if proof.scale < proof.tol * sizes.cheapest_move(form):
         flat = form.flattened(point)
@@ -75,9 +80,7 @@ def on_edges(
     Only rows without a function count. A soft one goes just inside, where its rounding costs nothing.
     """
     dual, u = form.dual, point.u
-    has_only_u = np.diff(form.B.indptr) > 0
-    for part, f in zip(form.parts, form.fits(point), strict=True):
-        has_only_u &= (part.row_norms == 0) | (isinstance(f, np.ndarray) and not f.any())
+    has_only_u = _has_only_u(form, point)
     flat, anywhere = replace(form, functions=()), RowLosses.filled(len(u), -np.inf, np.inf)
     chosen, one_edge = has_only_u & (False if chosen is None else chosen), dual.one_edge
     is_equality = has_only_u & dual.is_equality
@@ -96,3 +99,44 @@ def on_edges(
         # Bu = y − edges are equations like Bᵀβ = c, with u in the place of β.
         u = balanced(form.B[rows].T.tocsr(), (form.y - edges)[rows], anywhere, u, _SMALL_MOVE * units).beta
     return u
+
+
+def _has_only_u(form: StandardForm, point: Point) -> Mask:
+    has_only_u = np.diff(form.B.indptr) > 0
+    for part, f in zip(form.parts, form.fits(point), strict=True):
+        has_only_u &= (part.row_norms == 0) | (isinstance(f, np.ndarray) and not f.any())
+    return np.asarray(has_only_u)
+
+
+def _within_limits(form: StandardForm, point: Point, units: Vector) -> Vector:
+    """u, moved until each hard row without a function holds to its rounding."""
+    hard = replace(form, functions=()).take(_has_only_u(form, point) & form.dual.hard_rows)
+    dual, u = hard.dual, point.u
+    for _ in range(_MOST_ROUNDS if hard.B.nnz <= FEW_ENTRIES else 0):
+        upper = UpperBound(hard, u, [])
+        if (upper.violations(1) <= ERROR_MARGIN * upper.u_error).all():
+            break
+        # Half of what a row is allowed is left for the rounding of the new u.
+        width = dual.epsilon + ERROR_MARGIN / 2 * upper.u_error
+        limits = (
+            np.where(dual.upper > 0, upper.r - width, -np.inf),
+            np.where(dual.lower < 0, upper.r + width, np.inf),
+        )
+        if (change := least_move(hard.B, *limits, units, check)) is None:
+            break
+        # Only an exact 0 may satisfy all the rows, and a variable that has to be 0 would never get there.
+        u = np.where(np.abs(u + change) <= RESOLUTION * np.abs(u), 0.0, u + change)
+    return u
+
+
+def _rebalanced(upper: UpperBound, beta: Vector, lengths: Vector) -> Vector | None:
+    """β, moved to meet Bᵀβ = c where that widens the gap least. Unlike in ``balanced``, a 0 may move too."""
+    form, dual = upper.form, upper.form.dual
+    beta = np.clip(beta, dual.lower, dual.upper)
+    excess = exact_excess(form.B, beta, 0 * beta, form.c)
+    if not (excess.any() and form.B.nnz <= FEW_ENTRIES):
+        return None
+    costs = np.abs(dual.slopes(beta, upper.r)) + _SMALL_MOVE * lengths
+    limits = np.append(-excess, dual.lower - beta), np.append(-excess, dual.upper - beta)
+    change = least_move(stack([form.B.T, identity(len(beta))]), *limits, 1 / costs, check)
+    return None if change is None else beta + change

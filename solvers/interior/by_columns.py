@@ -55,7 +55,8 @@ class ByColumns(Equations):
     def factor(self, D: Vector, natural: float) -> Solve:
         # A factor of K is no better than K's rounding, so a D below that would buy nothing with its QR.
         floor = _ROUNDING_OF_K * self.mean_square * self._has_factors
-        W = 1 / (np.where(D > 0, D, REGULARISATION * natural) + floor)
+        is_refined = not self.form.is_plain or self._has_factors
+        W = 1 / (D + REGULARISATION * natural * (is_refined | (D == 0)) + floor)
         lambdas = np.where(np.arange(len(self.c)) < self.n_weights, 1.0, 0.0)
         L = self._Phi.weighted_factor(W, self._Q, lambdas, is_refined=self._has_factors)
 
@@ -64,7 +65,7 @@ class ByColumns(Equations):
             fitted = self.fitted(h, x)
             return Change(x, W * (h - fitted), fitted)
 
-        return self.refined(solve, D, natural) if self._has_factors else solve
+        return self.refined(solve, D, natural) if is_refined else solve
 
     def u(self, x: Vector) -> Vector:
         return self._T @ x[self.n_weights :]

@@ -37,7 +37,8 @@ class ByRows(Equations):
         self._Phi = sparse.hstack([sparse.csr_array((form.n_rows, 0)), *linear], format="csr")
         self._B, self._M = form.B, (M := sparse.hstack([self._Phi, form.B], format="csr"))
         self.n_weights, self.c = self._Phi.shape[1], np.append(np.zeros(self._Phi.shape[1]), form.c)
-        self.squares = M.power(2).sum(axis=0)
+        self._M_squared = M.power(2).T.tocsr()
+        self.squares = self._M_squared.sum(axis=1)
         self.squares[self.squares == 0] = 1.0
         self._curvatures, self.mean_square = form.curvatures, float(form.curvatures.mean())
         self._lambdas, self._share = 1.0 * (np.arange(M.shape[1]) < self.n_weights), REGULARISATION
@@ -80,9 +81,12 @@ class ByRows(Equations):
 
     def factor(self, D: Vector, natural: float) -> Solve:
         (n, m), order = self._M.shape, self._order
+        # A variable whose rows all yield easily must stay free to move as far as they ask.
+        stiffness = self._M_squared @ (1 / (D + n * natural))
+        stiffness[stiffness == 0] = 1 / natural
         while True:
             rows = D + self._share * (natural + _OF_CURVATURE * self._curvatures)
-            columns = self._lambdas + self._share / natural * self.squares / n
+            columns = self._lambdas + self._share * stiffness
             diagonal = np.concatenate([rows, -columns, np.repeat([-0.0, 0.0], (len(order) - n - m) // 2)])
             if roughly := self.matrix.factor(diagonal[order], self._G):
                 break

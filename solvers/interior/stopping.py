@@ -29,15 +29,19 @@ def iterate(method: InteriorPoint, monitor: Monitor, tol: float) -> tuple[Iterat
     best_gap, idle, earlier = math.inf, 0, math.inf
     try:
         while True:
-            gap, violation = _distance(method, point)
+            gap, violation, of_products = _distance(method, point)
             best, best_gap, idle = (point, gap, 0) if gap <= best_gap else (best, best_gap, idle + 1)
+            # Once the products meet the goal, the rest of the gap is rounding, which no step removes.
+            is_ending = best_gap < tol or of_products <= _OVERSHOOT * tol
             # On the way to a tiny optimum, the objective falls as fast as the gap does.
             products = method.complementarity(point)
-            idle, earlier = idle * (best_gap < _ROUGH or products > earlier / 2), min(earlier, products)
+            if not is_ending and best_gap >= _ROUGH and products <= earlier / 2:
+                idle = 0
+            earlier = min(earlier, products)
             if monitor.listeners:
                 free = int(_snapped(method, point)[1].sum())
                 monitor.report(gap, violation, free, len(method.y), "interior")
-            if gap <= _OVERSHOOT * tol or idle > (2 if best_gap < tol else _PATIENCE):
+            if gap <= _OVERSHOOT * tol or idle > (2 if is_ending else _PATIENCE):
                 break
             monitor.check_limits()
             point = next(points)
@@ -49,8 +53,8 @@ def iterate(method: InteriorPoint, monitor: Monitor, tol: float) -> tuple[Iterat
     return best, Status.INACCURATE
 
 
-def _distance(method: InteriorPoint, point: Iterate) -> tuple[float, float]:
-    """The relative gap of an iterate, and its largest violation."""
+def _distance(method: InteriorPoint, point: Iterate) -> tuple[float, float, float]:
+    """The relative gap of an iterate, its largest violation, and the part of that gap that is due to μ."""
     equations, dual, beta, length = method.equations, method.dual, point.beta, method.length
     G_beta, of_all_rows = equations.functions(beta, point.x), equations.of_all_rows
     r = method.y - G_beta - equations.variables(point.x)
@@ -66,11 +70,13 @@ def _distance(method: InteriorPoint, point: Iterate) -> tuple[float, float]:
     # No gap is small beside an objective that is 0 but for rounding.
     may_be_zero = worst <= ERROR_MARGIN * EPS and not (equations.form.is_plain or equations.c.any())
     if may_be_zero and measures[0].size <= growth(dual, 0 * beta, r, np.full(len(r), EPS * length)).sum():
-        return worst, kkt.violation
+        return worst, kkt.violation, math.inf
+    products, of_products = method.complementarity(point), 0.0
     for measure in measures:
-        gap = max(measure.total(row_gaps) + common, method.complementarity(point))
-        worst = max(worst, gap / (measure.size or EPS * gap or 1.0))
-    return worst, kkt.violation
+        gap = max(measure.total(row_gaps) + common, products)
+        size = measure.size or EPS * gap or 1.0
+        worst, of_products = max(worst, gap / size), max(of_products, products / size)
+    return worst, kkt.violation, of_products if method.pairs else math.inf
 
 
 def exact_beta(method: InteriorPoint, point: Iterate) -> Vector:

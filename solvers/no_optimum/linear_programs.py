@@ -4,24 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from qpsvr._numerics.arrays import Vector
 from qpsvr._numerics.equilibration import equilibrated
-from qpsvr._numerics.interruptible import interruptibly
 from qpsvr._numerics.rank import DEPENDENT
 from qpsvr.core.certificate.witnesses import falling_slope, free_columns
 from qpsvr.core.form.standard import StandardForm
 from qpsvr.core.row_losses import RowLosses
 
 from ..finishing import on_edges
-
-#: What HiGHS is asked to resolve, as a share of the data.
-_RESOLUTION = 1e-9
+from ..simplex import RESOLUTION, solved
 
 
 def least_violations(form: StandardForm, checkpoint: Callable[[], object]) -> Iterator[tuple[Vector, Vector]]:
@@ -47,9 +42,9 @@ def least_violations(form: StandardForm, checkpoint: Callable[[], object]) -> It
     A, count = sparse.hstack([sides @ M, -sparse.eye_array(len(limits))]), M.shape[1]
     bounds = np.repeat([[-np.inf, np.inf], [0, np.inf]], [count, len(limits)], axis=0)
     for unit in _units(unmet * by_row):
-        result = _solved(checkpoint, bounds[:, 0] == 0, A_ub=A, b_ub=limits / unit, bounds=bounds)
+        result = solved(checkpoint, bounds[:, 0] == 0, A_ub=A, b_ub=limits / unit, bounds=bounds)
         if result is not None:
-            delta[rows] = by_row * (sides.T @ result.ineqlin.marginals) * (result.fun > _RESOLUTION)
+            delta[rows] = by_row * (sides.T @ result.ineqlin.marginals) * (result.fun > RESOLUTION)
             yield delta.copy(), (unit * by_column * result.x[:count])[: len(form.c)]
 
 
@@ -72,21 +67,13 @@ def falling_directions(form: StandardForm, checkpoint: Callable[[], object]) -> 
     for unit in _units(cost):
         box = np.column_stack([form.dual.lower, form.dual.upper]) / (unit * by_row[:, None])
         bounds = np.vstack([box, np.tile([0, np.inf], (2 * count, 1))])
-        result = _solved(checkpoint, shortfall, A_eq=A, b_eq=cost / unit, bounds=bounds)
-        if result is not None and result.fun > _RESOLUTION:
+        result = solved(checkpoint, shortfall, A_eq=A, b_eq=cost / unit, bounds=bounds)
+        if result is not None and result.fun > RESOLUTION:
             marginals = result.eqlin.marginals
-            along = cone.origin()._replace(u=-by_column * marginals * (np.abs(marginals) > _RESOLUTION))
+            along = cone.origin()._replace(u=-by_column * marginals * (np.abs(marginals) > RESOLUTION))
             direction = on_edges(cone, along)
             if falling_slope(form, direction) is not None:
                 yield direction / 2.0 ** np.round(np.log2(np.abs(direction).max()))
-
-
-def _solved(checkpoint: Callable[[], object], cost: Any, **program: Any) -> Any:
-    from scipy.optimize import linprog
-
-    options = dict.fromkeys(("primal_feasibility_tolerance", "dual_feasibility_tolerance"), _RESOLUTION)
-    result = interruptibly(partial(linprog, 1.0 * cost, options=options, **program), checkpoint)
-    return result if result.success else None
 
 
 def _units(constants: Vector) -> list[float]:
@@ -94,4 +81,4 @@ def _units(constants: Vector) -> list[float]:
     sizes = np.abs(constants)
     sizes = sizes[sizes > DEPENDENT * sizes.max()]  # The others may be the rounding of 0.
     largest, smallest = 2.0 ** np.round(np.log2([sizes.max(), sizes.min()]))
-    return [largest, smallest][: 1 + int(smallest < _RESOLUTION**0.5 * largest)]
+    return [largest, smallest][: 1 + int(smallest < RESOLUTION**0.5 * largest)]

@@ -30,13 +30,12 @@ from ..finishing import on_edges
 from ..method import BRIEF_TRY, Job
 from ..monitor import Halt, Monitor
 from ..newton.finish import NewtonFinish
+from ..simplex import FEW_ENTRIES
 from ..smo.descent import Descent
 from ..smo.method import Steps
 from .impossible import LARGE_SAMPLE, MEMORY, SAMPLE, Infeasibility, infeasibility
 from .linear_programs import falling_directions, least_violations
 
-#: Beyond this many coefficients in the hard rows, a linear program could take far longer than a fit.
-_FEW_ENTRIES = 200_000
 #: A test costs about this many operations times the cube of its rows.
 _TEST_CUBES = 10
 
@@ -93,7 +92,7 @@ class Search(Generic[Result]):
         form, checkpoint = self._statement.form, self.checkpoint
         rows = np.flatnonzero(form.dual.hard_rows)
         hard, delta = form.take(rows).with_weights(), np.zeros(form.n_rows)
-        is_small = hard.B.nnz + sum(part.A.nnz for part in hard.parts) <= _FEW_ENTRIES
+        is_small = hard.B.nnz + sum(part.A.nnz for part in hard.parts) <= FEW_ENTRIES
         for found, _ in least_violations(hard, checkpoint) if is_small and not thorough else []:
             delta[rows] = found[: len(rows)]
             if self._is_infeasible_by(delta):

@@ -47,16 +47,25 @@ class Feasibility:
         return np.asarray(is_active * (np.abs(upper.form.y) + dual.epsilon))
 
     @cached_property
+    def constants(self) -> Vector:
+        """The ``targets``, and those that linear terms give to squares, as x² − 2ax has the target a."""
+        form, is_square = self.upper.form, self.upper.form.dual.diagonal > 0
+        if not (form.c.any() and is_square.any()):
+            return self.targets
+        pulled = np.minimum(form.dual.diagonal * largest_asked(form.B.T, form.c), np.abs(self.upper.r))
+        return np.asarray(np.maximum(self.targets, pulled))
+
+    @cached_property
     def _data(self) -> Vector:
         """How large the data make each row's terms."""
         form = self.upper.form
         unknowns = sparse.hstack([form.B, *(part.row_norms[:, None] for part in form.parts)], format="coo")
-        return data_sizes(unknowns, self.targets)
+        return data_sizes(unknowns, self.constants)
 
     @cached_property
     def rounding(self) -> Vector:
         """The distance that counts as rounding in each residual, as far as it comes from y and u."""
-        return np.asarray(np.minimum(ERROR_MARGIN * self.upper.u_error, NEGLIGIBLE * self._data))
+        return allowed_rounding(self.upper, self._data)
 
     @cached_property
     def value_sizes(self) -> list[Vector]:
@@ -285,6 +294,11 @@ class Verdict:
             functions.append(f.refine(points) if f.refine else f)
         upper = UpperBound(form, upper.u, functions)
         return Verdict(self.point, Feasibility(upper, self.tol), replace(self.lower, upper=upper))
+
+
+def allowed_rounding(upper: UpperBound, data: Vector) -> Vector:
+    """That of y and u in each residual, as far as it is negligible beside the ``data_sizes``."""
+    return np.asarray(np.minimum(ERROR_MARGIN * upper.u_error, NEGLIGIBLE * data))
 
 
 def _has_nothing_to_gain(feasibility: Feasibility) -> bool:

@@ -83,7 +83,7 @@ class Sizes:
     def _around(cls, form: StandardForm, origin: Vector) -> Sizes:
         parts, count = form.parts, len(form.parts)
         M = abs(sparse.hstack([*(reach(part, part.A) for part in parts), form.B], format="csr"))
-        distances, room = _distances(form, origin)
+        distances, room = _without_tiny(form, M, *_distances(form, origin))
         units = _from_targets(form, M, distances) if distances.any() else _without_targets(form, M, room)
         units, rows = spread_sizes(M, units, count)
         if (limits := _affordable(form, units[count:], rows)) is not None:
@@ -175,6 +175,25 @@ def _distances(form: StandardForm, origin: Vector) -> tuple[Vector, Vector]:
     is_unmet = (np.where(centred > 0, dual.upper, dual.lower) != 0) & (beyond > rounding) & has_target
     distances = np.where(is_unmet, np.where(dual.hard_rows, beyond, np.abs(centred)), 0.0)
     return distances, np.where(np.abs(beyond) > rounding, np.abs(beyond), 0.0)
+
+
+def _without_tiny(form: StandardForm, M: Sparse, distances: Vector, room: Vector) -> tuple[Vector, Vector]:
+    """Without the constants that stand for 0: a floor such as x ≥ 1e-9, or a computed limit of 1e-16.
+
+    They are tiny beside what the other targets or the linear terms ask. Until the problem is solved, a real
+    target beside an idle limit looks the same. So the size that is nearer to 1 in the user's units wins.
+    """
+    largest = _largest(M.data, M.tocoo().row, form.n_rows)
+    moves, spare = distances / largest, room / largest
+    has_function = np.diff(M[:, : len(form.parts)].indptr) > 0
+    shares = np.where(has_function, 0.0, _LOST)
+    shares[form.single_rows] = np.where(form.dual.hard_rows, _LOST**0.5, _LOST)[form.single_rows]
+    size = moves.max(initial=0)
+    if 0 < size < 1 and form.has_linear_terms:
+        pulled = _without_targets(form, M, room * (spare > size**0.5))
+        size = max(size, median(pulled[pulled > 0])) if (pulled > 0).any() else size
+    limits = np.minimum(shares * size, 1 / size) if size else 0.0
+    return distances * (moves >= limits), room * (spare >= limits)
 
 
 def _from_targets(form: StandardForm, M: Sparse, distances: Vector) -> Vector:

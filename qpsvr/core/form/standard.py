@@ -37,6 +37,8 @@ from .slacks import Slacks
 Sparse: TypeAlias = Any
 #: Up to this many explicit features, f is stated by their weights. That is far more accurate than Σβφ(x).
 FEW_FEATURES = 300
+#: What passes from row to row is followed this far. A recurrence would otherwise take a pass for each step.
+MOST_LAYERS = 12
 #: A function, as its coefficients on the points of a ``Part``, or as a model whose offset is 0.
 Fit: TypeAlias = Vector | Model
 
@@ -352,13 +354,17 @@ class StandardForm:
 
     @cached_property
     def binding_rows(self) -> Index:
-        """The hard rows, less those that a variable can always meet, since no other one holds it back."""
-        rows = np.flatnonzero(self.dual.hard_rows)
-        B = self.B[rows].tocoo()
-        is_floor, is_ceiling = (self.dual.upper[rows] > 0)[B.row], (self.dual.lower[rows] < 0)[B.row]
-        up, down = (np.where(side * B.data > 0, is_floor, is_ceiling) for side in (1, -1))
-        is_held = (np.bincount(B.col, up, B.shape[1]) > 0) & (np.bincount(B.col, down, B.shape[1]) > 0)
-        return np.delete(rows, B.row[~is_held[B.col]])
+        """The hard rows, less those that a variable can always meet, since no other such row holds it back."""
+        B, is_left = self.B.tocoo(), self.dual.hard_rows.copy()
+        is_floor, is_ceiling = (self.dual.upper > 0)[B.row], (self.dual.lower < 0)[B.row]
+        pushes = [np.where(side * B.data > 0, is_floor, is_ceiling) for side in (1, -1)]
+        for _ in range(MOST_LAYERS):
+            counted = is_left[B.row]
+            up, down = (np.bincount(B.col[counted & each], minlength=B.shape[1]) > 0 for each in pushes)
+            if not len(met := B.row[counted & ~(up & down)[B.col]]):
+                break
+            is_left[met] = False
+        return np.flatnonzero(is_left)
 
     def fits(self, point: Point) -> Sequence[Fit]:
         """The function of each of the ``parts``."""

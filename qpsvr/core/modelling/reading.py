@@ -14,7 +14,7 @@ from qpsvr._numerics.arrays import EPS, Vector
 
 from ..certificate.bounds import ERROR_MARGIN, UpperBound, data_sizes
 from ..certificate.report import Residual
-from ..certificate.verdict import Feasibility
+from ..certificate.verdict import Feasibility, allowed_rounding
 from ..form.standard import StandardForm, Weights
 from ..program import Expression
 from .evaluator import Evaluator, Sized
@@ -83,7 +83,10 @@ class Reading:
 
     @cached_property
     def has_run_away(self) -> bool:
-        """Whether the rounding of the substitutions may violate a row by over ``tol`` times its data."""
+        """Whether the rounding of the substitutions may violate a row by over ``tol`` times its data.
+
+        Rounding that the verdict would allow the row anyway does not count.
+        """
         presolved, first = self.lowering.presolved, self.lowering.unknowns.first_variable
         if not len(presolved.definitions):
             return False
@@ -93,7 +96,8 @@ class Reading:
         # A function's values are not free of each other, so they count as one unknown.
         unknowns = sparse.hstack([M[:, first:], M[:, :first].sum(axis=1)[:, None]])
         tol = self.feasibility.tol
-        limits = tol * data_sizes(unknowns, Feasibility(upper, tol).targets)
+        data = data_sizes(unknowns, Feasibility(upper, tol).constants)
+        limits = np.maximum(tol * data, allowed_rounding(upper, data))
         return not (upper.violations(1) <= upper.violations() + limits).all()
 
     def violation(self, constraint: Expression) -> Residual:
