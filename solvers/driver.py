@@ -15,12 +15,13 @@ If all fail, or a limit is reached, the best answer is returned, or a simple one
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
+from qpsvr._numerics.threads import checking
 from qpsvr.core.certificate.bounds import NEGLIGIBLE
 from qpsvr.core.certificate.verdict import Verdict
 from qpsvr.core.form.standard import Point
@@ -28,6 +29,7 @@ from qpsvr.core.outcome import CAUSES, SETTLED, Outcome, Result, Status, merit, 
 from qpsvr.core.reductions.base import Reduced, Reduction, Task
 from qpsvr.core.statement import Statement, UnsupportedError
 
+from .degenerate import rebalanced
 from .finishing import exact_points
 from .method import BRIEF_TRY, Job, Method, Run
 from .monitor import Halt, Monitor
@@ -158,18 +160,25 @@ class Driver(Generic[Result]):
 
     def _certified(self, run: Run) -> _Found | None:
         """The best of a run's points. One that is not certified is also tried with exact zeros and edges."""
-        best, reduced = None, self._reduced
+        best, reduced, sizes = None, self._reduced, self._first.sizes
+        finished = run._replace(amend=lambda answer: run.if_finished(run.amend(answer)))
+
+        def with_others(found: _Found, others: Iterable[Point]) -> _Found:
+            if not (found.answer.status in SETTLED or run.status in _NO_TIME or reduced.task.form.is_plain):
+                with suppress(Halt), checking(self._monitor.check_time):
+                    for other in others:
+                        found = _better(found, self._found(other, finished, found.point))
+                        if found.answer.status in SETTLED:
+                            break
+            return found
+
         for point in filter(_is_finite, run.points):
             found = self._found(reduced.invert(point), run, point)
-            if not (found.answer.status in SETTLED or run.status in _NO_TIME or reduced.task.form.is_plain):
-                for exact in exact_points(found.verdict, self._first.sizes, found.answer.certificate):
-                    found = _better(found, self._found(exact, run, point))
-                    if found.answer.status in SETTLED:
-                        break
+            found = with_others(found, exact_points(found.verdict, sizes, found.answer.certificate))
             best = found if best is None else _better(best, found)
             if best.answer.status in SETTLED or run.status in _NO_TIME:
                 break
-        return best
+        return best and with_others(best, rebalanced(best.verdict, sizes.rows))
 
     def _found(self, stated: Point, run: Run, point: Point | None) -> _Found:
         verdict = self._statement.verdict(stated, self._tol)

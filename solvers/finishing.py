@@ -12,20 +12,18 @@ from dataclasses import replace
 import numpy as np
 
 from qpsvr._numerics.arrays import Mask, Vector
-from qpsvr._numerics.compensated import exact_excess
-from qpsvr._numerics.threads import check
 from qpsvr.core.certificate.bounds import ERROR_MARGIN, UpperBound
 from qpsvr.core.certificate.report import Bound
 from qpsvr.core.certificate.verdict import Verdict
 from qpsvr.core.form.balance import balanced
 from qpsvr.core.form.sizes import Sizes
-from qpsvr.core.form.standard import Point, StandardForm, identity, stack
+from qpsvr.core.form.standard import Point, StandardForm
 from qpsvr.core.row_losses import RowLosses
 
-from .simplex import FEW_ENTRIES, RESOLUTION, least_move
+from .degenerate import within_limits
 
 #: Moving onto some edges may cross others, which then join them.
-_MOST_ROUNDS = 6
+_MOST_ROUNDS = 4
 #: The share of its size by which a variable moves as readily as one that is far smaller moves all the way.
 _SMALL_MOVE = 1e-4
 
@@ -33,18 +31,16 @@ _SMALL_MOVE = 1e-4
 def exact_points(verdict: Verdict, sizes: Sizes, proof: Bound) -> Iterator[Point]:
     """Points near the verdict's own, each worth a certificate."""
     form, point = verdict.form, verdict.point
+    has_only_u = _rows_without_functions(form, point)
     beta, is_on_edge = _decided(verdict.upper, point.beta, sizes.rows)
-    # Those decisions may be wrong, so the second try only mends the violations.
-    for edges, multipliers in (is_on_edge, beta), (None, point.beta):
+    # Those decisions may be wrong, so another try only mends the violations. Often that is all it takes.
+    tries = (is_on_edge, beta), (None, point.beta)
+    for edges, multipliers in tries[:: -1 if verdict.is_near() else 1]:
         u = on_edges(form, point, edges, sizes.variables)
         if not (np.array_equal(u, point.u) and np.array_equal(multipliers, point.beta)):
             yield Point(multipliers, u, form.fits(point))
-    # Where more edges meet than there are variables, a simplex method has to choose among them.
-    mended = _within_limits(form, point._replace(u=u), sizes.variables)
-    if mended is not u:
-        yield Point(beta, mended, form.fits(point))
-    if (beta_mended := _rebalanced(verdict.upper, point.beta, sizes.rows)) is not None:
-        yield Point(beta_mended, mended, form.fits(point))
+        if edges is None and (mended := within_limits(form, u, has_only_u, sizes.variables)) is not u:
+            yield Point(multipliers, mended, form.fits(point))
     # No gap is small beside an optimum of 0, so such an answer must be exact: with f = 0, and no loss at all.
     if proof.scale < proof.tol * sizes.cheapest_move(form):
         flat = form.flattened(point)
@@ -80,7 +76,7 @@ def on_edges(
     Only rows without a function count. A soft one goes just inside, where its rounding costs nothing.
     """
     dual, u = form.dual, point.u
-    has_only_u = _has_only_u(form, point)
+    has_only_u = _rows_without_functions(form, point)
     flat, anywhere = replace(form, functions=()), RowLosses.filled(len(u), -np.inf, np.inf)
     chosen, one_edge = has_only_u & (False if chosen is None else chosen), dual.one_edge
     is_equality = has_only_u & dual.is_equality
@@ -101,42 +97,8 @@ def on_edges(
     return u
 
 
-def _has_only_u(form: StandardForm, point: Point) -> Mask:
+def _rows_without_functions(form: StandardForm, point: Point) -> Mask:
     has_only_u = np.diff(form.B.indptr) > 0
     for part, f in zip(form.parts, form.fits(point), strict=True):
         has_only_u &= (part.row_norms == 0) | (isinstance(f, np.ndarray) and not f.any())
     return np.asarray(has_only_u)
-
-
-def _within_limits(form: StandardForm, point: Point, units: Vector) -> Vector:
-    """u, moved until each hard row without a function holds to its rounding."""
-    hard = replace(form, functions=()).take(_has_only_u(form, point) & form.dual.hard_rows)
-    dual, u = hard.dual, point.u
-    for _ in range(_MOST_ROUNDS if hard.B.nnz <= FEW_ENTRIES else 0):
-        upper = UpperBound(hard, u, [])
-        if (upper.violations(1) <= ERROR_MARGIN * upper.u_error).all():
-            break
-        # Half of what a row is allowed is left for the rounding of the new u.
-        width = dual.epsilon + ERROR_MARGIN / 2 * upper.u_error
-        limits = (
-            np.where(dual.upper > 0, upper.r - width, -np.inf),
-            np.where(dual.lower < 0, upper.r + width, np.inf),
-        )
-        if (change := least_move(hard.B, *limits, units, check)) is None:
-            break
-        # Only an exact 0 may satisfy all the rows, and a variable that has to be 0 would never get there.
-        u = np.where(np.abs(u + change) <= RESOLUTION * np.abs(u), 0.0, u + change)
-    return u
-
-
-def _rebalanced(upper: UpperBound, beta: Vector, lengths: Vector) -> Vector | None:
-    """β, moved to meet Bᵀβ = c where that widens the gap least. Unlike in ``balanced``, a 0 may move too."""
-    form, dual = upper.form, upper.form.dual
-    beta = np.clip(beta, dual.lower, dual.upper)
-    excess = exact_excess(form.B, beta, 0 * beta, form.c)
-    if not (excess.any() and form.B.nnz <= FEW_ENTRIES):
-        return None
-    costs = np.abs(dual.slopes(beta, upper.r)) + _SMALL_MOVE * lengths
-    limits = np.append(-excess, dual.lower - beta), np.append(-excess, dual.upper - beta)
-    change = least_move(stack([form.B.T, identity(len(beta))]), *limits, 1 / costs, check)
-    return None if change is None else beta + change

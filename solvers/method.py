@@ -45,6 +45,8 @@ class Run(NamedTuple):
     amend: Callable[[Any], Any] = lambda answer: answer
     #: For a problem without a dual bound: whether there is other evidence that the points are optimal.
     has_converged: bool = False
+    #: Adds to an answer that its point is not the method's own, but was made exact by ``finishing``.
+    if_finished: Callable[[Any], Any] = lambda answer: answer
 
 
 class Method(ABC):

@@ -48,7 +48,7 @@ _KNOWN = (
         "max_iter",
         # A sum that is shared among threads is not repeatable. And a few very large numbers must not make it
         # give up.
-        options={"max_threads": 1, "tol_infeas_abs": 1e-14, "tol_infeas_rel": 1e-14},
+        options={"max_threads": 1, "tol_infeas_abs": 1e-14, "tol_infeas_rel": 1e-14, "tol_ktratio": 1e-14},
         remedy="",
     ),
     # Its polish is exact once it has found the active constraints.

@@ -133,7 +133,8 @@ class BackEndMethod(Method):
         monitor.steps, self.seconds = monitor.steps + outcome.iterations, self.seconds + outcome.seconds
         is_at_limit = outcome.claim is Status.MAX_ITER or monitor.steps >= monitor.max_iter
         points = self.points(job.task) if outcome.has_values else ()
-        return Run(points, Status.MAX_ITER if is_at_limit else Status.INACCURATE, self._with_remedy)
+        status = Status.MAX_ITER if is_at_limit else Status.INACCURATE
+        return Run(points, status, self._with_remedy, if_finished=self._with_note)
 
     def call(self, program: cp.Problem, max_iter: int) -> BackendRun:
         solver = self._solver
@@ -143,3 +144,12 @@ class BackEndMethod(Method):
         if answer.status in SETTLED or not self.backend.remedy:
             return answer
         return replace(answer, message=f"{answer.message} {self.backend.remedy}")
+
+    def _with_note(self, answer: Any) -> Any:
+        """A reference exists to be independent, so it says where it was not."""
+        note = (
+            f"{self.backend.name}'s own answer was not certified, so qpsvr made its active constraints exact"
+        )
+        return replace(
+            answer, certificate=replace(answer.certificate, notes=(*answer.certificate.notes, note))
+        )

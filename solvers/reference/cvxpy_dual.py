@@ -17,6 +17,7 @@ from qpsvr.core.form.standard import Part, Point, StandardForm
 from qpsvr.core.modelling.lowered import Lowered
 from qpsvr.core.program import Expression, Program
 from qpsvr.core.reductions.base import Task
+from qpsvr.core.reductions.far_bounds import FarBounds
 from qpsvr.core.reductions.far_targets import BackEndFarTargets
 from qpsvr.core.reductions.features import ExplicitFeatures
 from qpsvr.core.reductions.repair import Repair
@@ -62,7 +63,7 @@ class CvxpyDual(Reference):
 class _Dual(BackEndMethod):
     """States a plain form as (14), and any other as its ``FormDual``."""
 
-    reductions = Repair, Width, BackEndFarTargets, ExplicitFeatures, Centring, BackEndScaling
+    reductions = Repair, Width, BackEndFarTargets, FarBounds, ExplicitFeatures, Centring, BackEndScaling
 
     def __init__(self, solver: Reference) -> None:
         super().__init__(solver)

@@ -20,7 +20,7 @@ from qpsvr._numerics.arrays import Vector, dense
 from qpsvr._numerics.quantiles import median
 from qpsvr.core.certificate.verdict import Verdict
 from qpsvr.core.form.sizes import value_size
-from qpsvr.core.form.standard import Part, Point, Weights
+from qpsvr.core.form.standard import Part, Point, StandardForm, Weights
 from qpsvr.core.modelling.evaluator import Evaluator
 from qpsvr.core.modelling.expressions import Call, distinct, key
 from qpsvr.core.modelling.lowered import Lowered
@@ -28,13 +28,14 @@ from qpsvr.core.modelling.terms import degree, with_scaled_arguments
 from qpsvr.core.outcome import Status
 from qpsvr.core.program import Expression
 from qpsvr.core.reductions.base import Task
+from qpsvr.core.reductions.far_bounds import FarBounds
 from qpsvr.core.reductions.far_targets import BackEndFarTargets
 from qpsvr.core.reductions.repair import Repair
-from qpsvr.core.reductions.scaling import BACK_END_SIZE, Scaling, typical_cost
+from qpsvr.core.reductions.scaling import typical_cost
 
 from ..method import Job, Run
 from .base import BackEndMethod, Reference
-from .form_dual import FormDual
+from .multipliers import by_conditions, by_program
 
 _SIGNS = "nonneg", "nonpos", "pos", "neg"
 
@@ -50,7 +51,7 @@ class _Coordinates:
         else:
             F, self.pivots = function.factor()
             self.Phi, w_units = F if F.size else np.zeros((len(F), 1)), median(units) / value_size(function)
-        self.units = units / 10
+        self.units, self.w_size = units / 10, float(np.max(w_units))
         w, values = cp.Variable(self.Phi.shape[1]), cp.Variable(len(units))
         self.w, self.values = cp.multiply(w_units / 10, w), cp.multiply(self.units, values)
         self.definition = (self.Phi * (w_units / 10) / self.units[:, None]) @ w == values
@@ -65,7 +66,7 @@ class _Coordinates:
 class FormPrimal(BackEndMethod):
     """The user's own expressions are solved, so the units are put into those and not into the form."""
 
-    reductions = (Repair,)
+    reductions = Repair, FarBounds
 
     def __init__(self, solver: Reference, lowered: Lowered) -> None:
         super().__init__(solver)
@@ -131,22 +132,33 @@ class FormPrimal(BackEndMethod):
         size = max((_size(each) for each in arguments if each.variables()), default=1.0)
         return with_scaled_arguments(node, arguments, size)
 
-    def _scaled(self, constraint: Expression) -> tuple[Expression, float]:
-        """With both sides divided by their size, which is also returned."""
+    def _scaled(self, constraint: Expression) -> tuple[Expression, Any]:
+        """With both sides divided by the size of each entry, which is also returned."""
         sides = [self._restated(side) for side in constraint.args]
         if not isinstance(constraint, cp.constraints.Inequality | cp.constraints.Equality):
             copy = constraint.copy(sides)
             copy.constr_id = get_id()  # That of an unpickled constraint may be in use here.
             return copy, 1.0
-        size = _size(sides[0] - sides[1])
+        size = _entry_sizes(sides[0] - sides[1])
         return type(constraint)(sides[0] / size, sides[1] / size), size
 
     def program(self, task: Task) -> cp.Problem:
         if task.earlier is not None and 0 < (scale := self._scale(task.earlier)) < math.inf:
             self._size = scale / max(task.form.n_rows, 1)
         constraints = [each for each, _ in self._constraints] + [f.definition for f in self._functions]
-        self._program = cp.Problem(cp.Minimize(self._objective / self._size), constraints)
+        self._program = cp.Problem(cp.Minimize(self._with_weights_of(task.form) / self._size), constraints)
         return self._program
+
+    def _with_weights_of(self, form: StandardForm) -> Expression:
+        """The objective, with its losses lowered as ``FarBounds`` has done. The norms keep their weights."""
+        stated, lowered = self.statement.form.dual.bounds, form.dual.bounds
+        if not ((is_lowered := lowered < stated).any() and self._functions):
+            return self._objective
+        share = float((lowered[is_lowered] / stated[is_lowered]).max())
+        norms = sum(
+            f.function.weight / 2 * cp.sum_squares(f.w / f.w_size) * f.w_size**2 for f in self._functions
+        )
+        return share * self._objective + (1 - share) * norms
 
     def _scale(self, earlier: Verdict) -> float:
         return earlier.scale if self.statement.is_qp else abs(self._value)
@@ -172,7 +184,7 @@ class FormPrimal(BackEndMethod):
             stated = (each if len(each) > 1 else each[0] for each in found[: len(answer.constraints)])
             return replace(run.amend(answer), multipliers=tuple(stated))
 
-        return Run(run.points, run.status, with_multipliers, has_converged)
+        return run._replace(amend=with_multipliers, has_converged=has_converged)
 
     def _with_claim(self, claim: Status, answer: Any) -> Any:
         if not claim.has_no_optimum:  # Large numbers make a back end claim either.
@@ -198,39 +210,24 @@ class FormPrimal(BackEndMethod):
         weights = [f.w.value for f in self._functions if isinstance(f.function, Weights)]
         u = np.concatenate([x[lowered.lowering.presolved.columns], *weights])
         parts = [f for f in self._functions if isinstance(f.function, Part)]
-        beta = self._multipliers(task, parts, u) if lowered.is_qp and form.n_rows else None
-        yield Point(np.zeros(form.n_rows) if beta is None else beta, u, [f.coefficients() for f in parts])
+        own = [f.coefficients() for f in parts]
+        if not (lowered.is_qp and form.n_rows):
+            yield Point(np.zeros(form.n_rows), u, own)
+            return
+        pairs = list(zip(form.parts, parts, strict=True))
+        r = form.y - form.B @ u - sum(part.A @ f.values.value for part, f in pairs)
+        if not parts and (beta := by_conditions(form, lowered.sizes, r)) is not None:
+            yield Point(beta, u)
+        wanted = [
+            -np.asarray(f.definition.dual_value) * self._size / f.units / part.weight for part, f in pairs
+        ]
+        beta = by_program(form, lowered.sizes, r, wanted, typical_cost(task), self._has_solved)
+        yield Point(np.zeros(form.n_rows) if beta is None else beta, u, own)
         if beta is not None and parts:
             yield Point(beta, u)
 
-    def _multipliers(self, task: Task, parts: list[_Coordinates], u: Vector) -> Vector | None:
-        """The β that best fits this answer. The back end gives none for an atom, but it does give Aᵀβ − c.
-
-        So this is the dual with a diagonal in the place of K, which costs little.
-        """
-        form, sizes = task.form, replace(self.statement.sizes, origin=0 * u)
-        r = (
-            form.y
-            - form.B @ u
-            - sum(part.A @ f.values.value for part, f in zip(form.parts, parts, strict=True))
-        )
-        wanted = [
-            -np.asarray(f.definition.dual_value) * self._size / f.units / part.weight
-            for part, f in zip(form.parts, parts, strict=True)
-        ]
-        near = BackEndFarTargets(replace(form, y=r - np.sign(r) * form.dual.violations(r)), sizes, sizes.rows)
-        scaling = Scaling(near.form, sizes, BACK_END_SIZE, typical_cost(task) / BACK_END_SIZE)
-        scaled = scaling.apply(Point(0 * r, u, wanted)).own or []
-
-        def distance(place: int, part: Part, v: Expression) -> Expression:
-            apart = v - math.sqrt(part.weight) * np.asarray(scaled[place])
-            return len(part.c) * cp.sum_squares(cp.multiply(part.tested.operator.sizes, apart))
-
-        assert scaling.sizes is not None
-        stated = FormDual(scaling.form, scaling.sizes, distance)
-        program = cp.Problem(cp.Minimize(stated.program.total), list(stated.program.constraints.values()))
-        has_values = self.call(program, self.backend.default_max_iter).has_values
-        return scaling.invert(stated.point()).beta if has_values else None
+    def _has_solved(self, program: cp.Problem) -> bool:
+        return self.call(program, self.backend.default_max_iter).has_values
 
 
 def _value(variable: Expression) -> Any:
@@ -244,3 +241,12 @@ def _size(expression: Expression) -> float:
     values = np.abs(Evaluator(numbers)(expression).value.ravel())
     values = values[np.isfinite(values) & (values > 0)]
     return median(values) if len(values) else 1.0
+
+
+def _entry_sizes(excess: Expression) -> Any:
+    """How far each entry of a constraint moves, or how far away its limit is if it is idle."""
+    values = {key(variable): _value(variable) for variable in excess.variables()}
+    magnitudes, zeros = ({name: share * np.abs(each) for name, each in values.items()} for share in (1, 0))
+    value, terms = Evaluator(values, magnitudes)(excess)
+    sizes = np.maximum(terms - Evaluator(zeros, zeros)(excess).size, -value / BackEndFarTargets.margin)
+    return np.where(np.isfinite(sizes) & (sizes > 0), sizes, _size(excess))

@@ -56,7 +56,7 @@ class Sizes:
                 np.full(form.n_rows, scale.length),
             )
         sizes = cls._around(form, _intercepts(form))
-        if not form.functions and sizes._are_at_odds(form):
+        if not form.functions and (_is_like_an_lp(form) or sizes._are_at_odds(form)):
             equilibrated = cls._equilibrated(form)
             # If these are no better, the cause is a tiny coefficient, and not a limit.
             if not equilibrated._are_at_odds(form):
@@ -75,7 +75,9 @@ class Sizes:
             rows = _largest(terms, M.row, form.n_rows)
             units = units / np.sqrt(_largest(is_shared * terms / rows[M.row], M.col, len(units)))
         rows = _largest(M.data * units[M.col], M.row, form.n_rows)
-        distances, room = (each / rows for each in _distances(form, 0 * units))
+        distances, room = (
+            each / rows for each in _without_tiny(form, abs(form.B), *_distances(form, 0 * units))
+        )
         size = max(distances.max(), median(room[room > 0]))
         return cls(0 * units, np.zeros(0), size * units, size * rows)
 
@@ -113,6 +115,14 @@ class Sizes:
             if each.any()
         ]
         return float(min(costs, default=np.inf))
+
+
+def _is_like_an_lp(form: StandardForm) -> bool:
+    """Whether prices and constraints shape the answer. No one variable then has to meet a target alone."""
+    binding = form.binding_rows
+    return bool(
+        form.c.any() and 2 * len(binding) > form.n_rows and form.dual.violations(form.y)[binding].any()
+    )
 
 
 def _largest(values: Vector, owners: Index, count: int) -> Vector:
