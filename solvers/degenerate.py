@@ -16,8 +16,8 @@ from qpsvr._numerics.arrays import Mask, Vector
 from qpsvr._numerics.compensated import exact_excess
 from qpsvr._numerics.threads import check
 from qpsvr.core.certificate.bounds import ERROR_MARGIN, UpperBound
-from qpsvr.core.certificate.verdict import Verdict
-from qpsvr.core.form.standard import Point, Sparse, StandardForm, identity, stack
+from qpsvr.core.certificate.verdict import Feasibility, Verdict
+from qpsvr.core.form.standard import Point, Sparse, identity, stack
 
 from .simplex import FEW_ENTRIES, RESOLUTION, solved
 
@@ -27,9 +27,17 @@ _MOST_ROUNDS = 6
 _LEAST_COST = 1e-4
 
 
-def within_limits(form: StandardForm, u: Vector, rows: Mask, units: Vector) -> Vector:
-    """u, moved until each hard one of these rows, which have no function, holds to its rounding."""
-    hard = replace(form, functions=()).take(rows & form.dual.hard_rows)
+def within_limits(feasibility: Feasibility, u: Vector, has_function: Mask, units: Vector) -> Vector:
+    """u, moved until each hard row in which it occurs holds. The functions stay, so this mends slacks too."""
+    form = (given := feasibility.upper).form
+    values = given.fitted - form.in_rows(given.u)
+    epsilon = form.dual.epsilon + given.violations() * (
+        has_function & (feasibility.relative(1) <= feasibility.tol)
+    )
+    flat = replace(
+        form, functions=(), y=form.y - has_function * values, dual=replace(form.dual, epsilon=epsilon)
+    )
+    hard = flat.take(form.dual.hard_rows & (np.diff(form.B.indptr) > 0))
     dual = hard.dual
     for _ in range(_MOST_ROUNDS if hard.B.nnz <= FEW_ENTRIES else 0):
         upper = UpperBound(hard, u, [])

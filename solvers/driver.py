@@ -224,7 +224,8 @@ class Driver(Generic[Result]):
         if self._best is None or any(part.features for part in self._statement.form.parts):
             return False
         proof = self._best.answer.certificate
-        return bool(proof.shortfall < min(_NEAR_ROUNDING * proof.rounding, NEGLIGIBLE))
+        shortfall = max(proof.shortfall, self._best.verdict.relative_gap)
+        return bool(shortfall < min(_NEAR_ROUNDING * proof.rounding, NEGLIGIBLE))
 
     def _test_for_an_optimum(self, *, thorough: bool) -> None:
         if self._best is None or not self._best.answer.certificate.is_feasible_and_bounded:

@@ -31,7 +31,7 @@ _SMALL_MOVE = 1e-4
 def exact_points(verdict: Verdict, sizes: Sizes, proof: Bound) -> Iterator[Point]:
     """Points near the verdict's own, each worth a certificate."""
     form, point = verdict.form, verdict.point
-    has_only_u = _rows_without_functions(form, point)
+    has_function = ~_rows_without_functions(form, point)
     beta, is_on_edge = _decided(verdict.upper, point.beta, sizes.rows)
     # Those decisions may be wrong, so another try only mends the violations. Often that is all it takes.
     tries = (is_on_edge, beta), (None, point.beta)
@@ -39,7 +39,10 @@ def exact_points(verdict: Verdict, sizes: Sizes, proof: Bound) -> Iterator[Point
         u = on_edges(form, point, edges, sizes.variables)
         if not (np.array_equal(u, point.u) and np.array_equal(multipliers, point.beta)):
             yield Point(multipliers, u, form.fits(point))
-        if edges is None and (mended := within_limits(form, u, has_only_u, sizes.variables)) is not u:
+        if (
+            edges is None
+            and (mended := within_limits(verdict.feasibility, u, has_function, sizes.variables)) is not u
+        ):
             yield Point(multipliers, mended, form.fits(point))
     # No gap is small beside an optimum of 0, so such an answer must be exact: with f = 0, and no loss at all.
     if proof.scale < proof.tol * sizes.cheapest_move(form):

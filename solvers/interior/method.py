@@ -34,6 +34,8 @@ from .stopping import exact_beta, iterate
 
 #: The steps that a typical problem takes, and the passes over a stored G in each.
 _TYPICAL_STEPS, _PASSES = 20, 16
+#: Near the end a step gains two digits. Going on this far below ``tol`` shows clearly which β are 0.
+_OVERSHOOT = 1e-4
 #: The share of the effort that a sample of K may cost. Most fits gain nothing from it.
 _SAMPLE_SHARE = 0.02
 #: Bytes that are allowed under any budget, since SMO is no substitute on a few badly scaled features.
@@ -57,7 +59,8 @@ class _Interior(Method):
             if (equations := self._equations(job)) is None:
                 return Run(())
             steps = InteriorPoint(equations, float(job.task.sizes.rows[0]))
-            last, status = iterate(steps, job.monitor, job.tol)
+            # The stated form may have a smaller scale than this one, so a retry goes on while it gains.
+            last, status = iterate(steps, job.monitor, job.tol, 0.0 if job.failures else _OVERSHOOT * job.tol)
         return Run(_points(job.task.form, steps, last, status), status)
 
 

@@ -18,12 +18,13 @@ from .steps import InteriorPoint, Iterate
 _PATIENCE = 40
 #: A relative gap above this shows no progress.
 _ROUGH = 0.1
-#: Near the end a step gains two digits. Going on this far below ``tol`` shows clearly which β are 0.
-_OVERSHOOT = 1e-4
 
 
-def iterate(method: InteriorPoint, monitor: Monitor, tol: float) -> tuple[Iterate, Status]:
-    """The iterate with the least gap, and the status to give if it cannot be certified."""
+def iterate(method: InteriorPoint, monitor: Monitor, tol: float, goal: float) -> tuple[Iterate, Status]:
+    """The iterate with the least gap, and the status to give if it cannot be certified.
+
+    The steps end at the relative gap ``goal``, or once they gain nothing. Below ``tol`` they show less patience.
+    """
     points = method.iterates()
     best = point = next(points)
     best_gap, idle, earlier = math.inf, 0, math.inf
@@ -32,7 +33,7 @@ def iterate(method: InteriorPoint, monitor: Monitor, tol: float) -> tuple[Iterat
             gap, violation, of_products = _distance(method, point)
             best, best_gap, idle = (point, gap, 0) if gap <= best_gap else (best, best_gap, idle + 1)
             # Once the products meet the goal, the rest of the gap is rounding, which no step removes.
-            is_ending = best_gap < tol or of_products <= _OVERSHOOT * tol
+            is_ending = best_gap < tol or of_products <= max(goal, EPS)
             # On the way to a tiny optimum, the objective falls as fast as the gap does.
             products = method.complementarity(point)
             if not is_ending and best_gap >= _ROUGH and products <= earlier / 2:
@@ -41,7 +42,7 @@ def iterate(method: InteriorPoint, monitor: Monitor, tol: float) -> tuple[Iterat
             if monitor.listeners:
                 free = int(_snapped(method, point)[1].sum())
                 monitor.report(gap, violation, free, len(method.y), "interior")
-            if gap <= _OVERSHOOT * tol or idle > (2 if is_ending else _PATIENCE):
+            if gap <= goal or idle > (2 if is_ending else _PATIENCE):
                 break
             monitor.check_limits()
             point = next(points)

@@ -195,7 +195,7 @@ class Verdict:
         return worst
 
     @cached_property
-    def _without_rounding(self) -> float:
+    def relative_gap(self) -> float:
         """The relative gap, with no violation allowed to cancel another term."""
         return self.relative(self.lower.common, np.abs(self.lower.terms))
 
@@ -213,7 +213,7 @@ class Verdict:
     @cached_property
     def _curvature_charge(self) -> float:
         """What the bound must give up for the negative curvature that rounding has left in a K."""
-        spare = (self.tol - self._without_rounding - self.rounding) * min(size for _, size in self.measures)
+        spare = (self.tol - self.relative_gap - self.rounding) * min(size for _, size in self.measures)
         return curvature_charge(self.upper, self.point.beta, spare)
 
     @property
@@ -237,7 +237,7 @@ class Verdict:
     def is_near(self, more: float = 0.0, by_row: Vector | float = 0.0) -> bool:
         """Whether the gap meets ``tol``, with its rounding and this much more."""
         added = self.relative(more + self._curvature_charge, by_row)
-        return self._without_rounding + self.rounding + added <= self.tol
+        return self.relative_gap + self.rounding + added <= self.tol
 
     @cached_property
     def is_zero(self) -> bool:
@@ -273,9 +273,9 @@ class Verdict:
     def _hinges_on_rounding(self) -> bool:
         if not any(f.refine for f in self.upper.functions) or not math.isfinite(self.upper.value):
             return False
-        if self.feasibility.holds and self._without_rounding + self.rounding <= self.tol:
+        if self.feasibility.holds and self.relative_gap + self.rounding <= self.tol:
             return False
-        is_near = self._without_rounding - self.rounding <= self.tol
+        is_near = self.relative_gap - self.rounding <= self.tol
         return is_near and bool((self.feasibility.relative(0) <= self.tol).all())
 
     def _refined(self) -> Verdict:
