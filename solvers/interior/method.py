@@ -48,7 +48,11 @@ class _Interior(Method):
     has_fixed_cost = True
 
     def __init__(self, memory: float) -> None:
-        self._memory = max(memory, _LEAST_MEMORY)
+        self._memory, self._could_go_on = max(memory, _LEAST_MEMORY), False
+
+    def is_worth_repeating(self, failures: int, has_gained: bool) -> bool:
+        """The stated form may have a smaller scale than this one, so a retry goes on while it gains."""
+        return self._could_go_on
 
     @abstractmethod
     def _equations(self, job: Job) -> Equations | None:
@@ -59,8 +63,9 @@ class _Interior(Method):
             if (equations := self._equations(job)) is None:
                 return Run(())
             steps = InteriorPoint(equations, float(job.task.sizes.rows[0]))
-            # The stated form may have a smaller scale than this one, so a retry goes on while it gains.
-            last, status = iterate(steps, job.monitor, job.tol, 0.0 if job.failures else _OVERSHOOT * job.tol)
+            goal = 0.0 if job.failures else _OVERSHOOT * job.tol
+            last, gap, status = iterate(steps, job.monitor, job.tol, goal)
+        self._could_go_on = 0 < gap <= goal
         return Run(_points(job.task.form, steps, last, status), status)
 
 

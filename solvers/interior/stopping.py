@@ -20,8 +20,8 @@ _PATIENCE = 40
 _ROUGH = 0.1
 
 
-def iterate(method: InteriorPoint, monitor: Monitor, tol: float, goal: float) -> tuple[Iterate, Status]:
-    """The iterate with the least gap, and the status to give if it cannot be certified.
+def iterate(method: InteriorPoint, monitor: Monitor, tol: float, goal: float) -> tuple[Iterate, float, Status]:
+    """The iterate with the least gap, that gap, and the status to give if it cannot be certified.
 
     The steps end at the relative gap ``goal``, or once they gain nothing. Below ``tol`` they show less patience.
     """
@@ -50,8 +50,8 @@ def iterate(method: InteriorPoint, monitor: Monitor, tol: float, goal: float) ->
     except StopIteration:
         pass
     except Halt as halt:
-        return best, halt.status
-    return best, Status.INACCURATE
+        return best, best_gap, halt.status
+    return best, best_gap, Status.INACCURATE
 
 
 def _distance(method: InteriorPoint, point: Iterate) -> tuple[float, float, float]:
