@@ -10,10 +10,8 @@ from scipy.linalg import qr, solve_triangular
 
 from qpsvr._numerics.arrays import Mask, Matrix
 from qpsvr.core.form.standard import Sparse
-from qpsvr.core.reductions.features import MOST_VARIABLES
+from qpsvr.core.reductions.features import LOCAL_ROWS, MOST_VARIABLES
 
-#: The most rows of a local variable.
-_FEW_ROWS = 32
 #: A column of B that is this near to a mix of the others, relative to its length, is taken to be one.
 _DEPENDENT = 1e-12
 
@@ -40,7 +38,7 @@ def local_variables(B: Sparse) -> Mask:
     Such are the slacks that presolve had to leave. Their columns are orthogonal already, and stay sparse.
     """
     entries = B.tocoo()
-    is_local = (np.bincount(entries.col, minlength=B.shape[1]) <= _FEW_ROWS) & (B.shape[1] > MOST_VARIABLES)
+    is_local = (np.bincount(entries.col, minlength=B.shape[1]) <= LOCAL_ROWS) & (B.shape[1] > MOST_VARIABLES)
     is_crowded = np.bincount(entries.row, is_local[entries.col], B.shape[0]) > 1
     is_local[entries.col[is_crowded[entries.row]]] = False
     return np.asarray(is_local)

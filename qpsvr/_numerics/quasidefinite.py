@@ -31,6 +31,8 @@ _WORTH_A_ROUND, _WORTH_A_ROUND_BEFORE_A_BLOCK = 0.4, 0.1
 _CROWDED = 10
 #: The factor in QDLDL's minimum-degree order fills about this share of an envelope.
 _FILL_SHARE = 1 / 3
+#: The share of a square that crowded unknowns must fill to be eliminated with the others.
+_DENSE_SHARE = 1 / 4
 _MARGIN = 16 * EPS
 
 
@@ -50,12 +52,15 @@ class Quasidefinite:
             if chosen.sum() < least * count:
                 break
             coupling = pattern[chosen][:, ~chosen]
-            self.cost += min(_costs_of_square(coupling))
+            self.cost += float(np.minimum(*_costs_of_rows(coupling)).sum())
             rounds.append(left[chosen])
             left, is_pivot = left[~chosen], is_pivot[~chosen] | (coupling.sum(axis=0) > 0)
-            pattern = pattern[~chosen][:, ~chosen] + _weighted_square(coupling, np.ones(len(rounds[-1])))
+            pattern = pattern[~chosen][:, ~chosen] + _Square(coupling).pattern()
         self._order, self._rounds = np.concatenate([*rounds, left]), list(map(len, rounds))
         self._links = links[self._order][:, self._order]
+        #: The first round meets only the links, which never change.
+        self._first = _Round(self._links, len(rounds[0])) if rounds else None
+        self._sparse_factor = _SparseFactor()
 
         count = len(left) - block
         rest = (
@@ -74,16 +79,14 @@ class Quasidefinite:
         P, diagonal, steps = self._links, diagonal[self._order], []
         for count in self._rounds:
             check()
-            pivots, coupling = diagonal[:count] + P.diagonal()[:count], P[:count, count:]
-            steps.append((pivots, coupling, coupling.T))
-            update, diagonal = _weighted_square(coupling, 1 / pivots), diagonal[count:]
+            this = self._first if self._first and not steps else _Round(P, count)
+            pivots, diagonal = diagonal[:count] + this.diagonal, diagonal[count:]
+            steps.append((pivots, this.coupling, this.transposed))
+            update = this.square(1 / pivots)
             # A later round may cancel this update, and what is left must still have the right sign.
-            P, diagonal = (
-                P[count:, count:] - update,
-                diagonal + np.copysign(_MARGIN * update.diagonal(), diagonal),
-            )
+            P, diagonal = this.rest - update, diagonal + np.copysign(_MARGIN * update.diagonal(), diagonal)
         if self._is_sparse:
-            rest = _by_qdldl(P + sparse.diags_array(diagonal))
+            rest = self._sparse_factor.of(P + sparse.diags_array(diagonal))
         else:
             rest = _around_block(P, diagonal, block)
         if rest is None:
@@ -114,7 +117,10 @@ def _independent(pattern: Any, is_allowed: Mask) -> Mask:
     degrees, edges = np.diff(pattern.indptr), pattern.tocoo()
     if not is_allowed.any():
         return is_allowed
-    chosen = is_allowed & ~_is_crowded(degrees, is_allowed)
+    is_crowded = is_allowed & _is_crowded(degrees, is_allowed)
+    # With so many entries, what is left will be dense in any order.
+    is_dense = degrees[is_crowded].sum() > _DENSE_SHARE * np.count_nonzero(~is_allowed) ** 2
+    chosen = is_allowed & (is_dense | ~is_crowded)
     ranks = np.where(chosen, degrees + np.random.default_rng(0).random(len(degrees)), np.inf)
     chosen[edges.row[ranks[edges.col] < ranks[edges.row]]] = False
     return chosen
@@ -130,21 +136,50 @@ def _envelope(pattern: Any) -> Vector:
     return np.asarray(widths + is_crowded.sum() + 1)
 
 
-def _costs_of_square(C: Any) -> tuple[float, float]:
-    """Of CᵀC, in sparse and in dense arithmetic."""
-    lengths = np.diff(C.indptr).astype(np.float64)
-    return SPARSE_FACTOR_COST * float(lengths @ lengths), LAPACK_COST * 2.0 * C.shape[0] * C.shape[1] ** 2
+def _costs_of_rows(C: Any) -> tuple[Vector, float]:
+    """What each row adds to the cost of CᵀC, in sparse and in dense arithmetic."""
+    return SPARSE_FACTOR_COST * np.diff(C.indptr).astype(np.float64) ** 2, LAPACK_COST * 2.0 * C.shape[1] ** 2
 
 
-def _weighted_square(C: Any, weights: Vector) -> Any:
-    """Cᵀ diag(weights) C. It is a dense array if that is quicker."""
-    as_sparse, as_dense = _costs_of_square(C)
-    if as_dense < as_sparse:
-        C = C.toarray()
-        return C.T @ (weights[:, None] * C)
-    weighted = C.copy()
-    weighted.data *= np.repeat(weights, np.diff(C.indptr))
-    return C.T.tocsr() @ weighted
+class _Round:
+    """The parts of P for eliminating its first unknowns."""
+
+    def __init__(self, P: Any, count: int) -> None:
+        self.diagonal, self.coupling, self.rest = P.diagonal()[:count], P[:count, count:], P[count:, count:]
+        self.transposed, self.square = self.coupling.T, _Square(self.coupling)
+
+
+class _Square:
+    """Cᵀ diag(weights) C. It is a dense array if some rows of C are so long that this is quicker."""
+
+    def __init__(self, C: Any) -> None:
+        self._is_long = is_long = np.greater(*_costs_of_rows(C))
+        self._short, self._long = (C[~is_long], C[is_long].toarray()) if is_long.any() else (C, None)
+        self._transposed = self._short.T.tocsr()
+        #: The long rows' last weights, which of them had not changed, and the square of those.
+        self._last, self._is_steady, self._steady = np.full(is_long.sum(), np.nan), is_long[:0], 0.0
+
+    def pattern(self) -> Any:
+        if self._long is None:
+            return self._transposed @ self._short
+        return np.ones((self._long.shape[1],) * 2)
+
+    def __call__(self, weights: Vector) -> Any:
+        weighted = self._short.copy()
+        weighted.data *= np.repeat(weights[~self._is_long], np.diff(weighted.indptr))
+        if (C := self._long) is None:
+            return self._transposed @ weighted
+        # The rows of a quadratic term keep their weights from step to step.
+        weights = weights[self._is_long]
+        is_steady, self._last = weights == self._last, weights
+        if not np.array_equal(is_steady, self._is_steady):
+            self._is_steady, self._steady = (
+                is_steady,
+                C[is_steady].T @ (weights[is_steady, None] * C[is_steady]),
+            )
+        square = C[~is_steady].T @ (weights[~is_steady, None] * C[~is_steady])
+        square += self._steady
+        return self._transposed @ weighted + square
 
 
 def _around_block(P: Any, diagonal: Vector, block: Matrix) -> Solve | None:
@@ -152,7 +187,9 @@ def _around_block(P: Any, diagonal: Vector, block: Matrix) -> Solve | None:
     split = len(diagonal) - len(block)
     first = dense(P[:split, :split]) + np.diag(diagonal[:split])
     if not len(block):
-        return _by_lu(first)
+        # Where the rounds have left only unknowns of the negative kind, Cholesky takes half the work.
+        L = Cholesky.of(-first) if len(first) and (diagonal < 0).all() else None
+        return (lambda b: -L.solve_transposed(L.solve(b))) if L else _by_lu(first)
     L, corner = Cholesky(len(block)), P[split:, split:]
     for rows in L.bands(len(block)):
         band = block[: rows.stop, rows] + corner[: rows.stop, rows]
@@ -181,10 +218,25 @@ def _by_lu(A: Matrix) -> Solve | None:
     return None if singular else lambda b: np.asarray(lapack.dgetrs(factor, swaps, b)[0])
 
 
-def _by_qdldl(A: Any) -> Solve | None:
-    upper = sparse.triu(A, format="csc")
-    try:
-        solve: Solve = interruptibly(lambda: qdldl.Solver(upper, upper=True), check).solve
-    except RuntimeError:  # A pivot is 0.
-        return None
-    return solve
+class _SparseFactor:
+    """QDLDL, which keeps its order of pivots for as long as the entries keep their places."""
+
+    def __init__(self) -> None:
+        self._solver: Any = None
+        self._places: Any = None
+
+    def of(self, A: Any) -> Solve | None:
+        upper = sparse.triu(A, format="csc")
+        places, earlier = np.append(upper.indptr, upper.indices), self._places
+        try:
+            if np.array_equal(places, earlier):
+                interruptibly(lambda: self._solver.update(upper, upper=True), check)
+            else:
+                self._solver, self._places = (
+                    interruptibly(lambda: qdldl.Solver(upper, upper=True), check),
+                    places,
+                )
+        except RuntimeError:  # A pivot is 0.
+            return None
+        solve: Solve = self._solver.solve
+        return solve

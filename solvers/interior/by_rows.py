@@ -85,7 +85,7 @@ class ByRows(Equations):
         stiffness = self._M_squared @ (1 / (D + n * natural))
         stiffness[stiffness == 0] = 1 / natural
         while True:
-            rows = D + self._share * (natural + _OF_CURVATURE * self._curvatures)
+            rows = np.maximum(D, self._share * (natural + _OF_CURVATURE * self._curvatures))
             columns = self._lambdas + self._share * stiffness
             diagonal = np.concatenate([rows, -columns, np.repeat([-0.0, 0.0], (len(order) - n - m) // 2)])
             if roughly := self.matrix.factor(diagonal[order], self._G):

@@ -94,7 +94,9 @@ class InteriorByColumns(_Interior):
     def cost(self, form: StandardForm, effort: float = 0) -> float:
         rows, features = form.n_rows, self._features(form)
         size = features.size if features else len(form.c) + self._rank_within(form, effort)
-        rank, qr = min(rows, size), LAPACK_COST * 8 * rows * len(form.c) ** 2
+        # The variables take one QR. Constraints make many of the steps fall back on another.
+        qr = LAPACK_COST * rows * len(form.c) ** 2 * (_TYPICAL_STEPS * (1 + 2 * form.dual.is_hard))
+        rank = min(rows, size)
         return _TYPICAL_STEPS * (rows * rank**2 + rank**3 / 3) + 6 * rows * rank * size + qr
 
     def _rank_within(self, form: StandardForm, effort: float) -> float:

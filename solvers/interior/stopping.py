@@ -20,7 +20,9 @@ _PATIENCE = 40
 _ROUGH = 0.1
 
 
-def iterate(method: InteriorPoint, monitor: Monitor, tol: float, goal: float) -> tuple[Iterate, float, Status]:
+def iterate(
+    method: InteriorPoint, monitor: Monitor, tol: float, goal: float
+) -> tuple[Iterate, float, Status]:
     """The iterate with the least gap, that gap, and the status to give if it cannot be certified.
 
     The steps end at the relative gap ``goal``, or once they gain nothing. Below ``tol`` they show less patience.

@@ -183,11 +183,11 @@ def data_sizes(M: Sparse, constants: Vector) -> Vector:
     constant is often 1e-16 where it should be 0. So a size that is lost in the rounding of one from a more
     distant equation gives way to that.
     """
-    entries = abs(M).tocoo()
+    entries = M.tocoo()
 
     def passed_on(sizes: Vector) -> Vector:
         terms = np.abs(sizes)
-        np.maximum.at(terms, entries.row, entries.data * largest_asked(entries, sizes)[entries.col])
+        np.maximum.at(terms, entries.row, np.abs(entries.data) * largest_asked(entries, sizes)[entries.col])
         return terms
 
     sizes = near = passed_on(constants)
@@ -203,8 +203,8 @@ def data_sizes(M: Sparse, constants: Vector) -> Vector:
 
 def largest_asked(M: Sparse, constants: Vector) -> Vector:
     """For each x, the most that it would have to be to meet one of the equations Mx = constants alone."""
-    entries, largest = abs(M).tocoo(), np.zeros(M.shape[1])
-    ratios = np.abs(constants)[entries.row] / np.where(entries.data > 0, entries.data, np.inf)
+    entries, largest = M.tocoo(), np.zeros(M.shape[1])
+    ratios = np.abs(constants[entries.row] / np.where(entries.data, entries.data, np.inf))
     np.maximum.at(largest, entries.col, ratios)
     return largest
 

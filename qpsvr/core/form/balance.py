@@ -165,7 +165,7 @@ def _square_solver(root: Sparse) -> Callable[[Any], Any]:
         root = root.toarray()
         factors = lu_factor(root.T @ root + _RIDGE * np.eye(count), check_finite=False)
         return partial(lu_solve, factors, check_finite=False)
-    solve: Callable[[Any], Any] = splu(
-        sparse.csc_array(root.T @ root + _RIDGE * sparse.eye_array(count))
-    ).solve
+    square = sparse.csc_array(root.T @ root + _RIDGE * sparse.eye_array(count))
+    # An order for a symmetric matrix fills far less, and a definite one needs no pivoting.
+    solve: Callable[[Any], Any] = splu(square, "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True}).solve
     return solve

@@ -10,6 +10,7 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.affine.unary_operators import NegExpression
 from scipy import sparse
 
 from qpsvr._numerics.arrays import Index, Points, Vector
@@ -83,6 +84,19 @@ class Unknowns:
 
     def coefficients(self, expressions: Sequence[Expression]) -> tuple[Sparse, Vector]:
         """M and y such that the entries of these affine expressions are y − Mx."""
+        # A square has rows for an expression and for its negative, and one pass serves both.
+        signs = [-1 if isinstance(each, NegExpression) else 1 for each in expressions]
+        inner = [each.args[0] if sign < 0 else each for each, sign in zip(expressions, signs, strict=True)]
+        once = {id(each): each for each in inner}
+        M, y = self._of_distinct(list(once.values()))
+        starts = dict(zip(once, accumulate((each.size for each in once.values()), initial=0), strict=False))
+        rows = np.concatenate([starts[id(each)] + np.arange(each.size) for each in inner])
+        factors = np.repeat(signs, [each.size for each in inner])
+        M = M[rows]
+        M.data *= np.repeat(factors, np.diff(M.indptr))
+        return M, factors * y[rows]
+
+    def _of_distinct(self, expressions: Sequence[Expression]) -> tuple[Sparse, Vector]:
         M, y = self._extracted(expressions, 1.0)
         # Terms that cancel, as an intercept does in a difference of means, leave their rounding. Unlike a
         # coefficient that is truly small, such a remainder changes greatly when it is rounded differently.

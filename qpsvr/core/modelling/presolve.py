@@ -91,7 +91,8 @@ class Presolved:
     @property
     def definitions(self) -> Index:
         """The stated equalities that were used to remove a variable."""
-        return np.setdiff1d(np.flatnonzero(self.stated.is_equality), self.rows.origin)
+        is_left = np.bincount(self.rows.origin, minlength=len(self.stated.y)) > 0
+        return np.flatnonzero(self.stated.is_equality & ~is_left)
 
     def multipliers(self, beta: Vector, *, with_costs: bool) -> tuple[Vector, Vector]:
         """The multipliers of the rows that were given, and the sizes of the terms of which they are sums.

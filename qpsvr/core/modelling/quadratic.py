@@ -1,4 +1,4 @@
-"""``quad_form(x, P)`` as a weighted sum of squares: by the edges of a graph, or by the eigenvalues of P."""
+"""``quad_form(x, P)`` as a weighted sum of squares: by the edges of a graph, or by a factor of P."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from qpsvr._numerics.arrays import EPS, Vector, dense
+from qpsvr._numerics.arrays import EPS, Matrix, Vector, dense
 from qpsvr._numerics.compensated import exact_excess
 from qpsvr._numerics.rank import DEPENDENT
 
@@ -41,7 +41,12 @@ class Squares(NamedTuple):
         used = np.flatnonzero(P.any(axis=0))
         # Without this, a column in small units would be lost in the rounding of the others.
         units = np.sqrt(np.where(diagonal[used] > 0, diagonal[used], np.abs(P).max()))
-        values, vectors = np.linalg.eigh(P[np.ix_(used, used)] / units / units[:, None])
+        scaled = P[np.ix_(used, used)] / units / units[:, None]
+        if (R := _triangle(scaled)) is not None:
+            axes = np.zeros((len(used), len(P)))
+            axes[:, used] = R * units
+            return cls(node, sign * cp.sum(cp.square(sparse.csr_array(axes) @ x)), True)
+        values, vectors = np.linalg.eigh(scaled)
         largest = np.abs(values).max()
         kept = values > DEPENDENT * largest
         axes = np.zeros((int(kept.sum()), len(P)))
@@ -63,6 +68,19 @@ class Squares(NamedTuple):
         return bool(
             is_exact.all() and (abs(P) @ (np.abs(found.beta - change) - NEGLIGIBLE * sizes) <= 0).all()
         )
+
+
+def _triangle(P: Matrix) -> Matrix | None:
+    """A Cholesky factor R, with RᵀR just below P, if P is definite far beyond its rounding.
+
+    It has half the entries of the eigenvectors, and takes a small part of their time.
+    """
+    rounding = EPS * np.abs(P).sum(axis=0).max() * np.eye(len(P))
+    try:
+        np.linalg.cholesky(P - DEPENDENT / EPS * rounding)
+        return np.linalg.cholesky(P - 4 * rounding, upper=True)
+    except np.linalg.LinAlgError:
+        return None
 
 
 def _by_edges(P: Any, x: Expression) -> tuple[Expression, bool] | None:

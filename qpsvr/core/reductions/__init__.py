@@ -10,12 +10,14 @@ from .inside import Inside
 from .one_edge import OneEdge
 from .repair import Repair
 from .scaling import Centring, Scaling
+from .split_residual import SplitResidual
 from .width import Width
 
 #: Those of ``SMO`` and ``Hybrid``, in the order in which they are applied.
 REDUCTIONS: list[type[Reduction]] = [
     Repair,
     OneEdge,
+    SplitResidual,
     Width,
     FarTargets,
     Inside,

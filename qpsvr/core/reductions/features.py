@@ -18,6 +18,8 @@ from .base import Reduction, Task
 #: The most variables u that the fast methods take, beside local ones. They hold a dense array with a column
 #: for each.
 MOST_VARIABLES = 500
+#: The most rows of a local variable.
+LOCAL_ROWS = 32
 
 
 class ExplicitFeatures(Reduction):
@@ -65,9 +67,13 @@ class FewerVariables(Reduction):
 
     @classmethod
     def of(cls, task: Task) -> Self | None:
-        if len(task.form.c) <= MOST_VARIABLES:
+        form = task.form
+        if len(form.c) <= MOST_VARIABLES:
             return None
-        return cls(squared) if len((squared := Squared(task.form)).columns) else None
+        is_shared = np.bincount(form.B.indices, minlength=len(form.c)) > LOCAL_ROWS
+        if np.delete(is_shared, form.penalties[1]).sum() > MOST_VARIABLES:  # Too many would be left.
+            return None
+        return cls(squared) if len((squared := Squared(form)).columns) else None
 
     def apply(self, point: Point) -> Point:
         return self._squared.without(point)
