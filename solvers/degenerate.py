@@ -29,27 +29,21 @@ _LEAST_COST = 1e-4
 
 def within_limits(feasibility: Feasibility, u: Vector, has_function: Mask, units: Vector) -> Vector:
     """u, moved until each hard row in which it occurs holds. The functions stay, so this mends slacks too."""
-    form = (given := feasibility.upper).form
-    values = given.fitted - form.in_rows(given.u)
-    epsilon = form.dual.epsilon + given.violations() * (
-        has_function & (feasibility.relative(1) <= feasibility.tol)
-    )
-    flat = replace(
-        form, functions=(), y=form.y - has_function * values, dual=replace(form.dual, epsilon=epsilon)
-    )
-    hard = flat.take(form.dual.hard_rows & (np.diff(form.B.indptr) > 0))
-    dual = hard.dual
+    given, form = feasibility.upper, feasibility.upper.form
+    values = has_function * (given.fitted - form.in_rows(given.u))
+    allowed = given.violations() * (has_function & (feasibility.relative(1) <= feasibility.tol))
+    dual = replace(form.dual, epsilon=form.dual.epsilon + allowed)
+    hard = replace(form, functions=(), y=form.y - values, dual=dual)
+    hard = hard.take(dual.hard_rows & (np.diff(form.B.indptr) > 0))
     for _ in range(_MOST_ROUNDS if hard.B.nnz <= FEW_ENTRIES else 0):
-        upper = UpperBound(hard, u, [])
-        if (upper.violations(1) <= ERROR_MARGIN * upper.u_error).all():
+        upper, dual = UpperBound(hard, u, []), hard.dual
+        if (holds := upper.violations(1) <= ERROR_MARGIN * upper.u_error).all():
             break
-        # Half of what a row is allowed is left for the rounding of the new u.
-        width = dual.epsilon + ERROR_MARGIN / 2 * upper.u_error
-        limits = (
-            np.where(dual.upper > 0, upper.r - width, -np.inf),
-            np.where(dual.lower < 0, upper.r + width, np.inf),
-        )
-        if (change := _least_move(hard.B, *limits, units)) is None:
+        # Half of what a row is allowed is left for the rounding of the new u. One that holds may stay.
+        width = dual.epsilon + np.maximum(ERROR_MARGIN / 2 * upper.u_error, holds * upper.violations())
+        least = np.where(dual.upper > 0, upper.r - width, -np.inf)
+        most = np.where(dual.lower < 0, upper.r + width, np.inf)
+        if (change := _least_move(hard.B, least, most, units)) is None:
             break
         # Only an exact 0 may satisfy all the rows, and a variable that has to be 0 would never get there.
         u = np.where(np.abs(u + change) <= RESOLUTION * np.abs(u), 0.0, u + change)
