@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from qpsvr._numerics.arrays import Vector
+from qpsvr.core.form.measuring import length_at, measures
 from qpsvr.core.form.scale import Measure
 from qpsvr.core.form.standard import StandardForm
 from qpsvr.core.row_losses import beyond
@@ -26,4 +27,4 @@ class Objective:
         fitted, norm = G_beta - self._shift + form.in_rows(u), max(square - 2 * along + self._norm, 0.0)
         linear = along - self._norm + float(form.c @ u) + (tube and tube * form.dual.budget)
         r = beyond(form.y - fitted, tube)
-        return form.measures(r, u, form.length_at(r, fitted, u), norm / 2, linear)
+        return measures(form, r, u, length_at(form, r, fitted, u), norm / 2, linear)

@@ -76,7 +76,7 @@ class Quasidefinite:
 
     def factor(self, diagonal: Vector, block: Matrix) -> Solve | None:
         """``None`` if rounding makes the matrix singular. A 0 in ``diagonal`` has its unknown's sign."""
-        P, diagonal, steps = self._links, diagonal[self._order], []
+        P, diagonal, steps = self._links, diagonal[self._order], list[tuple[Vector, Any, Any]]()
         for count in self._rounds:
             check()
             this = self._first if self._first and not steps else _Round(P, count)
@@ -120,7 +120,7 @@ def _independent(pattern: Any, is_allowed: Mask) -> Mask:
     is_crowded = is_allowed & _is_crowded(degrees, is_allowed)
     # With so many entries, what is left will be dense in any order.
     is_dense = degrees[is_crowded].sum() > _DENSE_SHARE * np.count_nonzero(~is_allowed) ** 2
-    chosen = is_allowed & (is_dense | ~is_crowded)
+    chosen: Mask = is_allowed & (is_dense | ~is_crowded)
     ranks = np.where(chosen, degrees + np.random.default_rng(0).random(len(degrees)), np.inf)
     chosen[edges.row[ranks[edges.col] < ranks[edges.row]]] = False
     return chosen
@@ -154,7 +154,8 @@ class _Square:
 
     def __init__(self, C: Any) -> None:
         self._is_long = is_long = np.greater(*_costs_of_rows(C))
-        self._short, self._long = (C[~is_long], C[is_long].toarray()) if is_long.any() else (C, None)
+        self._short = C[~is_long] if is_long.any() else C
+        self._long: Matrix | None = C[is_long].toarray() if is_long.any() else None
         self._transposed = self._short.T.tocsr()
         #: The long rows' last weights, which of them had not changed, and the square of those.
         self._last, self._is_steady, self._steady = np.full(is_long.sum(), np.nan), is_long[:0], 0.0
@@ -188,8 +189,9 @@ def _around_block(P: Any, diagonal: Vector, block: Matrix) -> Solve | None:
     first = dense(P[:split, :split]) + np.diag(diagonal[:split])
     if not len(block):
         # Where the rounds have left only unknowns of the negative kind, Cholesky takes half the work.
-        L = Cholesky.of(-first) if len(first) and (diagonal < 0).all() else None
-        return (lambda b: -L.solve_transposed(L.solve(b))) if L else _by_lu(first)
+        if len(first) and (diagonal < 0).all() and (negated := Cholesky.of(-first)):
+            return lambda b: -negated.solve_transposed(negated.solve(b))
+        return _by_lu(first)
     L, corner = Cholesky(len(block)), P[split:, split:]
     for rows in L.bands(len(block)):
         band = block[: rows.stop, rows] + corner[: rows.stop, rows]

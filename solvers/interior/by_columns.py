@@ -65,7 +65,7 @@ class ByColumns(Equations):
             fitted = self.fitted(h, x)
             return Change(x, W * (h - fitted), fitted)
 
-        return self.refined(solve, D, natural) if is_refined else solve
+        return self.refined([solve], D, natural) if is_refined else solve
 
     def u(self, x: Vector) -> Vector:
         return self._T @ x[self.n_weights :]

@@ -7,8 +7,9 @@ too, and only γ meets Ĝ. A linear kernel's features are columns of M.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -25,6 +26,8 @@ from .equations import REGULARISATION, Change, Equations, Solve
 
 #: The share of the regularisation that is also taken of Gⱼⱼ, which is a few roundings.
 _OF_CURVATURE = 1e-3
+#: A regularisation beyond this share is used only where the matrix cannot be factored otherwise.
+_AMPLE = 1e-7
 
 
 class ByRows(Equations):
@@ -80,28 +83,32 @@ class ByRows(Equations):
         return np.asarray(self._M_transposed @ beta)
 
     def factor(self, D: Vector, natural: float) -> Solve:
+        return self.refined(self._regularised(D, natural), D, natural)
+
+    def _regularised(self, D: Vector, natural: float) -> Iterator[Solve]:
+        """Solves with ever more regularisation. The later steps keep what was needed."""
         (n, m), order = self._M.shape, self._order
         # A variable whose rows all yield easily must stay free to move as far as they ask.
         stiffness = self._M_squared @ (1 / (D + n * natural))
         stiffness[stiffness == 0] = 1 / natural
-        while True:
+        while self._share <= 1:
             rows = np.maximum(D, self._share * (natural + _OF_CURVATURE * self._curvatures))
             columns = self._lambdas + self._share * stiffness
             diagonal = np.concatenate([rows, -columns, np.repeat([-0.0, 0.0], (len(order) - n - m) // 2)])
             if roughly := self.matrix.factor(diagonal[order], self._G):
-                break
-            if self._share > 1:
-                raise FloatingPointError("The matrix cannot be factored.")
+                yield partial(self._solve, roughly)
+                # Beside a kernel it is G that defeats refinement, and more would only blur the answer.
+                if len(self._G) or self._share > _AMPLE:
+                    return
             self._share *= 10
+        raise FloatingPointError("The matrix cannot be factored.")
 
-        def solve(h: Vector, e: Vector) -> Change:
-            z = np.zeros(len(order))
-            z[:n], z[n : n + m] = h, -e
-            z[order] = roughly(z[order])
-            beta, x = z[:n], z[n : n + m]
-            return Change(x, beta, self.fitted(beta, x))
-
-        return self.refined(solve, D, natural)
+    def _solve(self, roughly: Callable[[Vector], Vector], h: Vector, e: Vector) -> Change:
+        (n, m), z = self._M.shape, np.zeros(len(self._order))
+        z[:n], z[n : n + m] = h, -e
+        z[self._order] = roughly(z[self._order])
+        beta, x = z[:n], z[n : n + m]
+        return Change(x, beta, self.fitted(beta, x))
 
     def u(self, x: Vector) -> Vector:
         return x[self.n_weights :]

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,6 +24,8 @@ from qpsvr.core.form.standard import Point, StandardForm
 REGULARISATION = 1e-12
 #: Iterative refinement undoes the regularisation. It ends when this share of the right-hand side is left.
 _MOST_REFINEMENTS, _REFINED = 8, 1e-10
+#: It has failed if this share is left.
+_FAILED = 0.01
 
 
 class Change(NamedTuple):
@@ -90,20 +92,28 @@ class Equations(ABC):
     def fitted(self, beta: Vector, x: Vector) -> Vector:
         return self.functions(beta, x) + self.variables(x)
 
-    def refined(self, roughly: Solve, D: Vector, natural: float) -> Solve:
-        """Given the solve of a regularised matrix, that of the true one."""
-        units = np.sqrt(np.append(1 / (D + natural), natural / self.squares))
+    def refined(self, solves: Iterable[Solve], D: Vector, natural: float) -> Solve:
+        """The solve of the true matrix, given those of ever more regularised ones.
+
+        The next of them is taken when refinement fails, which shows that rounding has ruined a factor.
+        """
+        units, firmer = np.sqrt(np.append(1 / (D + natural), natural / self.squares)), iter(solves)
+        roughly = next(firmer)
 
         def solve(h: Vector, e: Vector) -> Change:
+            nonlocal roughly
             change, found, errors = roughly(h, e), [], [math.inf]
-            wanted = _REFINED * np.abs(units * np.append(h, e)).max()
+            size = np.abs(units * np.append(h, e)).max()
             for _ in range(_MOST_REFINEMENTS):
                 left = h - change.fitted - D * change.beta, e + self.excess(change.beta, change.x, 0)
                 found.append(change)
                 errors.append(np.abs(units * np.append(*left)).max())
-                if not wanted < errors[-1] < errors[-2] / 2:
+                if not _REFINED * size < errors[-1] < errors[-2] / 2:
                     break
                 change = change.plus(roughly(*left))
+            if min(errors) > _FAILED * size and (other := next(firmer, None)):
+                roughly = other
+                return solve(h, e)
             return found[int(np.argmin(errors[1:]))]
 
         return solve

@@ -25,7 +25,7 @@ def iterate(
 ) -> tuple[Iterate, float, Status]:
     """The iterate with the least gap, that gap, and the status to give if it cannot be certified.
 
-    The steps end at the relative gap ``goal``, or once they gain nothing. Below ``tol`` they show less patience.
+    The steps end at the relative gap ``goal``, or once they gain nothing.
     """
     points = method.iterates()
     best = point = next(points)

@@ -97,7 +97,10 @@ class Steps(Method):
 
 
 class _Nearest:
-    """Remembers where the KKT conditions held best, since rounding can make the later steps diverge."""
+    """Remembers where the KKT conditions held best, since rounding can make the later steps diverge.
+
+    On a plain form it also ends steps that have diverged. On others the method of multipliers has a limit.
+    """
 
     def __init__(self, state: Multipliers) -> None:
         self._state, self._least, self._last = state, math.inf, math.inf

@@ -102,3 +102,41 @@ def test_a_degenerate_qp_in_mixed_units_that_needs_a_retry_reaches_its_planted_o
     objective = (cp.sum_squares((F * columns) @ x) / 2 + (c * columns) @ x) / 32
     answer = Hybrid().solve(Formulation(objective, [(rows[:, None] * A * columns) @ x <= rows * h]))
     assert_optimum(answer, (np.sum((F @ best) ** 2) / 2 + c @ best) / 32)
+
+
+def test_a_dense_definite_quad_form_gives_the_linear_solve():
+    random, x = np.random.default_rng(0), cp.Variable(80)
+    points, pull = random.normal(size=(80, 5)), random.normal(size=80)
+    P = np.exp(-0.3 * ((points[:, None] - points) ** 2).sum(axis=2))
+    answer = Hybrid().solve(Formulation(cp.quad_form(x, P) / 2 - pull @ x, [cp.abs(x) <= 1e4]))
+    assert answer.status == "optimal"
+    assert answer.objective == pytest.approx(-pull @ np.linalg.solve(P, pull) / 2, rel=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("gamma", [2, 20])
+def test_collocation_of_poissons_equation_is_as_accurate_as_a_direct_solve(gamma):
+    """At the wider kernel the equations are singular in float64, so the status is not asked for."""
+    grid = np.array(np.meshgrid(*[np.linspace(0, 1, 11)] * 2)).reshape(2, -1).T
+    is_edge, new = ((grid == 0) | (grid == 1)).any(axis=1), np.random.default_rng(0).random((200, 2))
+    inner, edge = grid[~is_edge], grid[is_edge]
+
+    def truth(points):
+        return np.sin(np.pi * points).prod(axis=1) + points.prod(axis=1)
+
+    def laplacians(A, B, count):
+        s = gamma * ((A[:, None] - B) ** 2).sum(axis=2)
+        return [1, 4 * gamma * (s - 1), 16 * gamma**2 * (s * s - 4 * s + 2)][count] * np.exp(-s)
+
+    source = -2 * np.pi**2 * np.sin(np.pi * inner).prod(axis=1)
+    G = np.block(
+        [[laplacians(A, B, i + j) for B, j in ((inner, 1), (edge, 0))] for A, i in ((inner, 1), (edge, 0))]
+    )
+    direct = np.c_[laplacians(new, inner, 1), laplacians(new, edge, 0)] @ np.linalg.solve(
+        G, np.r_[source, truth(edge)]
+    )
+
+    f = Function(RBF(gamma))
+    equation = sum(f.derivative(inner, feature=k, order=2) for k in (0, 1)) == source
+    answer = Hybrid().solve(Formulation(f.squared_norm / 2, [equation, f(edge) == truth(edge)]))
+    assert np.abs(answer.value(f(new)) - truth(new)).max() < 2 * np.abs(direct - truth(new)).max()

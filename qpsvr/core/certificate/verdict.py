@@ -12,6 +12,7 @@ from scipy import sparse
 from qpsvr._numerics.arrays import EPS, Index, Mask, Vector
 
 from ..form.balance import Balanced, balanced, summing_to_zero
+from ..form.measuring import length_at, measures
 from ..form.scale import Measure
 from ..form.standard import Part, Point, StandardForm
 from .bounds import ERROR_MARGIN, NEGLIGIBLE, LowerBound, UpperBound, data_sizes, largest_asked
@@ -164,21 +165,21 @@ class Verdict:
     @cached_property
     def length(self) -> float:
         """The range of y, with the far-out targets only as far as this answer follows them."""
-        return self.form.length_at(self.upper.r, self.upper.fitted, self.upper.u)
+        return length_at(self.form, self.upper.r, self.upper.fitted, self.upper.u)
 
     @cached_property
     def measures(self) -> list[Measure]:
         """The first has the objective's own weights. Usually it is the only one."""
         upper, form, norms = self.upper, self.form, self.upper.norms
         if not form.scale.has_outliers:
-            return form.measures(upper.r, upper.u, self.length, norms, upper.linear)
+            return measures(form, upper.r, upper.u, self.length, norms, upper.linear)
         norms -= sum(
             part.weight * f.norm_error / 2 for part, f in zip(form.parts, upper.functions, strict=True)
         )
         # What the gap allows to be gained is part of what a model can change, however far out it lies.
         return [
             Measure(shares, min(size + float(np.sum(shares * np.abs(self.lower.terms))), abs(upper.value)))
-            for shares, size in form.measures(upper.r, upper.u, self.length, max(norms, 0.0), upper.linear)
+            for shares, size in measures(form, upper.r, upper.u, self.length, max(norms, 0.0), upper.linear)
         ]
 
     @property

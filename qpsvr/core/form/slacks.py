@@ -15,6 +15,7 @@ from qpsvr._numerics.arrays import Index, Mask, Vector
 
 from ..row_losses import RowLosses
 from .scale import Scale
+from .standard import StandardForm
 
 #: Slacks are followed through this many layers. A recurrence would otherwise take a pass for each step.
 _NESTING = 4
@@ -31,29 +32,21 @@ class Slacks:
     units: Vector
 
     @classmethod
-    def of(
-        cls,
-        B: sparse.csr_array,
-        y: Vector,
-        dual: RowLosses,
-        has_target: Mask,
-        n_values: Index,
-        penalised: Index,
-        centred: bool,
-    ) -> Slacks | None:
+    def of(cls, form: StandardForm) -> Slacks | None:
         """``None`` unless a constraint with a slack and a part of a model has a far-out target.
 
-        ``n_values`` counts each row's values of functions. The ``penalised`` variables have a penalty of
-        their own and no price. A program with no model fits nothing, so all of its objective counts.
+        A program with no model fits nothing, so all of its objective counts.
         """
+        n_values = form.value_counts
+        B, abs_B, y, dual = form.B, form.abs_B, form.y, form.dual
         # A bound on one variable is no target.
-        rows = has_target & dual.hard_rows & (n_values + np.diff(B.indptr) > 1)
+        rows = form.with_targets & dual.hard_rows & (n_values + np.diff(B.indptr) > 1)
         if not rows.any():
             return None
-        abs_B = abs(B)
+        penalised = np.setdiff1d(form.penalties[1], np.flatnonzero(form.c))
         is_slack, has_model = _roles(B.sign(), rows & (y != 0), dual.one_edge, n_values > 0, penalised)
         rows &= (abs_B @ is_slack > 0) & has_model
-        scale = Scale.of(y, RowLosses.filled(len(y), -1.0, 1.0), rows, np.zeros(len(y)), centred)
+        scale = Scale.of(y, RowLosses.filled(len(y), -1.0, 1.0), rows, np.zeros(len(y)), form.has_offset)
         if not scale.has_far_targets:
             return None
         return cls(B, abs_B, y, scale, is_slack * abs_B.max(axis=0).toarray().ravel())

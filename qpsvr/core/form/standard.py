@@ -30,8 +30,7 @@ from ..kernels.features import MOST_FEATURE_ENTRIES, Monomials
 from ..kernels.items import distinct_rows
 from ..models import FeatureModel, KernelModel, Model
 from ..row_losses import RowLosses, middle
-from .scale import Measure, Scale
-from .slacks import Slacks
+from .scale import Scale
 
 #: A CSR array.
 Sparse: TypeAlias = Any
@@ -233,77 +232,29 @@ class StandardForm:
             if isinstance(f, Weights) and f.weight:
                 curvatures = curvatures + self.B[:, f.columns].power(2).sum(axis=1) / f.weight
         # The scale is set by the losses. If there are none, it is set by the constraints.
-        dual, rows = self.dual, self._with_targets
+        dual, rows = self.dual, self.with_targets
         choices = () if self.is_plain else (rows & ~dual.hard_rows, rows & (dual.upper == -dual.lower))
         rows = next((choice for choice in choices if choice.any()), rows)
-        return Scale.of(self.y, dual, rows, curvatures, self._has_offset)
-
-    @cached_property
-    def _slacks(self) -> Slacks | None:
-        if self.is_plain:
-            return None
-        penalised = np.setdiff1d(self.penalties[1], np.flatnonzero(self.c))
-        return Slacks.of(
-            self.B,
-            self.y,
-            self.dual,
-            self._with_targets,
-            self._value_counts,
-            penalised,
-            self._has_offset,
-        )
+        return Scale.of(self.y, dual, rows, curvatures, self.has_offset)
 
     @property
-    def _has_offset(self) -> bool:
+    def has_offset(self) -> bool:
         return len(self.c) > 0 and (self.is_plain or len(self.c) > len(np.unique(self.penalties[1])))
 
     @property
-    def _value_counts(self) -> Index:
+    def value_counts(self) -> Index:
         """How many values of functions each row has."""
         return sum((np.diff(part.A.indptr) for part in self.parts), np.zeros(self.n_rows, np.intp))
 
     @cached_property
-    def _with_targets(self) -> Mask:
+    def with_targets(self) -> Mask:
         """The rows of the losses and constraints, without the penalties."""
         rows = self.dual.counted
         if self.is_plain or self.y.all():
             return rows
         # A row with y = 0 has a target too, if a row with another y has as many values and as many variables.
-        kinds = self._value_counts * (len(self.c) + 1) + np.diff(self.B.indptr)
+        kinds = self.value_counts * (len(self.c) + 1) + np.diff(self.B.indptr)
         return rows & np.isin(kinds, kinds[rows & (self.y != 0)])
-
-    def length_at(self, r: Vector, fitted: Vector, u: Vector) -> float:
-        """``Scale.length_at``, with the variables that have a price or without them, whichever is less.
-
-        Such a variable may be a part of the model, as b is, or not, as a tube's width is. The wrong reading
-        makes the errors look large, and the smaller length gives the stricter verdict.
-        """
-        length = self.scale.length_at(r, fitted)
-        if length > self.scale.length and self.c.any():
-            priced = self.in_rows(u * (self.c != 0))
-            return min(length, self.scale.length_at(r + priced, fitted - priced))
-        return length
-
-    def measures(self, r: Vector, u: Vector, length: float, norms: float, linear: float) -> list[Measure]:
-        """What the gap is relative to, given Σ½λ‖f‖² and the linear terms. It is at most the objective.
-
-        The constant is left out, unless the linear terms are large only because they cancel it.
-        What a far-out target adds through a slack is left out too, if that makes the scale smaller.
-        """
-        whole = norms + float(self.dual.losses(r).sum())
-        objective, readings = abs(self.constant + linear + whole), [linear]
-        if self._slacks:
-            short, r = self._slacks.shortened(u, r)
-            readings.append(linear - float(self.c @ u) + float(self.c @ short))
-            whole = norms + float(self.dual.losses(r).sum())
-        linear = min(min(abs(each), abs(each + self.constant)) for each in readings)
-        if not self.scale.has_outliers:
-            return [Measure(1.0, min(whole + linear, objective))]
-        # Bᵀβ = c ties the prices to the weights, so they are reduced alike.
-        return [
-            Measure(shares, min(size + linear / float(np.mean(1 / shares)), objective))
-            for shares, size in self.scale.changeable(r, length, norms)
-        ]
 
     @property
     def with_rounded_features(self) -> list[Weights]:
@@ -354,7 +305,7 @@ class StandardForm:
 
     @cached_property
     def binding_rows(self) -> Index:
-        """The hard rows, less those that a variable can always meet, since no other such row holds it back."""
+        """The hard rows, less those that a variable can always meet, since no other one holds it back."""
         B, is_left = self.B.tocoo(), self.dual.hard_rows.copy()
         is_floor, is_ceiling = (self.dual.upper > 0)[B.row], (self.dual.lower < 0)[B.row]
         pushes = [np.where(side * B.data > 0, is_floor, is_ceiling) for side in (1, -1)]

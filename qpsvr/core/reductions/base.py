@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import ClassVar, Self
 
 from ..certificate.verdict import Verdict
+from ..form.measuring import length_at
 from ..form.sizes import Sizes
 from ..form.standard import Point, StandardForm
 
@@ -43,7 +44,7 @@ class Task:
         if self.start is None:  # A constraint may make f follow them all the way.
             return scale.span / scale.length
         fitted = form.fitted(self.start)
-        return min(form.length_at(form.y - fitted, fitted, self.start.u), scale.span) / scale.length
+        return min(length_at(form, form.y - fitted, fitted, self.start.u), scale.span) / scale.length
 
 
 class Reduction(ABC):
