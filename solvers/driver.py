@@ -8,6 +8,7 @@ After an answer that is not certified, the same method runs again:
 2. if the method says that this is worthwhile;
 3. once those have stopped helping, if a reduction has a remedy.
 
+Before a last resort, all start again if there is another guess at the sizes of the variables.
 No costly method is begun once the gap is near its own rounding.
 If all fail, or a limit is reached, the best answer is returned, or a simple one that is better.
 """
@@ -17,6 +18,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
@@ -71,7 +73,7 @@ class Driver(Generic[Result]):
     ) -> None:
         self._statement, self._reductions, self._monitor = statement, reductions, monitor
         self._tol, self._solver, self._corrections = tol, solver, 0
-        self._first = Task(statement.form, start, known_sizes=statement.sizes)
+        self._first = Task(statement.form, start, known_sizes=statement.sizes())
         self._methods = methods
         self._plan()
         if not self._costs:
@@ -87,6 +89,12 @@ class Driver(Generic[Result]):
         self._effort = BRIEF_TRY
         #: Those that a budget has stopped. They go on from the answer of the method that took over.
         self._cut_short: dict[Method, float] = {}
+
+    def _plan_with_other_sizes(self) -> None:
+        other = None if self._first.is_literal else self._statement.sizes(is_literal=True)
+        if other is not None and not np.array_equal(other.variables, self._first.sizes.variables):
+            self._first = replace(self._first, known_sizes=other, is_literal=True)
+            self._plan()
 
     def solve(self) -> Result:
         run = Run(())
@@ -109,6 +117,8 @@ class Driver(Generic[Result]):
                     self._costs |= self._cut_short
                 else:
                     self._cut_short.pop(method, None)
+                if not self._is_over(run) and min(self._costs.values(), default=math.inf) == math.inf:
+                    self._plan_with_other_sizes()
             if run.status is Status.MAX_ITER:
                 self._test_for_an_optimum(thorough=False)
             return self._search.report or self._search.explained(self._final(run))
@@ -233,7 +243,14 @@ class Driver(Generic[Result]):
 
     def _reduce_again(self, start: Point | None, is_stuck: bool = False) -> None:
         earlier = self._best and self._best.verdict
-        task = Task(self._statement.form, start, True, earlier, is_stuck, self._first.sizes)
+        task = replace(
+            self._first,
+            start=start,
+            is_retry=True,
+            earlier=earlier,
+            is_stuck=is_stuck,
+            known_sizes=self._first.sizes,
+        )
         self._reduced = Reduced.of(task, self._reductions)
 
     def _cheapest(self) -> tuple[Method, float]:

@@ -28,8 +28,7 @@ class UnsupportedError(ValueError):
 class Statement(ABC, Generic[Result]):
     form: StandardForm
 
-    @property
-    def sizes(self) -> Sizes | None:
+    def sizes(self, is_literal: bool = False) -> Sizes | None:
         """Those of the form, where the statement knows more than the form shows."""
         return None
 

@@ -19,7 +19,7 @@ from scipy.linalg import solve_triangular
 from qpsvr._numerics.arrays import Vector, dense
 from qpsvr._numerics.quantiles import median
 from qpsvr.core.certificate.verdict import Verdict
-from qpsvr.core.form.sizes import value_size
+from qpsvr.core.form.sizes import Sizes, value_size
 from qpsvr.core.form.standard import Part, Point, StandardForm, Weights
 from qpsvr.core.modelling.evaluator import Evaluator
 from qpsvr.core.modelling.expressions import Call, distinct, key
@@ -43,11 +43,11 @@ _SIGNS = "nonneg", "nonpos", "pos", "neg"
 class _Coordinates:
     """A function as its values = Φw, which keeps the dense Φ out of the other constraints."""
 
-    def __init__(self, function: Part | Weights, lowered: Lowered, units: Vector) -> None:
+    def __init__(self, function: Part | Weights, sizes: Sizes, units: Vector) -> None:
         self.function = function
         w_units: Vector | float
         if isinstance(function, Weights):
-            self.Phi, w_units = function.Phi, lowered.sizes.variables[function.columns]
+            self.Phi, w_units = function.Phi, sizes.variables[function.columns]
         else:
             F, self.pivots = function.factor()
             self.Phi, w_units = F if F.size else np.zeros((len(F), 1)), median(units) / value_size(function)
@@ -72,15 +72,19 @@ class FormPrimal(BackEndMethod):
         super().__init__(solver)
         #: The objective of the last run.
         self._value = math.nan
-        self.statement, lowering = lowered, lowered.lowering
-        unknowns, (units, _) = lowering.unknowns, lowering.units
+        self.statement = lowered
+        self._restate(lowered.sizes())
+
+    def _restate(self, sizes: Sizes) -> None:
+        self._sizes, lowered, lowering = sizes, self.statement, self.statement.lowering
+        unknowns, units = lowering.unknowns, lowering.units(sizes)
         origin, columns = np.zeros(unknowns.size), lowering.presolved.columns
-        origin[columns] = lowered.sizes.origin[: len(columns)]
+        origin[columns] = sizes.origin[: len(columns)]
         #: What each unknown is in terms of the back end's variables.
         self._meanings: dict[Hashable, Expression] = {key(norm): cp.Constant(0.0) for norm in unknowns.norms}
         self._functions: list[_Coordinates] = []
         for uses, function in zip(unknowns.uses, lowered.form.functions, strict=True):
-            self._functions.append(f := _Coordinates(function, lowered, units[uses.columns]))
+            self._functions.append(f := _Coordinates(function, sizes, units[uses.columns]))
             self._meanings |= {
                 key(call): f.values[unknowns.places[key(call)] - uses.columns.start] for call in uses.calls
             }
@@ -143,6 +147,8 @@ class FormPrimal(BackEndMethod):
         return type(constraint)(sides[0] / size, sides[1] / size), size
 
     def program(self, task: Task) -> cp.Problem:
+        if (sizes := self.statement.sizes(task.is_literal)) is not self._sizes:
+            self._restate(sizes)
         if task.earlier is not None and 0 < (scale := self._scale(task.earlier)) < math.inf:
             self._size = scale / max(task.form.n_rows, 1)
         constraints = [each for each, _ in self._constraints] + [f.definition for f in self._functions]
@@ -216,12 +222,12 @@ class FormPrimal(BackEndMethod):
             return
         pairs = list(zip(form.parts, parts, strict=True))
         r = form.y - form.B @ u - sum(part.A @ f.values.value for part, f in pairs)
-        if not parts and (beta := by_conditions(form, lowered.sizes, r)) is not None:
+        if not parts and (beta := by_conditions(form, self._sizes, r)) is not None:
             yield Point(beta, u)
         wanted = [
             -np.asarray(f.definition.dual_value) * self._size / f.units / part.weight for part, f in pairs
         ]
-        beta = by_program(form, lowered.sizes, r, wanted, typical_cost(task), self._has_solved)
+        beta = by_program(form, self._sizes, r, wanted, typical_cost(task), self._has_solved)
         yield Point(np.zeros(form.n_rows) if beta is None else beta, u, own)
         if beta is not None and parts:
             yield Point(beta, u)

@@ -24,11 +24,20 @@ def test_a_tiny_floor_does_not_hide_how_far_the_prices_pull(solver, floor):
 
 
 @any_qp
-def test_computed_limits_that_should_be_zero_are_met(solver):
-    random, x = np.random.default_rng(0), cp.Variable(12)
-    gains, noise = random.uniform(0.5, 2, 12), 1e-16 * random.normal(size=11)
-    answer = solver().solve(Formulation(cp.sum_squares(x) - gains @ x, [cp.diff(x) == noise, x >= 0, x <= 9]))
-    assert_optimum(answer, -(gains.sum() ** 2) / 48)
+def test_small_targets_beside_an_idle_limit_are_not_taken_for_zero(solver):
+    w = cp.Variable(2)
+    constraints = [w[0] + w[1] >= 2e-9, w[0] + 3 * w[1] >= 3e-9, w >= 0, w <= 1e6]
+    assert_optimum(solver().solve(Formulation(w[0] + 2 * w[1], constraints)), 2.5e-9)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@any_qp
+def test_a_contradiction_is_not_lost_in_the_rounding_of_a_huge_answer(solver):
+    x = cp.Variable(5)
+    pulled = Formulation(1e-12 * cp.sum_squares(x) - cp.sum(x), [x[0] - x[1] >= 1, x[0] - x[1] <= 0.999])
+    chain = [x[0] - x[1] >= 1e-6, x[0] - x[1] <= 0, x[1:-1] >= x[2:], x[-1] >= 1e9]
+    assert solver().solve(pulled).status is Status.INFEASIBLE
+    assert solver().solve(Formulation(cp.sum_squares(x), chain)).status is not Status.OPTIMAL
 
 
 def transport(n=6):

@@ -21,10 +21,10 @@ from scipy.linalg import norm
 
 from qpsvr._numerics.arrays import EPS, Mask, Vector, column_sizes
 from qpsvr._numerics.compensated import exact_excess
-from qpsvr._numerics.rank import DEPENDENT, has_clear_rank
+from qpsvr._numerics.rank import has_clear_rank
 
 from ..form.balance import EXACT, Balanced
-from ..form.standard import MOST_LAYERS, Part, Sparse, StandardForm
+from ..form.standard import Part, Sparse, StandardForm
 from ..row_losses import RowLosses
 from .evaluation import Evaluation
 
@@ -179,26 +179,11 @@ def is_negligible(errors: Vector, B: Sparse, beta: Vector, forces: Vector) -> bo
 def data_sizes(M: Sparse, constants: Vector) -> Vector:
     """For equations Mx = constants: how large the data make the terms of each, or ∞ if they do not say.
 
-    That is its own constant, or its largest term if each x is as large as some equation could ask. A computed
-    constant is often 1e-16 where it should be 0. So a size that is lost in the rounding of one from a more
-    distant equation gives way to that.
+    That is its own constant, or its largest term if each x is as large as some equation could ask.
     """
-    entries = M.tocoo()
-
-    def passed_on(sizes: Vector) -> Vector:
-        terms = np.abs(sizes)
-        np.maximum.at(terms, entries.row, np.abs(entries.data) * largest_asked(entries, sizes)[entries.col])
-        return terms
-
-    sizes = near = passed_on(constants)
-    may_give_way = np.full(
-        len(near), near.min(where=near > 0, initial=np.inf) < NEGLIGIBLE * near.max(initial=0)
-    )
-    for _ in range(MOST_LAYERS * may_give_way.any()):
-        if not (gives_way := may_give_way & (sizes < DEPENDENT * (distant := passed_on(sizes)))).any():
-            break
-        sizes, may_give_way = np.where(gives_way, distant, sizes), may_give_way & ~gives_way
-    return np.where(near > 0, sizes, np.inf)
+    entries, sizes = M.tocoo(), np.abs(constants)
+    np.maximum.at(sizes, entries.row, np.abs(entries.data) * largest_asked(entries, constants)[entries.col])
+    return np.where(sizes > 0, sizes, np.inf)
 
 
 def largest_asked(M: Sparse, constants: Vector) -> Vector:

@@ -48,20 +48,11 @@ class Feasibility:
         return np.asarray(is_active * (np.abs(upper.form.y) + dual.epsilon))
 
     @cached_property
-    def constants(self) -> Vector:
-        """The ``targets``, and those that linear terms give to squares, as x² − 2ax has the target a."""
-        form, is_square = self.upper.form, self.upper.form.dual.diagonal > 0
-        if not (form.c.any() and is_square.any()):
-            return self.targets
-        pulled = np.minimum(form.dual.diagonal * largest_asked(form.B.T, form.c), np.abs(self.upper.r))
-        return np.asarray(np.maximum(self.targets, pulled))
-
-    @cached_property
     def _data(self) -> Vector:
         """How large the data make each row's terms."""
         form = self.upper.form
         unknowns = sparse.hstack([form.B, *(part.row_norms[:, None] for part in form.parts)], format="coo")
-        return data_sizes(unknowns, self.constants)
+        return data_sizes(unknowns, self.targets)
 
     @cached_property
     def rounding(self) -> Vector:

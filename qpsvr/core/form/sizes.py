@@ -46,7 +46,8 @@ class Sizes:
     rows: Vector
 
     @classmethod
-    def of(cls, form: StandardForm) -> Sizes:
+    def of(cls, form: StandardForm, is_literal: bool = False) -> Sizes:
+        """The first guess, or the literal one: every constant counts, and one variable must meet it alone."""
         if form.is_plain:
             scale, u = form.scale, np.ones(len(form.c))
             return cls(
@@ -55,17 +56,17 @@ class Sizes:
                 scale.length * u,
                 np.full(form.n_rows, scale.length),
             )
-        sizes = cls._around(form, _intercepts(form))
-        if not form.functions and (_is_like_an_lp(form) or sizes._are_at_odds(form)):
-            equilibrated = cls._equilibrated(form)
+        sizes = cls._around(form, _intercepts(form), is_literal)
+        if not form.functions and ((not is_literal and _is_like_an_lp(form)) or sizes._are_at_odds(form)):
+            equilibrated = cls._equilibrated(form, is_literal)
             # If these are no better, the cause is a tiny coefficient, and not a limit.
             if not equilibrated._are_at_odds(form):
                 return equilibrated
         origin = _least_squares(form, sizes)
-        return sizes if origin is None else cls._around(form, origin)
+        return sizes if origin is None else cls._around(form, origin, is_literal)
 
     @classmethod
-    def _equilibrated(cls, form: StandardForm) -> Sizes:
+    def _equilibrated(cls, form: StandardForm, is_literal: bool) -> Sizes:
         """By Ruiz's iteration, which makes the largest term of each row and of each variable alike."""
         M = abs(form.B).tocoo()
         is_shared = np.diff(form.B.indptr)[M.row] > 1  # A bound says nothing of the other variables' units.
@@ -75,17 +76,17 @@ class Sizes:
             rows = _largest(terms, M.row, form.n_rows)
             units = units / np.sqrt(_largest(is_shared * terms / rows[M.row], M.col, len(units)))
         rows = _largest(M.data * units[M.col], M.row, form.n_rows)
-        distances, room = (
-            each / rows for each in _without_tiny(form, abs(form.B), *_distances(form, 0 * units))
-        )
+        lengths = _distances(form, 0 * units)
+        distances, room = (lengths if is_literal else _without_tiny(form, abs(form.B), *lengths)) / rows
         size = max(distances.max(), median(room[room > 0]))
         return cls(0 * units, np.zeros(0), size * units, size * rows)
 
     @classmethod
-    def _around(cls, form: StandardForm, origin: Vector) -> Sizes:
+    def _around(cls, form: StandardForm, origin: Vector, is_literal: bool) -> Sizes:
         parts, count = form.parts, len(form.parts)
         M = abs(sparse.hstack([*(reach(part, part.A) for part in parts), form.B], format="csr"))
-        distances, room = _without_tiny(form, M, *_distances(form, origin))
+        lengths = _distances(form, origin)
+        distances, room = lengths if is_literal else _without_tiny(form, M, *lengths)
         units = _from_targets(form, M, distances) if distances.any() else _without_targets(form, M, room)
         units, rows = spread_sizes(M, units, count)
         if (limits := _affordable(form, units[count:], rows)) is not None:
@@ -191,7 +192,7 @@ def _without_tiny(form: StandardForm, M: Sparse, distances: Vector, room: Vector
     """Without the constants that stand for 0: a floor such as x ≥ 1e-9, or a computed limit of 1e-16.
 
     They are tiny beside what the other targets or the linear terms ask. Until the problem is solved, a real
-    target beside an idle limit looks the same. So the size that is nearer to 1 in the user's units wins.
+    target beside an idle limit looks the same. So the size that is nearer to 1 is tried first.
     """
     largest = _largest(M.data, M.tocoo().row, form.n_rows)
     moves, spare = distances / largest, room / largest

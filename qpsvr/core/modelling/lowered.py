@@ -47,9 +47,8 @@ class Lowered(Statement[Answer]):
         self.form = self.lowering.form
         self._variables = tuple(self.lowering.variables)
 
-    @property
-    def sizes(self) -> Sizes:
-        return self.lowering.sizes
+    def sizes(self, is_literal: bool = False) -> Sizes:
+        return self.lowering.literal_sizes if is_literal else self.lowering.sizes
 
     @property
     def is_qp(self) -> bool:

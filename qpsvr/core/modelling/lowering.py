@@ -215,6 +215,10 @@ class Lowering:
     def sizes(self) -> Sizes:
         return Sizes.of(self._with_every_row)
 
+    @cached_property
+    def literal_sizes(self) -> Sizes:
+        return Sizes.of(self._with_every_row, is_literal=True)
+
     def x_of(self, u: Vector, values: Sequence[Vector]) -> Vector:
         """Given the form's variables, and the values of each of its ``parts``."""
         x, found = np.zeros(self.unknowns.size), iter(values)
@@ -225,10 +229,9 @@ class Lowering:
             )
         return self.presolved.completed(x)
 
-    @cached_property
-    def units(self) -> tuple[Vector, Vector]:
-        """The size of each entry of x, and of each row before presolve."""
-        sizes, first, count = self.sizes, self.unknowns.first_variable, len(self.parts)
+    def units(self, sizes: Sizes) -> Vector:
+        """The size of each entry of x, given the form's."""
+        first, count = self.unknowns.first_variable, len(self.parts)
         known, of_parts = np.full(count + self.unknowns.size - first, np.nan), iter(sizes.functions)
         known[count + self.presolved.columns - first] = sizes.variables[: len(self.presolved.columns)]
         ratios = [reach(part, sparse.eye_array(len(part.c))).toarray().ravel() for part in self.parts]
@@ -242,9 +245,9 @@ class Lowering:
         columns = [
             reach(part, M[:, uses.columns]) for part, uses in zip(self.parts, self.unknowns.uses, strict=True)
         ]
-        units, rows = spread_sizes(abs(sparse.hstack([*columns, M[:, first:]], format="csr")), known, count)
+        units, _ = spread_sizes(abs(sparse.hstack([*columns, M[:, first:]], format="csr")), known, count)
         of_values = [unit * np.where(ratio > 0, ratio, 1) for unit, ratio in zip(units, ratios, strict=False)]
-        return np.concatenate([*of_values, units[count:]]), rows
+        return np.concatenate([*of_values, units[count:]])
 
 
 def _with_tested_kernel(form: StandardForm, part: Part) -> Part:

@@ -96,7 +96,7 @@ class Reading:
         # A function's values are not free of each other, so they count as one unknown.
         unknowns = sparse.hstack([M[:, first:], M[:, :first].sum(axis=1)[:, None]])
         tol = self.feasibility.tol
-        data = data_sizes(unknowns, Feasibility(upper, tol).constants)
+        data = data_sizes(unknowns, Feasibility(upper, tol).targets)
         limits = np.maximum(tol * data, allowed_rounding(upper, data))
         return not (upper.violations(1) <= upper.violations() + limits).all()
 

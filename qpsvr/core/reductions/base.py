@@ -28,10 +28,12 @@ class Task:
     is_stuck: bool = False
     #: The sizes, where a reduction has passed them on.
     known_sizes: Sizes | None = None
+    #: Whether they are the second of the two guesses of ``Sizes.of``.
+    is_literal: bool = False
 
     @cached_property
     def sizes(self) -> Sizes:
-        return self.known_sizes or Sizes.of(self.form)
+        return self.known_sizes or Sizes.of(self.form, self.is_literal)
 
     @cached_property
     def reach(self) -> float:

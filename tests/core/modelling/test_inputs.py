@@ -176,7 +176,7 @@ def test_a_long_sum_that_many_rows_share_is_held_once(term):
         return f.squared_norm + cp.sum_squares(r) + cost, constraints
 
     large = Formulation(*state(Function(KERNEL), 3000))
-    assert peak_mb(lambda: large.lowered().sizes) < 3000**2 * 8 / 2 / 2**20
+    assert peak_mb(lambda: large.lowered().sizes()) < 3000**2 * 8 / 2 / 2**20
     raw = RawFunction(PLAIN, np.linspace(-2, 2, 100).reshape(-1, 2))
     answer = CvxpyDual().solve(Formulation(*state(Function(KERNEL), 50)))
     assert (answer.status, answer.objective) == (
