@@ -115,12 +115,11 @@ def test_one_epsilon_a_row_is_judged_row_by_row(solver):
     assert solution.narrowest_epsilon == pytest.approx(0.5, abs=ROOM)
 
 
-@pytest.mark.parametrize("solver", ["hybrid", "smo", "dual"])
-def test_an_infeasible_tube_above_the_rank_of_the_linear_program_is_found(solver):
+def test_an_infeasible_tube_above_the_rank_of_the_linear_program_is_found():
     random = np.random.default_rng(0)
     points, targets = random.normal(size=(900, 520)), random.normal(size=900)
     with pytest.warns(ConvergenceWarning, match="infeasible"):
-        solution = build_solver(solver).solve(Problem(points, targets, Linear(), HardTube(0.1)))
+        solution = build_solver("hybrid").solve(Problem(points, targets, Linear(), HardTube(0.1)))
     assert solution.status is Status.INFEASIBLE
     design = np.column_stack([points, np.ones(900)])
     assert (

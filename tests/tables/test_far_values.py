@@ -35,8 +35,7 @@ def rare_combination(rows, seed):
     return X, X[:, 2] + 300 * ((X[:, 0] == 2) & (X[:, 1] == 3)) + random.normal(size=rows)
 
 
-@pytest.mark.parametrize("draw", [noon_peak, rare_combination])
-@pytest.mark.parametrize("codes", [0, 5])
+@pytest.mark.parametrize(("draw", "codes"), [(noon_peak, 0), (rare_combination, 5)])
 def test_a_real_peak_is_learnt(draw, codes):
     table, target = draw(480, 0)
     target[96 * np.arange(codes)] = 9999

@@ -57,8 +57,8 @@ class Sizes:
                 np.full(form.n_rows, scale.length),
             )
         sizes = cls._around(form, _intercepts(form), is_literal)
-        if not form.functions and ((not is_literal and _is_like_an_lp(form)) or sizes._are_at_odds(form)):
-            equilibrated = cls._equilibrated(form, is_literal)
+        if not (form.functions or is_literal) and (_is_like_an_lp(form) or sizes._are_at_odds(form)):
+            equilibrated = cls._equilibrated(form)
             # If these are no better, the cause is a tiny coefficient, and not a limit.
             if not equilibrated._are_at_odds(form):
                 return equilibrated
@@ -66,7 +66,7 @@ class Sizes:
         return sizes if origin is None else cls._around(form, origin, is_literal)
 
     @classmethod
-    def _equilibrated(cls, form: StandardForm, is_literal: bool) -> Sizes:
+    def _equilibrated(cls, form: StandardForm) -> Sizes:
         """By Ruiz's iteration, which makes the largest term of each row and of each variable alike."""
         M = abs(form.B).tocoo()
         is_shared = np.diff(form.B.indptr)[M.row] > 1  # A bound says nothing of the other variables' units.
@@ -76,8 +76,7 @@ class Sizes:
             rows = _largest(terms, M.row, form.n_rows)
             units = units / np.sqrt(_largest(is_shared * terms / rows[M.row], M.col, len(units)))
         rows = _largest(M.data * units[M.col], M.row, form.n_rows)
-        lengths = _distances(form, 0 * units)
-        distances, room = (lengths if is_literal else _without_tiny(form, abs(form.B), *lengths)) / rows
+        distances, room = _without_tiny(form, abs(form.B), *_distances(form, 0 * units)) / rows
         size = max(distances.max(), median(room[room > 0]))
         return cls(0 * units, np.zeros(0), size * units, size * rows)
 

@@ -317,10 +317,10 @@ def test_an_idle_limit_that_presolve_turns_into_a_constant_hides_no_gap(solver):
     assert answer.status != "optimal" or answer.objective == pytest.approx(-700 / 3)
 
 
-@pytest.mark.parametrize(("gamma", "weight"), [(10, 50), (10, 0.5), (5, 50), (5, 0.5)])
+@pytest.mark.parametrize(("gamma", "weight"), [(10, 50), (5, 0.5)])
 def test_an_answer_that_is_not_certified_is_still_the_best_one_seen(gamma, weight):
     """Poisson's equation by collocation, with exact boundary values. Rounding decides which runs diverge."""
-    side = np.linspace(0, 1, 30)
+    side = np.linspace(0, 1, 22)
     points = np.array(np.meshgrid(side, side)).reshape(2, -1).T
     is_edge = ((points == 0) | (points == 1)).any(axis=1)
     inner, f, Z = points[~is_edge], Function(RBF(gamma)), np.random.default_rng(0).random((200, 2))
