@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 from formulations import raw_optimum
 from scipy import sparse
+from scipy.linalg import solve_discrete_are
 from sklearn.isotonic import isotonic_regression
 
 from experiments.catalogue import CATALOGUE, kernel_function, raw_function
 from experiments.workloads import friedman
 from qpsvr import RBF, SVR, Formulation, Function
-from qpsvr.solvers import Hybrid
+from qpsvr.solvers import CvxpyPrimal, Hybrid
 
 
 def assert_optimum(answer, optimum):
@@ -140,3 +141,28 @@ def test_collocation_of_poissons_equation_is_as_accurate_as_a_direct_solve(gamma
     equation = sum(f.derivative(inner, feature=k, order=2) for k in (0, 1)) == source
     answer = Hybrid().solve(Formulation(f.squared_norm / 2, [equation, f(edge) == truth(edge)]))
     assert np.abs(answer.value(f(new)) - truth(new)).max() < 2 * np.abs(direct - truth(new)).max()
+
+
+@pytest.mark.parametrize("solver", [Hybrid, CvxpyPrimal])
+def test_a_long_recurrence_reaches_the_cost_of_riccatis_equation(solver):
+    A, B = np.array([[0.99, 0.05], [-0.05, 0.99]]), np.array([[0.0], [1.0]])
+    x, u, start = cp.Variable((2, 401)), cp.Variable((1, 400)), np.array([5.0, 0.0])
+    dynamics = [x[:, 0] == start, x[:, 1:] == A @ x[:, :-1] + B @ u]
+    answer = solver().solve(Formulation(cp.sum_squares(x) + cp.sum_squares(u), dynamics))
+    cost = start @ solve_discrete_are(A, B, np.eye(2), np.eye(1)) @ start
+    assert (answer.status, answer.objective) == ("optimal", pytest.approx(cost, rel=1e-8))
+
+
+def test_basis_pursuit_recovers_a_sparse_vector_in_the_usual_number_of_steps():
+    random, x = np.random.default_rng(0), cp.Variable(600)
+    A, truth = random.normal(size=(120, 600)), np.pad(random.normal(size=10), (0, 590))
+    answer = Hybrid().solve(Formulation(cp.norm1(x), [A @ x == A @ truth]))
+    assert (answer.status, answer.objective) == ("optimal", pytest.approx(np.abs(truth).sum(), rel=1e-8))
+    assert answer.iterations < 30
+
+
+def test_a_transport_plan_whose_sums_are_long_rows_matches_the_sorted_points():
+    (a, b), plan = np.sort(np.random.default_rng(0).normal(size=(2, 60))), cp.Variable((60, 60), nonneg=True)
+    cost = cp.sum(cp.multiply((a[:, None] - b) ** 2, plan))
+    answer = Hybrid().solve(Formulation(cost, [cp.sum(plan, axis=0) == 1, cp.sum(plan, axis=1) == 1]))
+    assert (answer.status, answer.objective) == ("optimal", pytest.approx(((a - b) ** 2).sum(), rel=1e-8))

@@ -17,6 +17,7 @@ from scipy.sparse.linalg import splu
 
 from qpsvr._numerics.arrays import EPS, Mask, Vector
 from qpsvr._numerics.compensated import exact_excess, two_sum
+from qpsvr._numerics.quasidefinite import Quasidefinite
 from qpsvr._numerics.rank import DEPENDENT, INDEPENDENT, can_be_factored
 
 from ..row_losses import RowLosses
@@ -28,6 +29,8 @@ EXACT = EPS**1.5
 _MOST_ROUNDS = 12
 #: A square of this many entries may be full.
 _SMALL_SQUARE = 250_000
+#: The most entries in a row that adds little to it.
+_SHORT_ROW = 32
 #: Added to the unit diagonal, so that dependent equations can be factored.
 _RIDGE = 1e-13
 #: Given the equations' excess, the change of β that removes it.
@@ -142,20 +145,21 @@ def _normal_equations(B: Sparse, weights: Vector) -> Callable[[Vector], Vector]:
     norms = np.sqrt(np.bincount(root.indices, root.data**2, B.shape[1]))
     inverse = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
     root.data *= inverse[root.indices]
-    # One long row, such as a mean, would fill all of the square. Woodbury's identity adds those rows later.
-    is_long = np.diff(root.indptr).astype(np.float64) ** 2 > max(root.nnz, _SMALL_SQUARE)
-    if not is_long.any():
-        solve = _square_solver(root)
-        return lambda excess: inverse * solve(inverse * excess)
-    solve, long = _square_solver(root[~is_long]), root[is_long].toarray()
-    Z = solve(long.T)
-    small = lu_factor(np.eye(len(long)) + long @ Z, check_finite=False)
+    # Long rows, such as a mean, would fill the square. While they are few, they stay unknowns of their own.
+    lengths = np.diff(root.indptr)
+    long = lengths[lengths > _SHORT_ROW].astype(np.float64)
+    is_filled = long @ long > _SMALL_SQUARE and 2 * len(long) < root.shape[1]
+    solve = (is_filled and _augmented_solver(root)) or _square_solver(root)
+    return lambda excess: inverse * solve(inverse * excess)
 
-    def with_long_rows(excess: Vector) -> Vector:
-        z = solve(inverse * excess)
-        return np.asarray(inverse * (z - Z @ lu_solve(small, long @ z, check_finite=False)))
 
-    return with_long_rows
+def _augmented_solver(root: Sparse) -> Callable[[Vector], Vector] | None:
+    """As ``_square_solver``, from v + root·z = 0 and rootᵀv − ridge·z = −e."""
+    rows, count = root.shape
+    is_row = np.arange(rows + count) < rows
+    plan = Quasidefinite(sparse.block_array([[None, root], [root.T, None]], format="csr"), is_row, 0)
+    solve = plan.factor(np.where(is_row, 1.0, -_RIDGE), np.zeros((0, 0)))
+    return solve and (lambda excess: solve(np.append(np.zeros(rows), -excess))[rows:])
 
 
 def _square_solver(root: Sparse) -> Callable[[Any], Any]:

@@ -18,7 +18,7 @@ from qpsvr._numerics.quantiles import median, upper_decile
 
 from ..kernels.derivatives import Functionals
 from .balance import least_squares
-from .standard import Part, Sparse, StandardForm
+from .standard import MOST_LAYERS, Part, Sparse, StandardForm
 
 #: The range of some targets, in median deviations.
 _RANGE = 4
@@ -118,11 +118,10 @@ class Sizes:
 
 
 def _is_like_an_lp(form: StandardForm) -> bool:
-    """Whether prices and constraints shape the answer. No one variable then has to meet a target alone."""
-    binding = form.binding_rows
-    return bool(
-        form.c.any() and 2 * len(binding) > form.n_rows and form.dual.violations(form.y)[binding].any()
-    )
+    """Whether the constraints shape the answer, and not a fit. The variables then meet them together."""
+    binding, has_data = form.binding_rows, form.y[~form.dual.hard_rows].any()
+    is_priced = form.c.any() and 2 * len(binding) > form.n_rows
+    return bool((is_priced or not has_data) and form.dual.violations(form.y)[binding].any())
 
 
 def _largest(values: Vector, owners: Index, count: int) -> Vector:
@@ -164,10 +163,16 @@ def spread_sizes(M: Sparse, units: Vector, functions: int) -> tuple[Vector, Vect
         return np.where(first > 0, first, rest)
 
     rows = of_rows(units)
-    while np.isnan(units).any():
+    typical = median(units[units > 0]) if (units > 0).any() else 1.0
+    for layer in range(MOST_LAYERS + 1):
+        if not np.isnan(units).any():
+            break
         chosen = np.isnan(units[entries.col]) & (rows[entries.row] * entries.data > 0)
         found = _quantiles(rows[entries.row[chosen]] / entries.data[chosen], entries, chosen, len(units), 0.5)
-        units = np.where(np.isnan(units), found if chosen.any() else 1.0, units)
+        # Along a recurrence, the sizes would grow with every step.
+        units = np.where(
+            np.isnan(units), typical if layer == MOST_LAYERS else found if chosen.any() else 1.0, units
+        )
         rows = np.where(rows > 0, rows, of_rows(units))
     return units, np.where(rows > 0, rows, 1.0)
 

@@ -37,7 +37,7 @@ Sparse: TypeAlias = Any
 #: Up to this many explicit features, f is stated by their weights. That is far more accurate than Σβφ(x).
 FEW_FEATURES = 300
 #: Slacks under slacks are followed this far. A recurrence would otherwise take a pass for each step.
-_MOST_LAYERS = 12
+MOST_LAYERS = 12
 #: A function, as its coefficients on the points of a ``Part``, or as a model whose offset is 0.
 Fit: TypeAlias = Vector | Model
 
@@ -309,7 +309,7 @@ class StandardForm:
         B, is_left = self.B.tocoo(), self.dual.hard_rows.copy()
         is_floor, is_ceiling = (self.dual.upper > 0)[B.row], (self.dual.lower < 0)[B.row]
         pushes = [np.where(side * B.data > 0, is_floor, is_ceiling) for side in (1, -1)]
-        for _ in range(_MOST_LAYERS):
+        for _ in range(MOST_LAYERS):
             counted = is_left[B.row]
             up, down = (np.bincount(B.col[counted & each], minlength=B.shape[1]) > 0 for each in pushes)
             if not len(met := B.row[counted & ~(up & down)[B.col]]):

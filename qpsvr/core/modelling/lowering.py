@@ -70,7 +70,7 @@ class Lowering:
         for variable in self._gone:
             is_variable[self.unknowns.places[key(variable)]] = False
         self.presolved = (
-            Presolved.of(self.rows, is_variable)
+            Presolved.of(self.rows, is_variable, bool(self.unknowns.uses))
             if self.is_whole
             else Presolved(self.rows, np.flatnonzero(is_variable), [], self.rows)
         )

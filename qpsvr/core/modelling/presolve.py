@@ -22,6 +22,8 @@ from .rows import Rows, without_rounding
 
 #: A defined variable is replaced only if it occurs in at most this many rows, which keeps M sparse.
 _FEW_ROWS = 32
+#: Up to this many equalities are quickly substituted into each other.
+_SHORT = 500
 #: A coefficient whose terms are this many times its size has lost too many digits to be used again.
 _WORN = 1e4
 #: A pivot is stable if it is at least this share of the largest entry in its column (threshold pivoting).
@@ -60,13 +62,20 @@ class Presolved:
     stated: Rows
 
     @classmethod
-    def of(cls, rows: Rows, is_variable: Mask) -> Presolved:
+    def of(cls, rows: Rows, is_variable: Mask, has_functions: bool) -> Presolved:
+        """Unrolling a long recurrence takes dozens of passes and fills M.
+
+        That pays only where SMO can then work on a kernel.
+        """
+        in_equalities = np.bincount(rows.M[rows.is_equality].indices, minlength=len(is_variable))
+        is_definable = (in_equalities <= 1) | (has_functions or rows.is_equality.sum() <= _SHORT)
         steps: list[_Step] = []
         stated, is_left, count = rows, is_variable.copy(), -1
         while count < len(steps):
             count = len(steps)
             for reduction in _substituted, _with_implied_floors, _without_slacks:
-                if is_left.any() and (step := reduction(rows, is_left)):
+                among = is_left & is_definable if reduction is _substituted else is_left
+                if among.any() and (step := reduction(rows, among)):
                     steps.append(step)
                     rows, is_left[step.columns] = step.rows, False
         return cls(rows, np.flatnonzero(is_left), steps, stated)
