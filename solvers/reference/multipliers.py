@@ -21,12 +21,13 @@ from .form_dual import FormDual
 
 #: As shares of a row's size: it is taken to be on its edge within the first, and idle beyond the second.
 _ON_EDGE, _IDLE = 1e-7, 0.1
+_MOST_ROUNDS = 3
 
 
 def by_conditions(form: StandardForm, sizes: Sizes, r: Vector) -> Vector | None:
     """For a form without a kernel. The KKT conditions fix β off the edges, and Bᵀβ = c gives the rest.
 
-    That is quick, but gives ``None`` where many edges meet, and the β of least norm leaves the box.
+    A β that leaves the box is held at its bound. That is quick, but may give ``None`` where many edges meet.
     """
     dual, beyond = form.dual, np.abs(r) - form.dual.epsilon
     is_free = (
@@ -35,10 +36,19 @@ def by_conditions(form: StandardForm, sizes: Sizes, r: Vector) -> Vector | None:
     wanted = np.divide(beyond, dual.diagonal, out=np.full(len(r), np.inf), where=dual.diagonal > 0)
     beta = np.clip(np.copysign(np.where(beyond > 0, wanted, 0.0), r), dual.lower, dual.upper)
     beta[is_free := is_free | np.isinf(beta)] = 0.0
-    if is_free.any() and len(form.c):
-        beta[is_free] = least_squares(form.B[is_free].T.tocsr(), form.c - beta @ form.B, sizes.variables**2)
-    outside = np.abs(beta - np.clip(beta, dual.lower, dual.upper)) * sizes.rows
-    return beta if outside.sum() <= _ON_EDGE * np.abs(beta) @ sizes.rows else None
+    for _ in range(_MOST_ROUNDS):
+        if is_free.any() and len(form.c):
+            left = form.c - (beta * ~is_free) @ form.B
+            beta[is_free] = least_squares(form.B[is_free].T.tocsr(), left, sizes.variables**2)
+        inside = np.clip(beta, dual.lower, dual.upper)
+        if np.abs(beta - inside) @ sizes.rows <= _ON_EDGE * np.abs(beta) @ sizes.rows:
+            terms = np.abs(beta) @ form.abs_B + np.abs(form.c)
+            is_balanced = (
+                np.abs(beta @ form.B - form.c) @ sizes.variables <= _ON_EDGE * terms @ sizes.variables
+            )
+            return beta if is_balanced else None
+        beta, is_free = inside, is_free & (inside == beta)
+    return None
 
 
 def by_program(
