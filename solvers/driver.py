@@ -8,7 +8,7 @@ After an answer that is not certified, the same method runs again:
 2. if the method says that this is worthwhile;
 3. once those have stopped helping, if a reduction has a remedy.
 
-Before a last resort, all start again if there is another guess at the sizes of the variables.
+Before a last resort, the methods run again if there is another guess at the sizes of the variables.
 No costly method is begun once the gap is near its own rounding.
 If all fail, or a limit is reached, the best answer is returned, or a simple one that is better.
 """

@@ -120,3 +120,24 @@ def test_a_residual_that_is_split_between_two_losses_has_the_optimum_of_their_me
     split, merged = SPLITS[name]
     expected = Hybrid().solve(Formulation(f.squared_norm / 2 + merged(r))).objective
     assert_optimum(SMO().solve(Formulation(f.squared_norm / 2 + split(r, cp.Variable(60)))), expected)
+
+
+@any_qp
+def test_limits_that_are_all_tiny_still_hold_the_answer(solver):
+    x = cp.Variable(2)
+    answer = solver().solve(Formulation(cp.sum_squares(x) - x[0], [x >= 1e-12, cp.sum(x) <= 3e-12]))
+    assert_optimum(answer, -2e-12)
+
+
+@any_qp
+def test_a_small_constant_in_an_equality_does_not_hide_the_pull_of_the_objective(solver):
+    x = cp.Variable(3)
+    objective = cp.sum_squares(x) - 2 * np.array([1, -2, 3]) @ x
+    assert_optimum(solver().solve(Formulation(objective, [x >= 0, x[0] + x[1] - x[2] == 1e-9])), -8)
+
+
+@pytest.mark.parametrize("solver", [SMO, CvxpyDual])
+def test_a_long_chain_of_growth_reaches_its_compound_interest(solver):
+    x = cp.Variable(600)
+    answer = solver().solve(Formulation(-x[-1], [x[1:] == 1.02 * x[:-1], x[0] >= 0, x[0] <= 1]))
+    assert_optimum(answer, -(1.02**599))

@@ -28,6 +28,8 @@ _ROUNDING = 1e-13
 _SWEEPS = 10
 #: A term that is this small beside the rest of its row has too few digits left for a solver.
 _LOST = 1e-10
+#: A constant below this share of what the others ask may stand for 0.
+_TINY = 1e-5
 #: u has taken up the targets if it leaves less than this share of their size.
 _ABSORBED = 2e-3
 #: An origin must bring more than this share of a variable's rows nearer to their targets.
@@ -47,7 +49,7 @@ class Sizes:
 
     @classmethod
     def of(cls, form: StandardForm, is_literal: bool = False) -> Sizes:
-        """The first guess, or the literal one: every constant counts, and one variable must meet it alone."""
+        """The first guess, or the literal one, in which every constant counts and nothing is equilibrated."""
         if form.is_plain:
             scale, u = form.scale, np.ones(len(form.c))
             return cls(
@@ -77,7 +79,7 @@ class Sizes:
             units = units / np.sqrt(_largest(is_shared * terms / rows[M.row], M.col, len(units)))
         rows = _largest(M.data * units[M.col], M.row, form.n_rows)
         distances, room = _without_tiny(form, abs(form.B), *_distances(form, 0 * units)) / rows
-        size = max(distances.max(), median(room[room > 0]))
+        size = max(distances.max(), median(room[room > 0])) if room.any() else 1.0
         return cls(0 * units, np.zeros(0), size * units, size * rows)
 
     @classmethod
@@ -201,13 +203,11 @@ def _without_tiny(form: StandardForm, M: Sparse, distances: Vector, room: Vector
     largest = _largest(M.data, M.tocoo().row, form.n_rows)
     moves, spare = distances / largest, room / largest
     has_function = np.diff(M[:, : len(form.parts)].indptr) > 0
-    shares = np.where(has_function, 0.0, _LOST)
-    shares[form.single_rows] = np.where(form.dual.hard_rows, _LOST**0.5, _LOST)[form.single_rows]
     size = moves.max(initial=0)
     if 0 < size < 1 and form.has_linear_terms:
         pulled = _without_targets(form, M, room * (spare > size**0.5))
         size = max(size, median(pulled[pulled > 0])) if (pulled > 0).any() else size
-    limits = np.minimum(shares * size, 1 / size) if size else 0.0
+    limits = ~has_function * min(_TINY * size, 1 / size) if size else 0.0
     return distances * (moves >= limits), room * (spare >= limits)
 
 

@@ -36,7 +36,7 @@ from .scale import Scale
 Sparse: TypeAlias = Any
 #: Up to this many explicit features, f is stated by their weights. That is far more accurate than Σβφ(x).
 FEW_FEATURES = 300
-#: Slacks under slacks are followed this far. A recurrence would otherwise take a pass for each step.
+#: What passes from row to row is followed this far. A recurrence would otherwise take a pass for each step.
 MOST_LAYERS = 12
 #: A function, as its coefficients on the points of a ``Part``, or as a model whose offset is 0.
 Fit: TypeAlias = Vector | Model

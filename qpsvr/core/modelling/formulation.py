@@ -36,7 +36,7 @@ class Formulation:
     - Simple slacks, with linear or squared costs. One must lie above a single expression or the two edges of
       a tube, or else occur in at most 32 rows and share none of them with another such variable.
     - Variables that have a squared cost of their own, or that an equality defines. With over 500 equalities
-      and no ``Function``, such a variable must occur in only one of them.
+      and no ``Function``, such a variable must occur in only one of them, or only in those of two terms.
     """
 
     def __init__(self, objective: Any, constraints: Iterable[Expression] = ()) -> None:

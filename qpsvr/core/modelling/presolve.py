@@ -65,10 +65,14 @@ class Presolved:
     def of(cls, rows: Rows, is_variable: Mask, has_functions: bool) -> Presolved:
         """Unrolling a long recurrence takes dozens of passes and fills M.
 
-        That pays only where SMO can then work on a kernel.
+        That is worth it where SMO can then work on a kernel. Equalities of two terms fill nothing.
         """
         in_equalities = np.bincount(rows.M[rows.is_equality].indices, minlength=len(is_variable))
-        is_definable = (in_equalities <= 1) | (has_functions or rows.is_equality.sum() <= _SHORT)
+        is_long = rows.is_equality & (np.diff(rows.M.indptr) > 2)
+        is_definable = (in_equalities <= 1) | (
+            np.bincount(rows.M[is_long].indices, minlength=len(is_variable)) == 0
+        )
+        is_definable |= has_functions or rows.is_equality.sum() <= _SHORT
         steps: list[_Step] = []
         stated, is_left, count = rows, is_variable.copy(), -1
         while count < len(steps):
